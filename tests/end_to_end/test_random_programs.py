@@ -23,7 +23,7 @@ def without_assumptions(name, data):
     return json.dumps(json.loads(data) | {"guards_code": [], "range_constraints": {}})
 
 
-def check(folder, sources, flags):
+def check(folder, sources, back_ends):
     programs = [compile_source(source) for source in sources]
 
     def model(inputs):
@@ -36,35 +36,34 @@ def check(folder, sources, flags):
     path = rezipped(
         export(folder, model, (example,), (dynamic,)), folder / "any.pt2", without_assumptions
     )
-    compiled = compile_file(path, *flags)
-    for size in SIZES:
-        ours = [make_inputs(*size) for _ in programs]
-        theirs = copy.deepcopy(ours)
-        assert_same(
-            (compiled(ours), ours), (model(theirs), theirs), f"at n, m = {size}: (results, inputs)"
-        )
+    for flags in back_ends:
+        compiled = compile_file(path, *flags)
+        for size in SIZES:
+            ours = [make_inputs(*size) for _ in programs]
+            theirs = copy.deepcopy(ours)
+            where = f"{flags} at n, m = {size}: (results, inputs)"
+            assert_same((compiled(ours), ours), (model(theirs), theirs), where)
 
 
-def check_seeds(tmp_path, first_seed, flags):
+def check_seeds(tmp_path, first_seed, *back_ends):
     seeds = range(first_seed, first_seed + BATCH)
     try:
-        check(tmp_path, [random_program(seed) for seed in seeds], flags)
+        check(tmp_path, [random_program(seed) for seed in seeds], back_ends)
     except Exception:
         for seed in seeds:  # find the one at fault
             try:
-                check(tmp_path, [random_program(seed)], flags)
+                check(tmp_path, [random_program(seed)], back_ends)
             except Exception as error:
                 shapes = "a is [n, m], b is [m, 4, n], and c is [n]"
                 pytest.fail(
-                    f"seed {seed} {flags}, where {shapes}:\n{random_program(seed)}{error}",
+                    f"seed {seed}, where {shapes}:\n{random_program(seed)}{error}",
                     pytrace=False,
                 )
         raise
 
 
 def test_random_programs(tmp_path, first_seed):
-    flags = ["--executors=reference"] if first_seed % (4 * BATCH) == BATCH else []
-    check_seeds(tmp_path, first_seed, flags)
+    check_seeds(tmp_path, first_seed, ["--executors=cpu,reference"], ["--executors=reference"])
 
 
 def test_random_programs_with_cuda(tmp_path, first_seed, cuda):
