@@ -1,53 +1,10 @@
-#include <cmath>
-#include <vector>
+#include <algorithm>
+#include <array>
 
-#include "tests/unit/kernels/buffers.h"
+#include "tests/unit/kernels/products.h"
 
 namespace symtrace::rt {
 namespace {
-
-/// An epilogue that adds each block to a matrix, so that one given twice shows.
-struct Collector {
-  int64_t columns;
-  mutable std::vector<float> values;
-
-  Epilogue epilogue() const {
-    return {[](const void* erased, const Block& block) {
-              const auto& self = *static_cast<const Collector*>(erased);
-              for (int64_t row = 0; row < block.rows; ++row) {
-                for (int64_t column = 0; column < block.columns; ++column) {
-                  self.values.at((block.first_row + row) * self.columns + block.first_column +
-                                 column) += block.data[row * block.stride + column];
-                }
-              }
-            },
-            this};
-  }
-};
-
-/// Runs `kernel` as for one thread and for five, and holds the results against `expected`.
-template <class Arguments, class Expected>
-void check_product(void (*kernel)(const Workers&, const Arguments&), Arguments arguments,
-                   int64_t rows, int64_t columns, Expected expected) {
-  std::vector<std::vector<float>> results;
-  for (const int32_t threads : {1, 5}) {
-    const Collector collector{columns, std::vector<float>(rows * columns)};
-    arguments.epilogue = collector.epilogue();
-    kernel(FakeWorkers(threads, kProductScratchBytes).get(), arguments);
-    results.push_back(collector.values);
-  }
-  REQUIRE((results[0] == results[1]));
-  int64_t wrong = 0;
-  for (int64_t index = 0; index < rows * columns; ++index) {
-    wrong += static_cast<int>(
-        !(std::abs(results[0][index] - expected(index / columns, index % columns)) < 1e-4));
-  }
-  REQUIRE(wrong == 0);
-}
-
-int64_t packed_index(int64_t depth, int64_t row, int64_t column) {
-  return (column / kPanel * depth + row) * kPanel + column % kPanel;
-}
 
 template <class Storage>
 void check_matmul(DType dtype, unsigned seed) {
@@ -91,50 +48,72 @@ TEST_CASE("matmul is right at the edges of tiles and blocks, with any number of 
   }
 }
 
-ConvolutionAxis random_axis(std::mt19937& random) {
-  ConvolutionAxis axis{0,
-                       0,
-                       pick(random, {1, 1, 2, 3}),
-                       pick(random, {1, 1, 2, 3}),
-                       pick(random, {0, 0, 1, 4}),
-                       pick(random, {1, 1, 2})};
-  const int64_t span = axis.dilation * (axis.kernel - 1) + 1;
-  axis.input = larger(span - 2 * axis.padding, 1) + pick(random, {0, 1, 6});
-  axis.output = (axis.input + 2 * axis.padding - span) / axis.stride + 1;
-  return axis;
-}
-
-TEST_CASE("convolution is right with any stride, padding and dilation") {
-  for (unsigned seed = 0; seed < 80; ++seed) {
+TEST_CASE("matmul widens packed weights of one byte") {
+  for (unsigned seed = 0; seed < 30; ++seed) {
     INFO("seed " << seed);
     std::mt19937 random(seed);
-    const ConvolutionAxis height = random_axis(random);
-    const ConvolutionAxis width = random_axis(random);
-    const int64_t channels = pick(random, {1, 3, 16, 70});
-    const int64_t filters = pick(random, {1, 17});
-    const int64_t depth = height.kernel * width.kernel * channels;
-    const Fenced<float> image(2 * height.input * width.input * channels, random);
-    const Fenced<float> weights(depth * round_up(filters, kPanel), random);
-    const ConvolutionArguments arguments{
-        2,    height, width, channels, filters, image.data(), {weights.data(), DType::F32, {}},
-        true, {}};
-    check_product(
-        convolution, arguments, 2 * height.output * width.output, filters,
-        [&](int64_t pixel, int64_t filter) {
-          double total = 0;
-          for (int64_t k = 0; k < depth; ++k) {
-            const int64_t y = pixel / width.output % height.output * height.stride +
-                              k / channels / width.kernel * height.dilation - height.padding;
-            const int64_t x = pixel % width.output * width.stride +
-                              k / channels % width.kernel * width.dilation - width.padding;
-            if (y >= 0 && y < height.input && x >= 0 && x < width.input) {
-              const int64_t line = pixel / width.output / height.output * height.input + y;
-              total += image[(line * width.input + x) * channels + k % channels] *
-                       weights[packed_index(depth, k, filter)];
-            }
-          }
-          return total;
-        });
+    const int64_t rows = pick(random, {1, 2, 6, 7, 40});
+    const int64_t columns = pick(random, {1, 16, 70});
+    const int64_t depth = pick(random, {1, 7, 64});
+    const Fenced<float> left(rows * depth, random);
+    const Fenced<int8_t> right(depth * round_up(columns, kPanel));
+    std::generate_n(right.data(), depth * round_up(columns, kPanel), [&] {
+      return static_cast<int8_t>(pick(random, {-7, -1, 0, 2, 5}));
+    });
+    const MatMulArguments arguments{0,
+                                    {},
+                                    rows,
+                                    depth,
+                                    columns,
+                                    {left.data(), DType::F32, {depth, 1}},
+                                    {right.data(), DType::I8, {}},
+                                    true,
+                                    {}};
+    check_product(matmul, arguments, rows, columns, [&](int64_t row, int64_t column) {
+      double total = 0;
+      for (int64_t k = 0; k < depth; ++k) {
+        total += left[row * depth + k] * right[packed_index(depth, k, column)];
+      }
+      return total;
+    });
+  }
+}
+
+TEST_CASE("a grouped product takes empty groups, and rows that belong to none") {
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    INFO("seed " << seed);
+    std::mt19937 random(seed);
+    std::array<int64_t, 3> ends{};
+    int64_t rows = 0;
+    for (int64_t& end : ends) {
+      end = rows += pick(random, {0, 1, 9});
+    }
+    rows += pick(random, {0, 2});
+    const int64_t columns = pick(random, {1, 17});
+    const int64_t depth = pick(random, {1, 33});
+    const int64_t all_columns = std::ssize(ends) * columns;
+    const Fenced<float> left(rows * depth, random);
+    const Fenced<float> right(depth * all_columns, random);
+    const MatMulArguments arguments{0,
+                                    {},
+                                    rows,
+                                    depth,
+                                    columns,
+                                    {left.data(), DType::F32, {depth, 1}},
+                                    {right.data(), DType::F32, {all_columns, 1}},
+                                    false,
+                                    {}};
+    const auto kernel = [&](const Workers& workers, const MatMulArguments& given) {
+      grouped_matmul(workers, given, ends.data(), std::ssize(ends));
+    };
+    check_product(kernel, arguments, rows, columns, [&](int64_t row, int64_t column) {
+      const int64_t group = std::upper_bound(ends.begin(), ends.end(), row) - ends.begin();
+      double total = 0;
+      for (int64_t k = 0; k < depth && group < std::ssize(ends); ++k) {
+        total += left[row * depth + k] * right[k * all_columns + group * columns + column];
+      }
+      return total;
+    });
   }
 }
 
