@@ -63,7 +63,8 @@ void write_heading(CodeWriter& out, const Contents& contents) {
     }
   }
   out.lines(machine.is_sanitized ? "#include \"runtime/model/fence.h\"" : "");
-  out.line("#include \"runtime/model/{}.h\"", machine.gpus.empty() ? "model" : "device_model");
+  out.line("#include \"runtime/{}.h\"",
+           machine.gpus.empty() ? "kernels/model" : "model/device_model");
   out.blank();
   for (const auto& [architecture, is_ptx] : images_of(machine)) {
     out.line("SYMTRACE_EMBED({}, {});", image_name(architecture, is_ptx),

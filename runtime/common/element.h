@@ -7,6 +7,13 @@ namespace symtrace::rt {
 
 inline constexpr int kMaxRank = 16;
 
+/// A negative index counts from the end. One out of range, which a check refuses, is kept inside.
+inline int64_t wrapped_index(int64_t index, int64_t extent) {
+  const int64_t wrapped = index < 0 ? index + extent : index;
+  const int64_t from_start = wrapped < 0 ? 0 : wrapped;
+  return from_start < extent ? from_start : extent - 1;
+}
+
 // These three are stored in one type, and computed with in another.
 struct BFloat16 {
   uint16_t bits;
@@ -40,11 +47,11 @@ inline float widen(Float16 stored) {
 #else
   const uint32_t sign = (stored.bits & 0x8000U) << 16U;
   const uint32_t shifted = (stored.bits & 0x7fffU) << 13U;
-  // Multiplying by 2^112 moves the exponent to its new bias, and normalises a subnormal.
+  // No subnormal float takes part, since the caller may have those flushed to zero.
+  const float subnormal = static_cast<float>(stored.bits & 0x3ffU) * 0x1p-24F;
+  const uint32_t normal = shifted >= 0x0f800000U ? shifted | 0x7f800000U : shifted + 0x38000000U;
   const uint32_t magnitude =
-      shifted >= 0x0f800000U
-          ? shifted | 0x7f800000U
-          : __builtin_bit_cast(uint32_t, __builtin_bit_cast(float, shifted) * 0x1p112F);
+      shifted < 0x00800000U ? __builtin_bit_cast(uint32_t, subnormal) : normal;
   return __builtin_bit_cast(float, sign | magnitude);
 #endif
 }

@@ -50,6 +50,14 @@ inline int64_t element_count(const int64_t* shape, int rank) {
   return static_cast<int64_t>(count);
 }
 
+inline int64_t bytes_of(DLDataType dtype, const int64_t* shape, int rank) {
+  return element_count(shape, rank) * (dtype.bits / 8);
+}
+
+inline int64_t bytes_of(const DLTensor& tensor) {
+  return bytes_of(tensor.dtype, tensor.shape, tensor.ndim);
+}
+
 inline void dense_strides(const int64_t* shape, int rank, int64_t* strides) {
   for (int axis = 0; axis < rank; ++axis) {
     strides[axis] = element_count(shape + axis + 1, rank - axis - 1);

@@ -25,6 +25,11 @@ constexpr const char* name_of(Target target) {
   return "an unknown target";
 }
 
+/// As toolchains spell it.
+constexpr const char* family_of(Target target) {
+  return target == Target::AArch64 ? "aarch64" : "x86_64";
+}
+
 /// Whether this program is for the same family of processors.
 constexpr bool is_of_own_family(Target target) {
 #if defined(__aarch64__)

@@ -128,8 +128,7 @@ inline int64_t scatter_position(const Scatter& a, int64_t pick) {
   for (int64_t axis = 0; axis < a.axes; ++axis) {
     const int64_t extent = a.extents[axis];
     const int64_t index = a.indices[axis][pick];
-    position =
-        position * extent + smaller(larger(index < 0 ? index + extent : index, 0), extent - 1);
+    position = position * extent + wrapped_index(index, extent);
   }
   return position;
 }

@@ -56,14 +56,7 @@ void matmul(const Workers& workers, const MatMulArguments& arguments);
 void grouped_matmul(const Workers& workers, const MatMulArguments& arguments, const int64_t* ends,
                     int64_t groups);
 
-struct ConvolutionAxis {
-  int64_t input;
-  int64_t output;
-  int64_t kernel;
-  int64_t stride;
-  int64_t padding;
-  int64_t dilation;
-};
+using ConvolutionAxis = gpu::WindowAxis;
 
 /// A dense [batch, height, width, channels] image, and a matrix of weights with a row for each
 /// (kernel row, kernel column, channel). The epilogue sees a row for each output pixel.

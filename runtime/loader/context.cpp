@@ -81,6 +81,18 @@ class Claim {
 
 }  // namespace
 
+/// Its address is made odd, which tells it from an OutputHeader.
+void* LibraryHold::share() {
+  ++holders;
+  return reinterpret_cast<char*>(this) + 1;
+}
+
+void LibraryHold::drop(LibraryHold* hold) {
+  if (--hold->holders == 0) {
+    delete hold;
+  }
+}
+
 /// The Host's side of one call.
 struct Context::Call {
   Context& context;
@@ -208,7 +220,7 @@ struct Context::Call {
     }
     const int64_t header_bytes =
         round_up(int64_t{sizeof(OutputHeader)} + 2 * rank * int64_t{sizeof(int64_t)}, kAlignment);
-    const int64_t data_bytes = !computes() ? 0 : element_count(shape, rank) * (dtype.bits / 8);
+    const int64_t data_bytes = !computes() ? 0 : bytes_of(dtype, shape, rank);
     const bool is_on_gpu = context.gpu_ && context.gpu_->has_input_here();
     std::shared_ptr<void> pooled;
     if (is_on_gpu ? computes() : data_bytes >= kLeastPooledBytes && context.pool_) {
@@ -297,6 +309,7 @@ struct Context::Call {
 [[gnu::cold]] Context::Context(std::shared_ptr<const Module> module, const Entry& entry,
                                const symtrace_context_options& options)
     : module_(std::move(module)),
+      hold_(new LibraryHold{module_}, LibraryHold::drop),
       entry_(&entry),
       options_(options),
       allocator_(options.allocate != nullptr
@@ -332,6 +345,10 @@ symtrace_status Context::allocate(int64_t bytes, const char* purpose, void** mem
   const auto alignment = static_cast<size_t>(kAlignment);
   const size_t rounded = (static_cast<size_t>(bytes) / alignment + 1) * alignment;
   *memory = allocator_.allocate(allocator_.user, rounded, alignment);
+  if (*memory == nullptr && pool_) {
+    pool_->shed();
+    *memory = allocator_.allocate(allocator_.user, rounded, alignment);
+  }
   return *memory != nullptr
              ? SYMTRACE_OK
              : fail(SYMTRACE_OUT_OF_MEMORY, {"cannot allocate ", bytes, " bytes of ", purpose});
@@ -399,10 +416,12 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
   }
   Call call{*this, mode, entry, inputs, results_.data()};
   const Host host = call.host();
+  const uint64_t draws = random_state_[1];
   const symtrace_status status = gpu_ ? guarded([&] {
     return gpu_->call(entry, host, {inputs, input_count}, {results_.data(), output_count});
   })
                                       : entry.run(&host, inputs, input_count, results_.data());
+  random_state_[1] = status == SYMTRACE_OK ? random_state_[1] : draws;
   for (; !temporaries_.empty(); temporaries_.pop_back()) {
     deallocate(gpu_ ? nullptr : temporaries_.back().first);  // a GPU's session frees its own
   }
@@ -412,6 +431,7 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
       release_output(result.owner);
     } else if (result.kind != SYMTRACE_TENSOR || result.owner != nullptr) {
       outputs[index] = result;
+      outputs[index].owner = result.kind == SYMTRACE_STRING ? hold_->share() : result.owner;
     }
   }
   if (status != SYMTRACE_OK && mode != Mode::RunInto) {
@@ -456,6 +476,10 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
 
 void release_output(void* owner) {
   if (owner == nullptr) {
+    return;
+  }
+  if (reinterpret_cast<uintptr_t>(owner) % 2 == 1) {
+    LibraryHold::drop(reinterpret_cast<LibraryHold*>(static_cast<char*>(owner) - 1));
     return;
   }
   auto* header = static_cast<OutputHeader*>(owner);

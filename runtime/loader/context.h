@@ -17,6 +17,16 @@ struct Allocator {
   void (*deallocate)(void* user, void* memory);
 };
 
+/// The owner of string outputs, which lie in the library. It is made ahead, so that no allocation
+/// can fail once a call has changed the state.
+struct LibraryHold {
+  void* share();
+  static void drop(LibraryHold* hold);
+
+  std::shared_ptr<const Module> module;
+  std::atomic<size_t> holders = 1;
+};
+
 class Context {
  public:
   enum class Mode { Run, RunInto, Query, Explain };
@@ -52,6 +62,7 @@ class Context {
   void deallocate(void* memory) const;
 
   std::shared_ptr<const Module> module_;
+  std::unique_ptr<LibraryHold, void (*)(LibraryHold*)> hold_;
   std::atomic<const Entry*> entry_;
   symtrace_context_options options_;
   Allocator allocator_;

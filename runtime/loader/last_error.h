@@ -41,7 +41,7 @@ struct Failure {
   } catch (const std::exception& error) {
     return fail(SYMTRACE_SYSTEM_ERROR, {error.what()});
   } catch (...) {
-    return fail(SYMTRACE_SYSTEM_ERROR, {"a hook threw an exception"});
+    return fail(SYMTRACE_SYSTEM_ERROR, {"an exception of unknown type"});
   }
 }
 

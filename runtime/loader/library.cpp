@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <string>
@@ -21,6 +22,13 @@ namespace {
   const Failure failure(SYMTRACE_INVALID_MODEL, {});
   new_error().append({"cannot load '", path, "': "}).append(why);
   throw Failure(failure);
+}
+
+/// A file's device and inode.
+using Identity = std::array<uint64_t, 2>;
+
+Identity identity_of(const struct stat& status) {
+  return {status.st_dev, status.st_ino};
 }
 
 struct Mapping {
@@ -43,7 +51,7 @@ struct Mapping {
       why = data == MAP_FAILED ? std::strerror(errno) : nullptr;
       bytes = data == MAP_FAILED ? bytes : std::string_view(static_cast<char*>(data), size);
     }
-    inode = status.st_ino;
+    identity = identity_of(status);
     close(file);
     return why;
   }
@@ -59,13 +67,11 @@ struct Mapping {
   }
 
   std::string_view bytes;
-  uint64_t inode = 0;
+  Identity identity{};
 };
 
 /// dlopen maps a truncated library without complaint, and the process dies on the first touch.
-/// Gives the file's inode.
-uint64_t check_file(const char* path) {
-  Mapping file;
+void check_file(const char* path, Mapping& file) {
   if (const char* why = file.open(path)) {
     refuse(path, {why});
   }
@@ -89,19 +95,18 @@ uint64_t check_file(const char* path) {
   if (!is_whole) {
     refuse(path, {"it is truncated, at ", file.bytes.size(), " bytes; copy or compile it again"});
   }
-  return file.inode;
 }
 
 /// dlopen knows a loaded library by name, and would hand back the old model after the file has been
-/// replaced. Where the name is taken, this spells it in a way that only this inode gets.
-std::string name_for_dlopen(std::string path, uint64_t inode) {
+/// replaced. Where the name is taken, this spells it in a way that only this file gets.
+std::string name_for_dlopen(std::string path, const Identity& identity) {
   if (path.find('/') == std::string::npos) {
     path = "./" + path;  // or the library search path would be used
   }
   if (void* loaded = dlopen(path.c_str(), RTLD_NOLOAD | RTLD_NOW)) {
     dlclose(loaded);
-    for (; inode != 0; inode >>= 1U) {
-      path.insert(path.rfind('/') + 1, (inode & 1U) != 0 ? "./" : "/");
+    for (uint64_t bits = identity[1] ^ identity[0] << 44U; bits != 0; bits >>= 1U) {
+      path.insert(path.rfind('/') + 1, (bits & 1U) != 0 ? "./" : "/");
     }
   }
   return path;
@@ -118,6 +123,25 @@ const char* advice_for(const char* why) {
   return std::strstr(why, "GLIBC_") != nullptr
              ? "; compile it with a --sysroot that is as old as this system"
              : "";
+}
+
+/// Tries again if the file is replaced between the check and dlopen.
+std::shared_ptr<void> open_checked(const char* path) {
+  constexpr int kAttempts = 8;
+  for (int attempt = 1;; ++attempt) {
+    Mapping file;  // while it lasts, no other file gets its inode
+    check_file(path, file);
+    void* handle = dlopen(name_for_dlopen(path, file.identity).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle == nullptr) {
+      const char* why = dlerror();
+      refuse(path, {why, advice_for(why)});
+    }
+    std::shared_ptr<void> library(handle, dlclose);
+    struct stat now {};
+    if (attempt == kAttempts || stat(path, &now) != 0 || identity_of(now) == file.identity) {
+      return library;
+    }
+  }
 }
 
 struct Loaded {
@@ -168,12 +192,8 @@ std::shared_ptr<const Module> adopt(const char* path, const Module* module,
 }  // namespace
 
 std::shared_ptr<const Module> open_library(const char* path) {
-  void* handle = dlopen(name_for_dlopen(path, check_file(path)).c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) {
-    const char* why = dlerror();
-    refuse(path, {why, advice_for(why)});
-  }
-  const std::shared_ptr<void> library(handle, dlclose);
+  const std::shared_ptr<void> library = open_checked(path);
+  void* handle = library.get();
   const auto* found = static_cast<const Module*>(dlsym(handle, kModuleSymbol));
   if (found == nullptr) {
     refuse(path, {"it is a shared library, but not one that symtracec made"});

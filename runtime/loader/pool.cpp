@@ -53,6 +53,11 @@ std::shared_ptr<void> Pool::take(int64_t bytes, const void* tag) {
   return {block->memory, [pool = shared_from_this(), block](void*) { pool->give_back(block); }};
 }
 
+void Pool::shed() {
+  const std::lock_guard lock(mutex_);
+  trim(0);
+}
+
 void Pool::close() {
   const std::lock_guard lock(mutex_);
   ++call_;

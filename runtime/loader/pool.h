@@ -8,7 +8,8 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
+
+#include "runtime/common/fork_safe_mutex.h"
 
 namespace symtrace::rt {
 
@@ -23,6 +24,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// Null if there is no memory. A block is reused only under the same `tag`. Any thread may drop
   /// it.
   std::shared_ptr<void> take(int64_t bytes, const void* tag = nullptr);
+  /// Frees the blocks that earlier calls left idle.
+  void shed();
   /// Frees the idle blocks, and from now on each that comes back.
   void close();
 
@@ -40,7 +43,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   std::function<void*(size_t)> allocate_;
   std::function<void(void*)> free_;
-  std::mutex mutex_;
+  ForkSafeMutex<Pool> mutex_;
   Blocks taken_;
   Blocks idle_;  // the longest idle first
   size_t idle_bytes_ = 0;

@@ -2,6 +2,7 @@
 
 #include <linux/futex.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,6 +21,37 @@ void relax() {
 #elif defined(__aarch64__)
   asm volatile("yield");
 #endif
+}
+
+/// How this thread rounds, and whether it flushes subnormal numbers to zero.
+uint64_t float_mode() {
+#if defined(__x86_64__)
+  constexpr uint32_t kExceptionFlags = 0x3f;
+  return __builtin_ia32_stmxcsr() & ~kExceptionFlags;
+#else
+  uint64_t mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+#endif
+}
+
+void set_float_mode(uint64_t mode) {
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(static_cast<uint32_t>(mode));
+#else
+  asm volatile("msr fpcr, %0" : : "r"(mode));
+#endif
+}
+
+/// A worker serves the whole process, though the thread that started it may be pinned to one CPU.
+void widen_affinity() {
+  cpu_set_t own;
+  cpu_set_t main;
+  if (sched_getaffinity(0, sizeof own, &own) == 0 &&
+      sched_getaffinity(getpid(), sizeof main, &main) == 0) {
+    CPU_OR(&own, &own, &main);
+    sched_setaffinity(0, sizeof own, &own);
+  }
 }
 
 /// Spins until `ready` or for as long as the gaps between a model's kernels last.
@@ -66,9 +98,9 @@ class alignas(64) Signal {
   std::atomic<int> sleepers_ = 0;
 };
 
-class Pool {
+class ThreadPool {
  public:
-  static Pool instance;
+  static ThreadPool instance;
 
   /// False if the pool is serving another caller.
   bool try_run(int32_t threads, uint32_t count, symtrace_task task, void* closure) {
@@ -79,6 +111,7 @@ class Pool {
     task_ = task;
     closure_ = closure;
     count_ = count;
+    float_mode_ = float_mode();
     threads_ = threads;
     unfinished_ = count;
     const uint32_t finished = finished_.value();
@@ -97,6 +130,9 @@ class Pool {
     while (static_cast<uint32_t>(ticket) > 0 && worker < threads_) {
       // The job's number is in the ticket, so success means that the fields are that job's.
       if (ticket_.compare_exchange_weak(ticket, ticket - 1)) {
+        if (worker != 0 && float_mode() != float_mode_) {
+          set_float_mode(float_mode_);
+        }
         task_(closure_, count_ - static_cast<uint32_t>(ticket), worker);
         if (--unfinished_ == 0) {
           finished_.advance();
@@ -107,8 +143,9 @@ class Pool {
   }
 
   static void* serve(void* self) {
-    Pool& pool = *static_cast<Pool*>(self);
+    ThreadPool& pool = *static_cast<ThreadPool*>(self);
     const int32_t worker = ++pool.numbered_;
+    widen_affinity();
     while (true) {
       const uint32_t seen = pool.started_.value();
       pool.work(worker);
@@ -121,8 +158,6 @@ class Pool {
     if (workers_ >= workers) {
       return;
     }
-    static const int registered = pthread_atfork(nullptr, nullptr, [] { new (&instance) Pool; });
-    static_cast<void>(registered);
     // Signals are for the host program's own threads.
     sigset_t all;
     sigset_t previous;
@@ -148,18 +183,23 @@ class Pool {
   std::atomic<bool> busy_ = false;
   symtrace_task task_ = nullptr;
   void* closure_ = nullptr;
+  uint64_t float_mode_ = 0;
   uint32_t count_ = 0;
   int32_t workers_ = 0;
 };
 
-/// Has no destructor to run, so workers may outlive `main`. A forked child starts afresh.
-constinit Pool Pool::instance;
+/// Has no destructor to run, so workers may outlive `main`.
+constinit ThreadPool ThreadPool::instance;
+
+[[gnu::constructor]] void start_afresh_after_fork() {
+  pthread_atfork(nullptr, nullptr, [] { new (&ThreadPool::instance) ThreadPool; });
+}
 
 }  // namespace
 
 void pool_parallel_for(int32_t threads, int64_t count, symtrace_task task, void* closure) noexcept {
   if (threads > 1 && count > 1 && count <= UINT32_MAX &&
-      Pool::instance.try_run(threads, static_cast<uint32_t>(count), task, closure)) {
+      ThreadPool::instance.try_run(threads, static_cast<uint32_t>(count), task, closure)) {
     return;
   }
   for (int64_t index = 0; index < count; ++index) {

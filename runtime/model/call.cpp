@@ -1,6 +1,7 @@
 #include "runtime/model/call.h"
 
 #include <cstring>
+#include <iterator>
 
 namespace symtrace::rt {
 namespace {
@@ -8,6 +9,17 @@ namespace {
 const char* kind_name(int32_t kind) {
   constexpr const char* kNames[] = {"None", "a tensor", "an int", "a float", "a bool", "a string"};
   return kind >= 0 && kind <= SYMTRACE_STRING ? kNames[kind] : "a value of unknown kind";
+}
+
+/// What PyTorch and NumPy call one of a model's types.
+const char* python_name(DLDataType dtype) {
+  constexpr const char* kNames[] = {"float64", "float32", "float16", "bfloat16", "int64",
+                                    "int32",   "int16",   "int8",    "uint8",    "bool"};
+  static_assert(std::size(kNames) == std::size(kDTypes));
+  if (const DTypeInfo* real = find_dtype(dtype)) {
+    return kNames[real - kDTypes];
+  }
+  return dtype.bits == 64 ? "complex64" : "complex128";
 }
 
 int64_t magnitude(int64_t value) {
@@ -113,8 +125,10 @@ bool Call::check_tensor(size_t input, DLDataType dtype, int rank) {
                        host_.device != nullptr ? " or a CUDA device" : ""});
   }
   if (!same_type(given.dtype, dtype)) {
-    return fail(
-        input, {": got dtype ", given.dtype, ", expected ", dtype, "; convert it before the call"});
+    const char* name = python_name(dtype);
+    return fail(input, {": got dtype ", given.dtype, ", expected ", dtype,
+                        "; convert it before the call, with .to(torch.", name, ") or .astype('",
+                        name, "')"});
   }
   if (given.ndim != rank) {
     return fail(input, {": got ", given.ndim, given.ndim == 1 ? " dimension" : " dimensions",
@@ -135,7 +149,10 @@ bool Call::check_tensor(size_t input, DLDataType dtype, int rank) {
     bytes = sizes.mul(bytes, larger(given.shape[axis], 1));
   }
   if (sizes.failed()) {
-    refuse_sizes();
+    fail()
+        .append({"input '", entry_.input_names[input], "': got shape "})
+        .append_shape(given.shape, rank)
+        .append({", whose size overflows 64 bits"});
     return false;
   }
   return given.data != nullptr || empty || host_.is_query != 0 ||
@@ -167,7 +184,7 @@ bool Call::is_writable(size_t input) {
   for (size_t other = 0; other < input_count_ && host_.is_query == 0; ++other) {
     if (other != input && inputs_[other].kind == SYMTRACE_TENSOR &&
         spans_overlap(tensor(input), tensor(other))) {
-      return fail(input, {": the model writes to it, but it overlaps input '",
+      return fail(input, {": the model writes to it, but it overlaps or interleaves with input '",
                           entry_.input_names[other], "'; pass a copy"});
     }
   }

@@ -78,7 +78,7 @@ class Call {
   /// Kernels read dense tensors. These are the bytes needed to make one of an input that is not.
   int64_t staging_bytes(size_t input) const {
     const DLTensor& given = tensor(input);
-    return is_dense(given) ? 0 : element_count(given.shape, given.ndim) * (given.dtype.bits / 8);
+    return is_dense(given) ? 0 : bytes_of(given);
   }
   const void* dense_input(size_t input, void* staging) const {
     const DLTensor& given = tensor(input);

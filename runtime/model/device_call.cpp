@@ -29,10 +29,6 @@ bool is_usable(const DLTensor& tensor) {
          reinterpret_cast<uintptr_t>(first_element(tensor)) % device::kWideAlignment == 0;
 }
 
-int64_t bytes_of(const DLTensor& tensor) {
-  return element_count(tensor.shape, tensor.ndim) * (tensor.dtype.bits / 8);
-}
-
 /// The widest load that two addresses and a length allow.
 int64_t unit_for(const void* to, const void* from, int64_t bytes) {
   const int64_t bits = reinterpret_cast<intptr_t>(to) | reinterpret_cast<intptr_t>(from) | bytes |

@@ -1,11 +1,10 @@
 // For --sanitize: tells AddressSanitizer which parts of the arena hold a buffer.
 #pragma once
 
+#include <sanitizer/asan_interface.h>
+
 #include <cstddef>
 #include <cstdint>
-
-extern "C" void __asan_poison_memory_region(const volatile void* start, size_t bytes);
-extern "C" void __asan_unpoison_memory_region(const volatile void* start, size_t bytes);
 
 namespace symtrace::rt {
 
@@ -20,8 +19,8 @@ class ArenaFence {
   /// Opens the first `bytes` of a slot, and closes the rest.
   void hold(int64_t offset, int64_t bytes, int64_t capacity) const {
     if (arena_ != nullptr && bytes >= 0 && capacity >= bytes) {
-      __asan_poison_memory_region(arena_ + offset, static_cast<size_t>(capacity));
-      __asan_unpoison_memory_region(arena_ + offset, static_cast<size_t>(bytes));
+      ASAN_POISON_MEMORY_REGION(arena_ + offset, static_cast<size_t>(capacity));
+      ASAN_UNPOISON_MEMORY_REGION(arena_ + offset, static_cast<size_t>(bytes));
     }
   }
 

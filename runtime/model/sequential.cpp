@@ -172,8 +172,7 @@ void scatter(const Workers& workers, const Arguments& arguments) {
         for (int64_t i = 0; i < axes; ++i) {
           const int64_t extent = tensors[0].shape[axis + i];
           const int64_t index = elements<int64_t>(tensors[3 + i])[pick];
-          position = position * extent +
-                     smaller(larger(index < 0 ? index + extent : index, 0), extent - 1);
+          position = position * extent + wrapped_index(index, extent);
         }
         Storage* to = elements<Storage>(tensors[0]) + position * split.inner + first;
         const Storage* from =

@@ -7,8 +7,10 @@ find_package(nanobind CONFIG REQUIRED)
 set(package "${PROJECT_BINARY_DIR}/python/symtrace")
 nanobind_add_module(symtrace_python NB_SUPPRESS_WARNINGS native.cpp)
 target_link_libraries(symtrace_python PRIVATE symtrace)
+symtrace_expose(symtrace_python PRIVATE runtime/common)
 # A process has one libstdc++, and the system's may be too old for a PyTorch that is imported later.
-target_link_options(symtrace_python PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+target_link_options(symtrace_python PRIVATE -static-libstdc++ -static-libgcc
+                    "LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 # Python 3.13 does not detect them in clang 14.
 target_compile_definitions(symtrace_python PRIVATE _Py_USE_GCC_BUILTIN_ATOMICS=1)
 set_target_properties(symtrace_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH "$ORIGIN/lib"

@@ -6,13 +6,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <pthread.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <deque>
 #include <mutex>
-#include <set>
 #include <symtrace/symtrace.hpp>
+
+#include "runtime/common/fork_safe_mutex.h"
 
 namespace nb = nanobind;
 
@@ -115,42 +116,24 @@ nb::object scalar(const Output& output) {
   }
 }
 
-/// A lock that is never held at the moment of a fork, when its holder would be left behind.
-class ForkSafeMutex : public std::mutex {
+class WithoutGil {
  public:
-  ForkSafeMutex() {
-    static const int registered = pthread_atfork(lock_all, unlock_all, unlock_all);
-    static_cast<void>(registered);
-    const std::lock_guard turn(registry().mutex);
-    registry().all.insert(this);
-  }
-  ~ForkSafeMutex() {
-    const std::lock_guard turn(registry().mutex);
-    registry().all.erase(this);
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+
+  /// While it shuts down, Python before 3.13 ends a thread here by unwinding it, which would abort.
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) {
+        pause();
+      }
+    }
   }
 
  private:
-  struct Registry {
-    std::mutex mutex;
-    std::set<std::mutex*> all;
-  };
-
-  static Registry& registry() {
-    static Registry& one = *new Registry;  // a model may outlive static objects
-    return one;
-  }
-  static void lock_all() {
-    registry().mutex.lock();
-    for (std::mutex* each : registry().all) {
-      each->lock();
-    }
-  }
-  static void unlock_all() {
-    for (std::mutex* each : registry().all) {
-      each->unlock();
-    }
-    registry().mutex.unlock();
-  }
+  PyThreadState* state_;
 };
 
 /// A model with one context. Calls from several threads take turns, without the GIL. Entry points
@@ -267,7 +250,7 @@ class Session {
         session.selected_ = entry;
       }
     }
-    nb::gil_scoped_release unlocked;
+    WithoutGil unlocked;
     std::lock_guard<std::mutex> held;
   };
 
@@ -289,7 +272,8 @@ class Session {
   symtrace::Context context_;
   std::vector<std::string> names_;
   std::vector<symtrace::Model> entries_;
-  ForkSafeMutex mutex_;
+  // It comes after the context, so that a fork waits for a call before it locks the pools.
+  symtrace::rt::ForkSafeMutex<Session> mutex_;
   size_t selected_ = 0;
   uintptr_t stream_ = 0;
 };
@@ -312,6 +296,11 @@ NB_MODULE(_native, module) {
     } catch (const symtrace::RuntimeError& error) {
       raise_in_python("Error", error);
     }
+  });
+  nb::set_leak_warnings(false);  // a daemon thread keeps its model to the end
+  module.def("is_writable", [](nb::handle object) {
+    nb::ndarray<> array;
+    return nb::try_cast(object, array, false);
   });
   nb::class_<Session>(module, "Session")
       .def(nb::init<const nb::bytes&, int, int, int64_t>())

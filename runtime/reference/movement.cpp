@@ -27,8 +27,7 @@ void for_each_indexed(const Tensor& indexed, int64_t axis, const Tensor* indices
       for (int64_t i = 0; i < count; ++i) {
         const int64_t extent = indexed.shape[axis + i];
         const int64_t index = elements<int64_t>(indices[i])[pick];
-        const int64_t wrapped = index < 0 ? index + extent : index;
-        position = position * extent + fn::minimum(fn::maximum<int64_t>(wrapped, 0), extent - 1);
+        position = position * extent + wrapped_index(index, extent);
       }
       visit(position * split.inner, (outer * picks + pick) * split.inner, split.inner);
     }

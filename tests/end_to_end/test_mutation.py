@@ -54,7 +54,7 @@ def test_mutated_input(tmp_path, decompose):
     assert torch.equal(whole[:, 1::2], gaps)
     x = randn(2, 4)
     with pytest.raises(
-        symtrace.InputError, match="input 'x': the model writes to it, but it overlaps input 'y'"
+        symtrace.InputError, match=r"input 'x': the model writes to it, but it overlaps .* 'y'"
     ):
         compiled(x, x)
     with pytest.raises(symtrace.InputError, match="its elements share memory"):

@@ -154,3 +154,48 @@ def test_calls_from_several_threads(demo_library):
         assert_same(
             list(pool.map(lambda call: model(*call), calls)), [model(*call) for call in calls]
         )
+
+
+ADDS_IN_PLACE = """symtrace trace 1
+prologue(total: f32[n], x: f16[n]):
+computation:
+  wide: f32[n] = convert(x)
+  sum: f32[n] = add(total, wide)
+epilogue:
+  store total = sum
+"""
+
+
+def test_writes_respect_other_libraries(tmp_path):
+    class Foreign:
+        def __init__(self, array):
+            self.array = array
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+    model, x = compile_trace(tmp_path, ADDS_IN_PLACE), np.ones(2, "f2")
+    model(Foreign(total := np.zeros(2, "f4")), x)
+    assert total.tolist() == [1, 1]
+    with pytest.raises(symtrace.InputError, match="writable"):
+        model(Foreign(np.frombuffer(bytes(8), "f4")), x)
+
+    total = torch.ones(2)
+    loss = (torch.ones(2, requires_grad=True) * total).sum()
+    model(total, x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_small_halves_survive_flushing_to_zero(tmp_path):
+    model = compile_trace(tmp_path, ADDS_IN_PLACE)
+    total, x = torch.zeros(11), torch.full([11], 3e-5).half()
+    torch.set_flush_denormal(True)
+    try:
+        model(total, x)
+    finally:
+        torch.set_flush_denormal(False)
+    assert torch.equal(total, x.float())

@@ -77,3 +77,16 @@ def test_a_random_table_is_never_stored(tmp_path):
     assert not torch.equal(rows[0], rows[1])
     assert rows.std() == pytest.approx(1, abs=0.05)
     assert compiled.query(ids).workspace_bytes < 1e6
+
+
+def test_a_refused_call_draws_nothing(tmp_path):
+    def model(i):
+        return torch.rand(3)[i]
+
+    compiled = compile_model(tmp_path, model, (good := torch.arange(3),))
+    compiled.seed(1)
+    expected = compiled(good)
+    compiled.seed(1)
+    with pytest.raises(symtrace.InputError):
+        compiled(good + 1)
+    assert torch.equal(compiled(good), expected)

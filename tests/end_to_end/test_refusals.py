@@ -33,7 +33,8 @@ def test_types_and_shared_sizes(demo_library):
     )
     assert (
         refusal(model, ids, ids.int())
-        == "input 'mask': got dtype i32, expected i64; convert it before the call"
+        == "input 'mask': got dtype i32, expected i64; convert it before the call, "
+        "with .to(torch.int64) or .astype('int64')"
     )
     assert refusal(model, ids[0], ids) == "input 'ids': got 1 dimension, expected 2"
     assert refusal(model, ids, 3) == "input 'mask': got an int, expected a tensor"

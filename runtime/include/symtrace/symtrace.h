@@ -77,7 +77,7 @@ typedef struct symtrace_context_options {
   /* The most threads that a call uses, the caller's included. 0 means one for each CPU that the
    * affinity mask and the cgroup quota allow. */
   int32_t threads;
-  /* Passed to each hook. */
+  /* Passed to each hook. A hook must return: it may neither throw nor longjmp. */
   void* user;
   /* Both or neither. They serve the workspace, the state and the outputs, in host memory only. */
   void* (*allocate)(void* user, size_t bytes, size_t alignment);
@@ -91,7 +91,8 @@ typedef struct symtrace_context_options {
   int32_t device;
   void* stream;
   /* The most bytes of workspace for a call, or 0 for no limit. One that needs more fails with
-   * SYMTRACE_OUT_OF_MEMORY. Outputs and state do not count. */
+   * SYMTRACE_OUT_OF_MEMORY. Outputs and state do not count, but on a GPU the copy of an output that
+   * is bound for the host does. */
   int64_t workspace_limit;
 } symtrace_context_options;
 
@@ -162,7 +163,9 @@ SYMTRACE_API symtrace_status symtrace_run_into(symtrace_context* context,
 
 /* Checks the inputs and gives the outputs' types and shapes, and the bytes of workspace, without
  * computing. No tensor's data is read, and the outputs have none; they must still be released. A
- * size that depends on data is -1, as is then the workspace; such a scalar is SYMTRACE_NONE. */
+ * size that depends on data is -1, as is then the workspace; such a scalar is SYMTRACE_NONE. On
+ * a GPU, the bytes leave out the copies of outputs and the spare buffers of sorts, scatters,
+ * searches and Fourier transforms. */
 SYMTRACE_API symtrace_status symtrace_query(symtrace_context* context, const symtrace_value* inputs,
                                             size_t input_count, symtrace_value* outputs,
                                             size_t output_count, int64_t* workspace_bytes);

@@ -144,10 +144,10 @@ struct Heuristic {
   int reserved[4];
 };
 
-/// Calling it throws Failure unless it succeeds.
 /// Throws Failure unless `status` is 0.
 void check_status(int status, const char* symbol, const char* (*describe)(int status));
 
+/// Calling it throws Failure unless it succeeds.
 template <class... Parameters>
 struct Function {
   int (*unchecked)(Parameters...);

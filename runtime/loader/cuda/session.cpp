@@ -15,10 +15,6 @@ bool is_on_gpu(const symtrace_value& value) {
   return value.kind == SYMTRACE_TENSOR && value.as.tensor.device.device_type == kDLCUDA;
 }
 
-int64_t bytes_of(const DLTensor& tensor) {
-  return element_count(tensor.shape, tensor.ndim) * (tensor.dtype.bits / 8);
-}
-
 }  // namespace
 
 template <class Work>

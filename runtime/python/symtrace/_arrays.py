@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import Any
 
+from symtrace import _native
 from symtrace._errors import InputError
 
 _PLAIN = (bool, int, float, str, type(None))
@@ -63,7 +64,15 @@ def shareable(value: Any, port: dict[str, Any]) -> Any:
         raise InputError(
             f"input {port['name']!r}: got a {type(value).__name__}, expected {expected}"
         )
+    if port.get("mutated") and not _native.is_writable(value):
+        raise _unwritable(port)
     return value
+
+
+def note_write(value: Any) -> None:
+    """Tells autograd, so that it refuses a gradient that needs the old values."""
+    if is_torch(value) and not value.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(value)
 
 
 def with_numpy_type(result: Any, dtype: str | None) -> Any:
@@ -89,19 +98,23 @@ def _is_numpy(value: Any) -> bool:
     return numpy is not None and isinstance(value, numpy.ndarray)
 
 
+def _unwritable(port: dict[str, Any]) -> InputError:
+    return InputError(
+        f"input {port['name']!r}: the model writes to it, so it must be a plain, writable array"
+    )
+
+
 def _copied(copy: Any, port: dict[str, Any]) -> Any:
     if port.get("mutated"):
-        raise InputError(
-            f"input {port['name']!r}: the model writes to it, so it must be a plain, writable array"
-        )
+        raise _unwritable(port)
     return copy
 
 
 def _shareable_array(array: Any, port: dict[str, Any]) -> Any:
     if not array.dtype.isnative or any(stride % max(array.itemsize, 1) for stride in array.strides):
         array = _copied(array.astype(array.dtype.newbyteorder("="), order="C"), port)
-    elif not array.flags.writeable:
-        _copied(array, port)
+    elif port.get("mutated") and not array.flags.writeable:
+        raise _unwritable(port)
     return (
         (array.view("uint16"),)
         if array.dtype.kind == "V" and array.dtype.name == "bfloat16"

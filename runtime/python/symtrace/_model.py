@@ -61,10 +61,10 @@ class Model:
         self._inputs, self._outputs = entry["inputs"], entry["outputs"]
         self._signature = Signature(entry)
         self._is_on_gpu = "cuda" in self.manifest["targets"]
+        self._mutated = [at for at, port in enumerate(self._inputs) if port.get("mutated")]
         # A call of a small model takes a microsecond or two, so the usual one skips all it can.
         is_plain = self._signature.is_flat and not (
-            any(port.get("mutated") for port in self._inputs)
-            or any(port.get("dtype") in ("i64", "bf16") for port in self._outputs)
+            self._mutated or any(port.get("dtype") in ("i64", "bf16") for port in self._outputs)
         )
         self._plain_count = len(self._inputs) if is_plain and self._inputs else -1
 
@@ -75,6 +75,8 @@ class Model:
         as_torch = _arrays.wants_torch(leaves)
         stream = _arrays.current_stream(leaves) if self._is_on_gpu else 0
         results = self._session.run(self._entry, self._shareable(leaves), as_torch, stream)
+        for index in self._mutated:
+            _arrays.note_write(leaves[index])
         if not as_torch:
             results = [
                 _arrays.with_numpy_type(result, port.get("dtype"))

@@ -37,14 +37,16 @@ std::vector<double> plain_attention(const AttentionArguments& a, int64_t head, i
 
 TEST_CASE("attention is right across blocks, with masks, causality and shared heads") {
   constexpr int64_t kHeads = 2;
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (unsigned seed = 0; seed < 120; ++seed) {
     INFO("seed " << seed);
     std::mt19937 random(seed);
     const int64_t key_heads = pick(random, {1, kHeads});
-    const int64_t queries = pick(random, {1, 3, 16, 17, 70, 130});
+    const bool decodes = seed % 2 == 1;
+    const int64_t queries =
+        decodes ? pick(random, {1, 2, 4}) : pick(random, {1, 3, 16, 17, 70, 130});
     const int64_t keys = pick(random, {0, 1, 5, 96, 97, 200});
-    const int64_t key_width = pick(random, {1, 8, 19});
-    const int64_t value_width = pick(random, {1, 7, 16});
+    const int64_t key_width = decodes ? pick(random, {16, 48}) : pick(random, {1, 8, 19});
+    const int64_t value_width = decodes ? pick(random, {16, 80}) : pick(random, {1, 7, 16});
     const Fenced<float> query(kHeads * queries * key_width, random);
     const Fenced<float> key(key_heads * keys * key_width, random);
     const Fenced<float> value(key_heads * keys * value_width, random);
@@ -68,7 +70,9 @@ TEST_CASE("attention is right across blocks, with masks, causality and shared he
         key_width,
         value_width,
         {query.data(), DType::F32, {0, key_width, kHeads * key_width, 1}},
-        {key.data(), DType::F32, {0, keys * key_width, 1, keys}},
+        {key.data(),
+         DType::F32,
+         {0, keys * key_width, decodes ? key_width : 1, decodes ? 1 : keys}},
         {value.data(), DType::F32, {0, keys * value_width, value_width, 1}},
         masks[seed % 5],
         random() % 3 == 0,

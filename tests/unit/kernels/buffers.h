@@ -49,20 +49,22 @@ class Fenced {
 class FakeWorkers {
  public:
   FakeWorkers(int32_t count, int64_t scratch_bytes)
-      : scratch_(count * scratch_bytes), workers_(host_, scratch_.data(), scratch_bytes) {
-    host_.self = &host_;
-    host_.workers = count;
-    host_.parallel_for = [](void* self, int64_t tasks, symtrace_task task, void* closure) {
-      while (tasks-- > 0) {
-        task(closure, tasks, static_cast<Host*>(self)->workers - 1);
-      }
-    };
+      : host_{.self = &host_, .parallel_for = in_reverse, .workers = count},
+        scratch_(count * scratch_bytes),
+        workers_(host_, scratch_.data(), scratch_bytes) {
+    REQUIRE(workers_.count() == count);
   }
 
   const Workers& get() const { return workers_; }
 
  private:
-  Host host_{};
+  static void in_reverse(void* self, int64_t tasks, symtrace_task task, void* closure) {
+    while (tasks-- > 0) {
+      task(closure, tasks, static_cast<Host*>(self)->workers - 1);
+    }
+  }
+
+  Host host_;
   Fenced<char> scratch_;
   Workers workers_;
 };

@@ -36,6 +36,8 @@ TEST_CASE("vector maths is within a few units of the last place") {
   CHECK(worst_error([](float x) { return fn::log(x); }, std::log) <= 4);
   CHECK(worst_error([](float x) { return fn::erf(x); }, std::erf) <= 8);
   CHECK(worst_error([](float x) { return fn::tanh(x); }, std::tanh) <= 8);
+  CHECK(worst_error([](float x) { return fn::sin(splat(x))[0]; }, std::sin) <= 4);
+  CHECK(worst_error([](float x) { return fn::cos(splat(x))[0]; }, std::cos) <= 4);
 }
 
 TEST_CASE("f16 and bf16 round to the nearest value, and ties to even") {

@@ -1,7 +1,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <cstring>
 #include <functional>
 #include <numeric>
@@ -63,8 +65,9 @@ TEST_CASE("results outlive the context and the model") {
   CHECK(floats(outputs[0]) == std::vector<float>{6, 18});
   CHECK(outputs[1].integer() == 2);
   CHECK(call.total == call.x);
+  CHECK(std::string(outputs[2].value().as.string) == "done");
   CHECK_THROWS_WITH(outputs[0].elements<double>(), "the output has another element type");
-  CHECK(Model(MODEL_PATH).output_names() == std::vector<std::string>{"rows", "kept"});
+  CHECK(Model(MODEL_PATH).output_names() == std::vector<std::string>{"rows", "kept", "note"});
   CHECK(count_inputs_from_c(MODEL_PATH) == 3);
 }
 
@@ -107,8 +110,14 @@ TEST_CASE("what only C can get wrong is refused by name, and changes nothing") {
           c.tensor(0).device = {kDLCUDA, 0};
         }) == "input 'x': got a tensor on a CUDA device, expected one on the CPU");
   CHECK(refusal([](Call& c) { c.tensor(0).data = c.total.data(); }) ==
-        "input 'total': the model writes to it, but it overlaps input 'x'; pass a copy");
+        "input 'total': the model writes to it, but it overlaps or interleaves with input 'x'; "
+        "pass a copy");
   CHECK_THAT(refusal([](Call& c) { c.shape[0] = c.shape[1] = int64_t{1} << 32; }),
+             CONTAINS("overflows 64 bits"));
+  CHECK_THAT(refusal([](Call& c) {
+               c.shape[0] = c.shape[1] = int64_t{1} << 32;
+               c.tensor(1).shape = nullptr;
+             }),
              CONTAINS("overflows 64 bits"));
   CHECK_THAT(refusal([](Call& c) { c.values[2].as.integer = INT64_MIN; }),
              CONTAINS("input 'skip': got -9223372036854775808"));
@@ -127,17 +136,30 @@ TEST_CASE("null handles and bad options are a status") {
   symtrace_context_options older = options_for(nullptr);
   older.struct_size = offsetof(symtrace_context_options, user);
   CHECK_NOTHROW(Context(model, older));
+  struct {
+    symtrace_context_options known = options_for(nullptr);
+    int64_t added = 0;
+  } newer;
+  newer.known.struct_size = sizeof newer;
+  REQUIRE(symtrace_context_create(model.handle(), &newer.known, &context) == SYMTRACE_OK);
+  CHECK(symtrace_run(context, Call(2, 3).values.data(), 3, nullptr, 0) ==
+        SYMTRACE_INVALID_ARGUMENT);
+  symtrace_context_free(context);
+  newer.added = 1;
+  CHECK(symtrace_context_create(model.handle(), &newer.known, &context) ==
+        SYMTRACE_INVALID_ARGUMENT);
 }
 
 TEST_CASE("a query gives shapes without data, and the caller may bring buffers") {
   const Context context((Model(MODEL_PATH)));
   Call call(2, 3);
   call.tensor(0).data = nullptr;
-  symtrace_value outputs[2];
+  symtrace_value outputs[3];
   int64_t workspace = -1;
-  REQUIRE(symtrace_query(context.handle(), call.values.data(), 3, outputs, 2, &workspace) ==
+  REQUIRE(symtrace_query(context.handle(), call.values.data(), 3, outputs, 3, &workspace) ==
           SYMTRACE_OK);
   const Output rows(outputs[0]);
+  symtrace_value_release(&outputs[2]);
   CHECK((rows.shape()[0] == 2 && rows.shape()[1] == 1 && rows.tensor().data == nullptr));
   CHECK(outputs[1].as.integer == 2);
   CHECK(workspace >= 24);
@@ -147,14 +169,16 @@ TEST_CASE("a query gives shapes without data, and the caller may bring buffers")
   const auto run_into = [&](const Input& buffer) -> std::string {
     outputs[0] = buffer.value();
     outputs[1] = {};
-    return symtrace_run_into(context.handle(), call.values.data(), 3, outputs, 2) == SYMTRACE_OK
-               ? ""
-               : symtrace_last_error();
+    const symtrace_status status =
+        symtrace_run_into(context.handle(), call.values.data(), 3, outputs, 3);
+    symtrace_value_release(&outputs[2]);
+    return status == SYMTRACE_OK ? "" : symtrace_last_error();
   };
   std::vector<float> buffer(2);
   CHECK(run_into({buffer.data(), {1, 1}}) ==
         "output 'rows': got a buffer of f32[1, 1], expected f32[2, 1]");
   CHECK(run_into({call.x.data(), {2, 1}}) == "output 'rows': the buffer overlaps 'x'");
+  CHECK_THAT(run_into({static_cast<float*>(nullptr), {2, 1}}), CONTAINS("must be dense"));
   CHECK(run_into({buffer.data(), {2, 1}}).empty());
   CHECK(buffer == std::vector<float>{6, 18});
 }
@@ -203,30 +227,84 @@ TEST_CASE("the caller's parallel-for replaces the pool") {
   CHECK((call.total == call.x));
 }
 
-TEST_CASE("contexts on several threads share the pool, and agree with one thread") {
-  const Model model(MODEL_PATH);
+bool agrees_with_one_thread(const Model& model, int threads) {
   Context alone(model, 1);
   const std::vector<float> expected = floats(Call(500, 301).run(alone)[0]);
-  const auto agrees = [&](int threads) {
-    Context context(model, threads);
-    bool same = true;
-    for (int round = 0; round < 30; ++round) {
-      same = same && floats(Call(500, 301).run(context)[0]) == expected;
-    }
-    return same;
-  };
+  Context context(model, threads);
+  bool same = true;
+  for (int round = 0; round < 30; ++round) {
+    same = same && floats(Call(500, 301).run(context)[0]) == expected;
+  }
+  return same;
+}
+
+TEST_CASE("contexts on several threads share the pool, and agree with one thread") {
+  const Model model(MODEL_PATH);
   std::atomic<int> agreed = 0;
   {
     std::vector<std::jthread> callers;
     for (int threads = 2; threads < 6; ++threads) {
-      callers.emplace_back([&, threads] { agreed += static_cast<int>(agrees(threads)); });
+      callers.emplace_back(
+          [&, threads] { agreed += static_cast<int>(agrees_with_one_thread(model, threads)); });
     }
   }
   CHECK(agreed == 4);
+}
 
-  const pid_t child = fork();  // which has none of the pool's threads
+TEST_CASE("a context refuses a call from within a call") {
+  struct Nested {
+    symtrace_context* context = nullptr;
+    symtrace_status status = SYMTRACE_OK;
+  } nested;
+  symtrace_context_options options = options_for(&nested);
+  options.on_step = [](void* user, const symtrace_step*) {
+    static_cast<Nested*>(user)->status =
+        symtrace_context_reset(static_cast<Nested*>(user)->context);
+  };
+  Context context(Model(MODEL_PATH), options);
+  nested.context = context.handle();
+  CHECK(floats(Call(2, 3).run(context)[0]) == std::vector<float>{6, 18});
+  CHECK(nested.status == SYMTRACE_INVALID_ARGUMENT);
+}
+
+TEST_CASE("workers round as the caller does") {
+  Context context(Model(MODEL_PATH), 2);
+  for (const int mode : {FE_TONEAREST, FE_UPWARD, FE_TONEAREST}) {
+    Call call(2000, 1000);
+    std::fill(call.x.begin(), call.x.end(), 1e-20F);
+    std::fill(call.total.begin(), call.total.end(), 1.0F);
+    std::fesetround(mode);
+    call.run(context);
+    std::fesetround(FE_TONEAREST);
+    CHECK(std::count(call.total.begin(), call.total.end(), 1.0F) ==
+          (mode == FE_UPWARD ? 0 : std::ssize(call.total)));
+  }
+}
+
+TEST_CASE("a child may use a context whose outputs another thread was releasing", "[fork]") {
+  Context context(Model(MODEL_PATH), 1);
+  const Call call(10'000, 1);
+  for (int round = 0; round < 40; ++round) {
+    std::vector<std::vector<Output>> results(100);
+    std::generate(results.begin(), results.end(), [&] { return call.run(context); });
+    const std::jthread releaser([&] { results.clear(); });
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(20);
+      _exit(call.run(context).empty() ? 1 : 0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    REQUIRE(status == 0);
+  }
+}
+
+TEST_CASE("a forked child, which has none of the pool's threads, starts its own", "[fork]") {
+  const Model model(MODEL_PATH);
+  CHECK(agrees_with_one_thread(model, 4));
+  const pid_t child = fork();
   if (child == 0) {
-    _exit(agrees(4) ? 0 : 1);
+    _exit(agrees_with_one_thread(model, 4) ? 0 : 1);
   }
   int status = -1;
   waitpid(child, &status, 0);

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <numeric>
 #include <random>
+#include <sstream>
 #include <symtrace/symtrace.hpp>
 #include <thread>
 
@@ -72,6 +73,9 @@ TEST_CASE("eight threads call at random sizes, while the library is loaded and u
   for (int round = 0; round < 10; ++round) {
     CHECK(call_from_eight_threads(800, round) == 0);
   }
+  std::stringstream mappings;
+  mappings << std::ifstream("/proc/self/maps").rdbuf();
+  CHECK_THAT(mappings.str(), !CONTAINS(MODEL_PATH));
 }
 
 TEST_CASE("a million calls leave memory flat", "[.long]") {
@@ -81,21 +85,38 @@ TEST_CASE("a million calls leave memory flat", "[.long]") {
   CHECK(resident_bytes() - before < 8 << 20);
 }
 
-TEST_CASE("idle workers sleep") {
-  const Model model(MODEL_PATH);
+/// A letter for each worker: R if it runs, and S if it sleeps.
+std::string states() {
+  std::string all;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::string state;
+    std::ifstream(task.path() / "stat") >> name >> name >> state;
+    all += name == "(symtrace)" ? state : "";
+  }
+  return all;
+}
+
+void call_in_parallel(Context& context) {
   std::vector<float> x(1 << 20);
   std::vector<float> total(x.size());
-  Context(model, 2).run({{x.data(), {1024, 1024}}, {total.data(), {1024, 1024}}, 0});
-  const auto states = [] {
-    std::string all;
-    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-      std::string name;
-      std::string state;
-      std::ifstream(task.path() / "stat") >> name >> name >> state;
-      all += name == "(symtrace)" ? state : "";
-    }
-    return all;
-  };
+  context.run({{x.data(), {1024, 1024}}, {total.data(), {1024, 1024}}, 0});
+}
+
+TEST_CASE("more models start no more workers") {
+  std::vector<Context> contexts;
+  call_in_parallel(contexts.emplace_back(Model(MODEL_PATH), 3));
+  const size_t workers = states().size();
+  CHECK(workers >= 2);
+  while (contexts.size() < 5) {
+    call_in_parallel(contexts.emplace_back(Model(MODEL_PATH), 3));
+  }
+  CHECK(states().size() == workers);
+}
+
+TEST_CASE("idle workers sleep") {
+  Context context(Model(MODEL_PATH), 2);
+  call_in_parallel(context);
   for (int wait = 0; wait < 1000 && states().find('R') != std::string::npos; ++wait) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
