@@ -1,9 +1,9 @@
 // The safetensors format: the length of a JSON header, the header, then the elements.
 #include <algorithm>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "compiler/arrays/arrays.h"
+#include "compiler/support/json.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/types.h"
 
@@ -12,7 +12,15 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+constexpr DLDataType kComplex64 = rt::outer_type(DType::F32, true);
+
 std::string type_name(DLDataType dtype) {
+  if (rt::same_type(dtype, kComplex64)) {
+    return "C64";
+  }
+  if (rt::find_dtype(dtype) == nullptr) {
+    throw BadInput("--output: a .safetensors file cannot hold c128; use .npz");
+  }
   const rt::DTypeInfo& info = *rt::find_dtype(dtype);
   return info.dtype == DType::B8 ? "BOOL" : info.enumerator;
 }
@@ -22,14 +30,14 @@ Array decode_entry(const std::string& name, const Json& entry, std::string_view 
   const std::optional<DType> dtype = parse_dtype(type == "BOOL" ? "b8" : lowercase(type));
   const auto begin = entry.at("data_offsets").at(0).get<size_t>();
   const auto end = entry.at("data_offsets").at(1).get<size_t>();
-  if (!dtype) {
+  if (!dtype && type != "C64") {
     throw BadInput("'{}' has the type {}, which no model takes", one_line(name), one_line(type));
   }
   if (begin > end || end > data.size()) {
     throw BadInput("it is truncated");
   }
   Array array{name,
-              rt::info(*dtype).dlpack,
+              dtype ? rt::info(*dtype).dlpack : kComplex64,
               entry.at("shape").get<std::vector<int64_t>>(),
               {},
               std::string(data.substr(begin, end - begin))};
@@ -48,7 +56,7 @@ std::vector<Array> decode_safetensors(std::string_view bytes) {
   }
   std::vector<Array> arrays;
   try {
-    const Json header = Json::parse(bytes.substr(0, length));
+    const Json header = parse_json<Json>(bytes.substr(0, length));
     for (const auto& item : header.items()) {
       if (item.key() != "__metadata__") {
         arrays.push_back(decode_entry(item.key(), item.value(), bytes.substr(length)));

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
+#include "compiler/support/json.h"
 #include "compiler/trace/bindings.h"
 #include "runtime/common/module.h"
 
@@ -106,7 +106,7 @@ Json entry(const Program& program) {
     }
   }
   const std::string& text = trace.metadata->structure;
-  const Json structure = text.empty() ? Json() : Json::parse(text, nullptr, false);
+  const Json structure = text.empty() ? Json() : parse_json<Json>(text, false);
   if (structure.is_discarded()) {
     throw BadInput("the trace's 'structure' is not JSON");
   }

@@ -1,10 +1,14 @@
 #include "compiler/frontend/frontend.h"
 
+#include <nlohmann/json.hpp>
+
 #include "compiler/frontend/pt2/archive.h"
 #include "compiler/frontend/pt2/importer.h"
 #include "compiler/frontend/torchscript/importer.h"
 #include "compiler/support/files.h"
+#include "compiler/support/text.h"
 #include "compiler/trace/text.h"
+#include "compiler/trace/verifier.h"
 
 namespace symtrace {
 namespace {
@@ -58,9 +62,13 @@ ImportedModel import_text(const MappedFile& file, const ImportOptions& options) 
   };
   try {
     std::vector<Trace> variants = parse_variants(file.bytes(), load_weights);
+    std::for_each(variants.begin(), variants.end(), verify);
     return {.trace = variants.back(), .earlier_variants = sublist(variants, 0, -1)};
   } catch (const InvalidTrace& error) {
     throw BadInput("'{}', {}", file.path().string(), error.what());
+  } catch (const Json::exception& error) {
+    throw BadInput("'{}': the file of its weights is damaged: {}", file.path().string(),
+                   one_line(error.what()));
   }
 }
 

@@ -139,6 +139,35 @@ class NestBuilder {
 
   /// An element that is plain arithmetic on the coordinates, so that the prover can see through it.
   std::optional<Expr> as_expression(Value value, const Coordinates& at) const {
+    const std::optional<Expr> exact = as_unbounded(value, at);
+    return exact && trace_.producer(value)->is<prim::Map>() && may_wrap(*exact) ? std::nullopt
+                                                                                : exact;
+  }
+
+  /// Elements wrap round where expressions would not. A size or a coordinate with no stated bound
+  /// is still bounded by memory, but a scalar input is not.
+  bool may_wrap(Expr expr) const {
+    const auto greatest = [&](Expr atom, double by_memory) -> double {
+      const Interval range = space_.facts().range(atom);
+      const bool is_given = std::any_of(
+          trace_.inputs.begin(), trace_.inputs.end(),
+          [&](const Port& input) { return input.is_scalar() && atom.mentions(input.scalar); });
+      const double stated =
+          std::max(-static_cast<double>(range.low), static_cast<double>(range.high));
+      return is_given || (atom.is_symbol() && range.low < 0) ? stated : std::min(stated, by_memory);
+    };
+    double total = 0;
+    for (const Term& term : expr.terms()) {
+      double size = std::abs(static_cast<double>(term.coefficient));
+      for (const Expr factor : term.factors) {
+        size *= greatest(factor, term.factors.size() == 1 ? 0x1p40 : 0x1p31);
+      }
+      total += size;
+    }
+    return total >= 0x1p63;
+  }
+
+  std::optional<Expr> as_unbounded(Value value, const Coordinates& at) const {
     if (!group_.free.contains(value) || trace_.type(value).dtype != DType::I64) {
       return std::nullopt;
     }

@@ -6,10 +6,6 @@
 namespace symtrace {
 namespace {
 
-Tensor tanh(Tensor x) {
-  return map(Function::Tanh, {x});
-}
-
 Tensor gelu(Tensor x, Invocation& call) {
   if (call.text("approximate", "none") == "tanh") {
     const Tensor inner = (x + 0.044715 * (x * x * x)) * std::sqrt(2 / std::numbers::pi);
@@ -40,22 +36,15 @@ Tensor glu(Tensor x, Invocation& call) {
   return slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half));
 }
 
-/// For the functions that integers have too.
-Rule piecewise_rule(Tensor (*formula)(Tensor x, Invocation& call)) {
-  return [=](Invocation& call) {
-    return convert(formula(widen(call.tensor()), call), call.tensor().dtype());
-  };
-}
-
 }  // namespace
 
 void add_activations(Registry& registry) {
-  registry.add("relu", piecewise_rule([](Tensor x, Invocation&) { return where(x < 0, 0, x); }));
-  registry.add("relu6", piecewise_rule([](Tensor x, Invocation&) { return clamp(x, 0, 6); }));
-  registry.add("hardtanh", piecewise_rule([](Tensor x, Invocation& call) {
+  registry.add("relu", unary_rule([](Tensor x, Invocation&) { return where(x < 0, 0, x); }));
+  registry.add("relu6", unary_rule([](Tensor x, Invocation&) { return clamp(x, 0, 6); }));
+  registry.add("hardtanh", unary_rule([](Tensor x, Invocation& call) {
                  return clamp(x, call.scalar("min_val", -1), call.scalar("max_val", 1));
                }));
-  registry.add("threshold", piecewise_rule([](Tensor x, Invocation& call) {
+  registry.add("threshold", unary_rule([](Tensor x, Invocation& call) {
                  return where(x <= call.scalar("threshold"), call.scalar("value"), x);
                }));
   registry.add("leaky_relu", float_rule([](Tensor x, Invocation& call) {
@@ -68,8 +57,7 @@ void add_activations(Registry& registry) {
   registry.add("silu", float_rule(+[](Tensor x) { return x / (1 + exp(-x)); }));
   registry.add("mish", float_rule(+[](Tensor x) { return x * tanh(log1p(exp(x))); }));
   registry.add("softplus", float_rule(softplus));
-  registry.add("log_sigmoid",
-               float_rule(+[](Tensor x) { return minimum(x, 0) - log1p(exp(-abs(x))); }));
+  registry.add("log_sigmoid", float_rule(log_sigmoid));
   registry.add("hardsigmoid", float_rule(+[](Tensor x) { return clamp(x + 3, 0, 6) / 6; }));
   registry.add("hardswish", float_rule(+[](Tensor x) { return x * clamp(x + 3, 0, 6) / 6; }));
   registry.add("elu", float_rule([](Tensor x, Invocation& call) {

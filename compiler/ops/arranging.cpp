@@ -23,7 +23,7 @@ Tensor join_along(const Tensors& pieces, int axis) {
               .as<Tensor>();
 }
 
-/// Joins along axis `rank - 1`, or along the only axis of vectors.
+/// Gives each piece at least `rank` axes, and joins along `axis`, or the only axis of vectors.
 Rule stacking_rule(int rank, int axis) {
   return [=](Invocation& call) {
     const Tensors pieces =

@@ -4,6 +4,17 @@
 namespace symtrace {
 namespace {
 
+/// What the differences along `axis` are taken between.
+struct Neighbours {
+  Neighbours(Tensor x, int axis) {
+    const Expr length = max(x.size(axis) - 1, 0);
+    earlier = slice(x, axis, 0, length);
+    later = slice(x, axis, x.size(axis) - length, length);
+  }
+  Tensor earlier;
+  Tensor later;
+};
+
 Argument differences(Invocation& call) {
   Tensors pieces;
   for (const char* name : {"prepend", "self", "append"}) {
@@ -16,24 +27,11 @@ Argument differences(Invocation& call) {
   const int64_t order = call.integer("n", 1);
   Tensor x = order == 0 ? call.tensor() : concat(pieces, axis);
   for (int64_t done = 0; done < order; ++done) {
-    const Expr length = max(x.size(axis) - 1, 0);
-    const Tensor later = widen(slice(x, axis, x.size(axis) - length, length));
-    const Tensor earlier = widen(slice(x, axis, 0, length));
+    const auto [earlier, later] = Neighbours(widen(x), axis);
     x = x.dtype() == DType::B8 ? differs(later, earlier) : convert(later - earlier, x.dtype());
   }
   return x;
 }
-
-/// What the differences along `axis` are taken between.
-struct Neighbours {
-  Neighbours(Tensor x, int axis) {
-    const Expr length = max(x.size(axis) - 1, 0);
-    earlier = slice(x, axis, 0, length);
-    later = slice(x, axis, x.size(axis) - length, length);
-  }
-  Tensor earlier;
-  Tensor later;
-};
 
 Rule trapezoid_rule(bool accumulates) {
   return [=](Invocation& call) {

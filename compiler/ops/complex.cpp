@@ -52,10 +52,7 @@ Rule partwise_rule(const std::string& name, const std::string& operands) {
       }
     });
     const Argument result = cross(operators().rule(name)(inner), false);
-    inner.ignore("device layout memory_format non_blocking");
-    if (const auto unread = inner.first_unread()) {
-      throw Unsupported("its argument '{}' is not supported", one_line(*unread));
-    }
+    inner.insist_all_read();
     call.for_each([&](const std::string& parameter, Argument&) { call.ignore(parameter); });
     return result;
   };
@@ -74,14 +71,15 @@ Parts multiply(const Parts& a, const Parts& b) {
   return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
 }
 
-/// Scaled first, so that the squares neither overflow nor vanish.
+/// By Smith's method, so that no square overflows or vanishes.
 Parts divide(const Parts& a, const Parts& b) {
-  const Tensor scale = maximum(abs(b.real), abs(b.imaginary));
-  const Parts unit = {b.real / scale, -b.imaginary / scale};
-  const Tensor divisor = (unit.real * unit.real + unit.imaginary * unit.imaginary) * scale;
-  const Parts top = multiply(a, unit);
-  return {where(equals(scale, 0), a.real / scale, top.real / divisor),
-          where(equals(scale, 0), a.imaginary / scale, top.imaginary / divisor)};
+  const Tensor is_flat = abs(b.real) >= abs(b.imaginary);
+  const Tensor larger = where(is_flat, b.real, b.imaginary);
+  const Tensor smaller = where(is_flat, b.imaginary, b.real);
+  const Tensor ratio = where(equals(larger, 0), 0, smaller / larger);
+  const Tensor divisor = where(equals(larger, 0), 0, larger + smaller * ratio);
+  return {where(is_flat, a.real + a.imaginary * ratio, a.real * ratio + a.imaginary) / divisor,
+          where(is_flat, a.imaginary - a.real * ratio, a.imaginary * ratio - a.real) / divisor};
 }
 
 Parts multiply_matrices(const Parts& a, const Parts& b) {
@@ -105,8 +103,10 @@ Argument converted(Invocation& call) {
                               : convert(z.real, dtype);
   }
   const auto* type = wanted.as<ComplexType>();
-  return as_complex(call.builder(), self,
-                    type != nullptr ? type->part : part_type({wanted.is_none() ? self : wanted}));
+  const Complex result =
+      as_complex(call.builder(), self,
+                 type != nullptr ? type->part : part_type({wanted.is_none() ? self : wanted}));
+  return call.flag("copy") ? Complex{call.builder().emit(prim::Copy{}, {result.pairs})} : result;
 }
 
 Rule filled_rule(int value) {
@@ -183,9 +183,17 @@ void add_complex(Registry& registry) {
       "real", [](Invocation& call) { return argument_parts(call).real; }, Aliasing::Always);
   registry.add_complex(
       "imag", [](Invocation& call) { return argument_parts(call).imaginary; }, Aliasing::Always);
-  registry.add_complex("conj _conj conj_physical _conj_physical", [](Invocation& call) {
+  const auto conjugate = [](Invocation& call) {
     return from_parts(argument_parts(call).real, -argument_parts(call).imaginary);
-  });
+  };
+  registry.add_complex("conj_physical _conj_physical", conjugate);
+  registry.add_complex(
+      "conj _conj",
+      [=](Invocation& call) {
+        return Complex{call.builder().emit(
+            prim::DoubtfulCopy{1}, {conjugate(call).pairs, call.get<Complex>("self").pairs})};
+      },
+      Aliasing::Always);
   registry.add_complex("abs", [](Invocation& call) {
     return map(Function::Hypot, {argument_parts(call).real, argument_parts(call).imaginary});
   });

@@ -22,9 +22,8 @@ Tensor attention(const prim::Attention& attention, const Tensors& operands) {
     if (builder.facts().proves_equal(x.size(1), query.size(1))) {
       return widen(x);
     }
-    const Tensor spread = insert_axis(widen(x), 2);
-    const Shape shared = replaced(spread.shape(), 2, floor_div(query.size(1), x.size(1)));
-    return reshape(broadcast_to(spread, shared), replaced(x.shape(), 1, query.size(1)));
+    return reshape(repeated(widen(x), 1, floor_div(query.size(1), x.size(1)), true),
+                   replaced(x.shape(), 1, query.size(1)));
   };
   Tensor scores =
       builder.emit(prim::MatMul{}, {query, transpose(for_each_head(operands[1]), 2, 3)});

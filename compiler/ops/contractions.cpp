@@ -153,7 +153,10 @@ Argument einsum(Invocation& call) {
       output.push_back(label);
     }
   }
-  return contract_all(operands, output, call.has("path") ? call.scalars("path") : Shape());
+  const Tensor result =
+      contract_all(operands, output, call.has("path") ? call.scalars("path") : Shape());
+  const bool is_view = operands.size() == 1 && uses.size() == output.size();
+  return is_view ? result : call.builder().emit(prim::Copy{}, {result});
 }
 
 Tensor tensor_dot(Tensor a, Tensor b, const Axes& of_a, const Axes& of_b) {
@@ -232,7 +235,7 @@ Argument matrix_power(Invocation& call) {
 }  // namespace
 
 void add_contractions(Registry& registry) {
-  registry.add("einsum", einsum);
+  registry.add("einsum", einsum, Aliasing::Always);
   registry.add("bilinear", bilinear);
   registry.add("kron", kronecker);
   registry.add("cross", cross_rule(true));

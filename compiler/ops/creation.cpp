@@ -13,7 +13,7 @@ Rule filled_rule(std::optional<Expr> value) {
     const std::optional<Tensor> like = call.optional_tensor("self");
     const DType natural = value ? DType::F32 : result_type({filler});
     const Tensor element =
-        as_tensor(call.builder(), filler, call.dtype(like ? like->dtype() : natural));
+        as_stored(call.builder(), filler, call.dtype(like ? like->dtype() : natural));
     call.ignore("stride physical_layout");
     return broadcast_to(element, call.has("size") ? call.scalars("size") : call.tensor().shape());
   };
@@ -110,7 +110,7 @@ Argument to(Invocation& call) {
 
 Tensor overwritten(Invocation& call, const Argument& source) {
   const Tensor x = call.tensor();
-  Tensor value = as_tensor(call.builder(), source, x.dtype());
+  Tensor value = as_stored(call.builder(), source, x.dtype());
   return broadcast_to(remove_axes(value, axis_range(0, value.rank() - x.rank())), x.shape());
 }
 
@@ -123,7 +123,7 @@ void add_creation(Registry& registry) {
   registry.add("ones ones_like new_ones", filled_rule(1));
   registry.add("full full_like new_full", filled_rule(std::nullopt));
   registry.add("scalar_tensor", [](Invocation& call) {
-    return as_tensor(call.builder(), call["s"], call.dtype(DType::F32));
+    return as_stored(call.builder(), call["s"], call.dtype(DType::F32));
   });
   registry.add("arange", arange);
   registry.add("linspace", linspace);
@@ -140,7 +140,9 @@ void add_creation(Registry& registry) {
 
   registry.add("to type_as", to, Aliasing::IfLayoutAllows);
   registry.add("_to_copy", to);
-  registry.add("clone lift_fresh_copy conj_physical _conj_physical",
+  registry.add(
+      "conj_physical", [](Invocation& call) { return call.tensor(); }, Aliasing::Always);
+  registry.add("clone lift_fresh_copy _conj_physical",
                [](Invocation& call) { return call.tensor(); });
   registry.add("copy", [](Invocation& call) { return overwritten(call, call["src"]); });
   registry.add("fill", [](Invocation& call) { return overwritten(call, call["value"]); });

@@ -13,6 +13,16 @@ Rule float_rule(Tensor (*formula)(Tensor x)) {
   return float_rule([=](Tensor x, Invocation& /*call*/) { return formula(x); });
 }
 
+Rule unary_rule(const std::function<Tensor(Tensor x, Invocation& call)>& formula) {
+  return [=](Invocation& call) {
+    return convert(formula(widen(call.tensor()), call), call.tensor().dtype());
+  };
+}
+
+Rule unary_rule(Tensor (*formula)(Tensor x)) {
+  return unary_rule([=](Tensor x, Invocation& /*call*/) { return formula(x); });
+}
+
 Tensor arithmetic(Invocation& call, const Binary& formula, bool to_float) {
   const Argument& a = call["self|input"];
   const Argument& b = call["other|exponent|values"];

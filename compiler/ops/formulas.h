@@ -13,6 +13,10 @@ namespace symtrace {
 Rule float_rule(const std::function<Tensor(Tensor x, Invocation& call)>& formula);
 Rule float_rule(Tensor (*formula)(Tensor x));
 
+/// The same in the type of `self`, for functions that integers have too.
+Rule unary_rule(const std::function<Tensor(Tensor x, Invocation& call)>& formula);
+Rule unary_rule(Tensor (*formula)(Tensor x));
+
 using Binary = std::function<Tensor(Tensor a, Tensor b)>;
 /// `formula` of the first two arguments, in the type that they promote to.
 Tensor arithmetic(Invocation& call, const Binary& formula, bool to_float = false);
@@ -84,6 +88,22 @@ Tensor uniform(Builder& builder, const Shape& shape, DType dtype);
 
 inline Tensor sigmoid(Tensor x) {
   return 1 / (1 + exp(-x));
+}
+
+inline Tensor log_sigmoid(Tensor x) {
+  return minimum(x, 0) - log1p(exp(-abs(x)));
+}
+
+inline Tensor tanh(Tensor x) {
+  return map(Function::Tanh, {x});
+}
+
+/// Makes `axis` `times` as long: by repeating the whole, or each element in turn.
+inline Tensor repeated(Tensor x, int axis, Expr times, bool each) {
+  const int added = each ? axis + 1 : axis;
+  const Tensor spread = insert_axis(x, added);
+  return reshape(broadcast_to(spread, replaced(spread.shape(), added, times)),
+                 replaced(x.shape(), axis, x.size(axis) * times));
 }
 
 inline Tensor is_nan(Tensor x) {

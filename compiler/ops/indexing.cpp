@@ -116,7 +116,7 @@ Rule scatter_rule(Combiner default_how) {
     const Tensor x = as_vector_if_scalar(call.tensor());
     const int axis = call.axis("dim", x.rank());
     const Tensor index = elementwise_index(call, x, axis);
-    const Tensor values = cut_to(as_tensor(call.builder(), call["src|value"], x.dtype()), index);
+    const Tensor values = cut_to(as_stored(call.builder(), call["src|value"], x.dtype()), index);
     const std::string reduction = call.text("reduce", "");
     const Combiner how =
         reduction.empty() ? default_how : (reduction == "add" ? Combiner::Sum : Combiner::Product);
@@ -132,7 +132,7 @@ Rule slices_rule(Combiner how) {
     const int axis = call.axis("dim", x.rank());
     const Tensor index =
         checked_indices(flatten(call.tensor("index")), x.size(axis), call.has("value"));
-    Tensor values = as_tensor(call.builder(), call["source|value"], x.dtype());
+    Tensor values = as_stored(call.builder(), call["source|value"], x.dtype());
     if (call.has("alpha")) {
       values = convert(widen(values) * call.scalar("alpha"), x.dtype());
     }

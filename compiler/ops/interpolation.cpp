@@ -11,6 +11,8 @@ struct Resize {
   Expr count;
   std::optional<Expr> factor;
   bool align_corners;
+  /// Whether PyTorch takes the kernel that ignores the factor if the size stays or doubles.
+  Expr has_shortcuts = 0;
 
   Expr extent() const { return image.size(axis); }
   DType real_type() const { return image.dtype() == DType::F64 ? DType::F64 : DType::F32; }
@@ -34,8 +36,7 @@ struct Resize {
   }
 
   Tensor weighted(Tensor position, Tensor weight) const {
-    return widen(read(position)) *
-           reshape(weight, joined({count}, Shape(image.rank() - axis - 1, 1)));
+    return widen(read(position)) * padded_to_rank(weight, image.rank() - axis);
   }
 };
 
@@ -72,7 +73,17 @@ Tensor antialiased(const Resize& resize) {
 }
 
 Tensor nearest(const Resize& resize) {
-  return resize.read(floor(resize.destination() * resize.scale()));
+  const double factor = resize.factor.value_or(1).number().value_or(0.5);
+  if (factor == std::trunc(factor)) {
+    return resize.read(floor(resize.destination() * resize.scale()));
+  }
+  const auto grows = [&](int times) {
+    return fill(*resize.image.builder,
+                both(resize.has_shortcuts, equal(resize.count, times * resize.extent())),
+                DType::B8);
+  };
+  return resize.read(
+      floor(resize.destination() * where(grows(1), 1, where(grows(2), 0.5, resize.scale()))));
 }
 
 Tensor nearest_exact(const Resize& resize) {
@@ -111,9 +122,9 @@ Rule resize_rule(Tensor (*method)(const Resize&), int spatial) {
       throw Unsupported("resizing {} this way is not supported", to_string(x.type()));
     }
     const char* const factor_names[] = {"scales_d", "scales_h", "scales_w|scales"};
-    Tensor image = x;
+    std::vector<Resize> resizes;
     for (int axis = spatial - 1; axis >= 0; --axis) {
-      Resize resize{image, axis + 2, 0, std::nullopt, call.flag("align_corners")};
+      Resize resize{x, axis + 2, 0, std::nullopt, call.flag("align_corners")};
       if (const char* name = factor_names[axis + 3 - spatial]; call.has(name)) {
         resize.factor = call.scalar(name);
       } else if (call.has("scale_factors")) {
@@ -128,6 +139,14 @@ Rule resize_rule(Tensor (*method)(const Resize&), int spatial) {
         resize.count = to_integer(ExprKind::Truncate, resize.extent() * *resize.factor);
       }
       call.builder().require(both(less(0, resize.extent()), less(0, resize.count)));
+      resizes.push_back(resize);
+    }
+    constexpr int kLargestWithShortcuts = 128;
+    Tensor image = x;
+    for (Resize resize : resizes) {
+      resize.image = image;
+      resize.has_shortcuts =
+          spatial == 2 ? less_equal(resizes[0].count + resizes[1].count, kLargestWithShortcuts) : 0;
       image = method(resize);
     }
     return convert(image, x.dtype());

@@ -46,6 +46,13 @@ Arguments Argument::leaves() const {
   return all;
 }
 
+std::string output_name(const std::string& path) {
+  if (path.empty()) {
+    return "output";
+  }
+  return std::isdigit(static_cast<unsigned char>(path[0])) != 0 ? "output." + path : path;
+}
+
 Port port_for(std::string name, const Argument& value) {
   using Kind = Port::Kind;
   if (const auto* tensor = value.as<Tensor>()) {
@@ -76,19 +83,26 @@ void Invocation::add(std::string name, Argument argument) {
       {name.empty() ? std::to_string(count()) : std::move(name), std::move(argument)});
 }
 
+void Invocation::set_default(const std::string& name, Argument argument) {
+  std::erase_if(entries_,
+                [&](const Entry& each) { return each.name == name && each.argument.is_none(); });
+  entries_.push_back({name, std::move(argument), true});
+}
+
 void Invocation::for_each(const std::function<void(const std::string& name, Argument&)>& visit) {
   for (Entry& entry : entries_) {
     visit(entry.name, entry.argument);
   }
 }
 
-std::optional<std::string> Invocation::first_unread() const {
+void Invocation::insist_all_read() {
+  // Where tensors live, and in what order, is the compiler's business.
+  ignore("device layout pin_memory memory_format non_blocking generator");
   for (const Entry& entry : entries_) {
     if (!entry.read && !entry.argument.is_none()) {
-      return entry.name;
+      throw Unsupported("its argument '{}' is not supported", one_line(entry.name));
     }
   }
-  return std::nullopt;
 }
 
 void Invocation::ignore(std::string_view names) {
@@ -185,10 +199,17 @@ Shape Invocation::symbolic_axes(std::string_view name, int rank) {
   return axes;
 }
 
-Axes Invocation::axes(std::string_view name, int rank) {
+Axes Invocation::repeatable_axes(std::string_view name, int rank) {
   Axes axes;
   for (const Expr axis : scalars(name)) {
-    const int wrapped = wrap_axis(builder_, axis, rank);
+    axes.push_back(wrap_axis(builder_, axis, rank));
+  }
+  return axes;
+}
+
+Axes Invocation::axes(std::string_view name, int rank) {
+  Axes axes;
+  for (const int wrapped : repeatable_axes(name, rank)) {
     if (contains(axes, wrapped)) {
       throw InvalidTrace("dimension {} is given twice", wrapped);
     }

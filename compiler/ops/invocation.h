@@ -58,6 +58,9 @@ struct Argument {
   Arguments leaves() const;
 };
 
+/// For the result at a dotted path, which may be empty or start with a position.
+std::string output_name(const std::string& path);
+
 /// An input or an output that has this value.
 Port port_for(std::string name, const Argument& value);
 
@@ -80,15 +83,21 @@ class Invocation {
 
   /// An argument without a name is called by its position: "0", "1", ...
   void add(std::string name, Argument argument);
+  /// For an argument that is absent or None. The rule need not read it.
+  void set_default(const std::string& name, Argument argument);
   size_t count() const { return entries_.size(); }
   void for_each(const std::function<void(const std::string& name, Argument&)>& visit);
   /// How many results the program takes apart, if the front end knows.
   std::optional<int64_t> expected_results;
   /// Whether the first argument filled its memory in row-major order when the model was saved.
   std::function<bool()> owns_dense_memory = [] { return false; };
-  /// An argument that no reader has asked for. Ignoring one could give a wrong answer.
-  std::optional<std::string> first_unread() const;
+  /// Those of the first argument, if the front end can tell.
+  std::function<std::optional<Shape>()> strides = [] { return std::nullopt; };
+
   void ignore(std::string_view names);
+  /// Throws Unsupported for an argument that no reader has asked for, since ignoring it could give
+  /// a wrong answer.
+  void insist_all_read();
 
   /// None if absent. A name such as "self|input" stands for whichever is present.
   const Argument& operator[](std::string_view name);
@@ -120,6 +129,8 @@ class Invocation {
   /// A dimension, counted from the front.
   int axis(std::string_view name, int rank, std::optional<int64_t> fallback = {});
   Axes axes(std::string_view name, int rank);
+  /// The same, but one may be named more than once.
+  Axes repeatable_axes(std::string_view name, int rank);
   /// The same for dimensions that may be known only at run time. It requires them to be in range.
   Shape symbolic_axes(std::string_view name, int rank);
 

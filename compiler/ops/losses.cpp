@@ -40,13 +40,11 @@ Tensor weighted(Invocation& call, Tensor loss) {
   return call.has("weight") ? loss * convert(call.tensor("weight"), loss.dtype()) : loss;
 }
 
-Tensor log_sigmoid(Tensor x) {
-  return minimum(x, 0) - log1p(exp(-abs(x)));
-}
-
 Tensor binary_cross_entropy(Invocation& call, const Tensors& x) {
   constexpr int kLeastLogarithm = -100;
-  expect_within((x[0] >= 0) & (x[0] <= 1), 1, 1, "a probability is not between 0 and 1");
+  for (const Tensor chance : {x[0], x[1]}) {
+    expect_within((chance >= 0) & (chance <= 1), 1, 1, "a probability is not between 0 and 1");
+  }
   return weighted(call, (x[1] - 1) * maximum(log1p(-x[0]), kLeastLogarithm) -
                             x[1] * maximum(log(x[0]), kLeastLogarithm));
 }

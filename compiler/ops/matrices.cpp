@@ -49,7 +49,8 @@ Tensor scaled_and_added(Invocation& call, Tensor product, DType dtype) {
   const Tensor addend = broadcast_to(convert(call.tensor(), product.dtype()), result.shape());
   if (const Expr beta = call.scalar("beta", 1);
       beta.number() != 0) {  // with 0, not even NaN counts
-    result = result + addend * beta;
+    const Tensor ignores = fill(call.builder(), equal(beta, 0), DType::B8);
+    result = result + (beta.is_static() ? addend : where(ignores, 0, addend)) * beta;
   }
   return convert(result, dtype);
 }

@@ -55,6 +55,7 @@ Rule pad_rule(const std::string& default_mode) {
     const Shape amounts = call.scalars("pad|padding");
     const std::string mode = call.text("mode", default_mode);
     const Expr value = call.scalar("value", 0);
+    fitting(call.builder(), value, x.dtype());
     for (size_t pair = 0; pair < amounts.size() / 2; ++pair) {
       const int axis = x.rank() - 1 - static_cast<int>(pair);
       const Expr before = amounts[2 * pair];
@@ -64,14 +65,6 @@ Rule pad_rule(const std::string& default_mode) {
     }
     return x;
   };
-}
-
-/// Makes `axis` `times` as long: by repeating the whole, or each element in turn.
-Tensor repeated(Tensor x, int axis, Expr times, bool each) {
-  const int added = each ? axis + 1 : axis;
-  const Tensor spread = insert_axis(x, added);
-  return reshape(broadcast_to(spread, replaced(spread.shape(), added, times)),
-                 replaced(x.shape(), axis, x.size(axis) * times));
 }
 
 Argument repeat(Invocation& call) {
@@ -93,10 +86,10 @@ Tensor repeated_positions(Invocation& call, Tensor times) {
   const Tensor counts = convert(times, DType::I64);
   const Expr total = item(sum(counts, {0}));
   builder.require(both(less_equal(0, total), equal(total, call.scalar("output_size", total))));
-  const Tensor ends = builder.emit(prim::Scan{Combiner::Sum, 0}, {counts});
+  const Tensor ends = scan(counts, Combiner::Sum, 0);
   const Tensor marks = scatter(fill(builder, 0, DType::I64, {total + 1}), 0, {ends},
                                fill(builder, 1, DType::I64), Combiner::Sum);
-  return builder.emit(prim::Scan{Combiner::Sum, 0}, {slice(marks, 0, 0, total)});
+  return scan(slice(marks, 0, 0, total), Combiner::Sum, 0);
 }
 
 Argument repeat_interleave(Invocation& call) {
@@ -118,13 +111,7 @@ Argument roll(Invocation& call) {
   const bool flat = !call.has("dims") || call.scalars("dims").empty();
   Tensor x = flat ? flatten(call.tensor()) : as_vector_if_scalar(call.tensor());
   const Shape shifts = call.scalars("shifts");
-  Axes axes = {0};
-  if (!flat) {  // an axis may be named more than once
-    axes.clear();
-    for (const Expr axis : call.symbolic_axes("dims", x.rank())) {
-      axes.push_back(static_cast<int>(axis.constant().value_or(x.rank())));
-    }
-  }
+  const Axes axes = flat ? Axes{0} : call.repeatable_axes("dims", x.rank());
   for (size_t index = 0; index < axes.size(); ++index) {
     const int axis = axes[index];
     const Expr extent = x.size(axis);

@@ -112,8 +112,10 @@ Tensor moved_towards(Invocation& call, std::string_view name, Tensor batch, bool
   const Tensor running = call.tensor(name);
   const Expr momentum = call.scalar("momentum");
   const Tensor average = reshape(mean(batch, {0}), running.shape());
-  const Tensor moved = convert(
+  const Tensor blended = convert(
       convert(running, batch.dtype()) * (1 - momentum) + average * momentum, running.dtype());
+  const Tensor moved =
+      where(fill(call.builder(), equal(call.tensor().count(), 0), DType::B8), running, blended);
   if (writes) {
     call.builder().emit_all(prim::Write{}, {running, moved});
   }
@@ -136,10 +138,13 @@ Tensors running_norm(Invocation& call, bool per_instance, bool always_trains = f
   const Axes axes = joined(per_instance ? Axes() : Axes{0}, axis_range(2, x.rank()));
   const Tensors own = normalized(call, x, axes);
   Tensors results = {affine(call, own[0], channel_shape(x)), flatten(own[1]), flatten(own[2])};
+  const Expr count = product(permuted(x.shape(), axes));
+  if (!count.is_static()) {  // torch.nn.functional refuses this, and the export has lost its check
+    call.builder().require(not_equal(count, 1));
+  }
   if (call.has("running_mean")) {
     const Tensor centre = mean(x, axes);
-    const Tensor variance =
-        sum((x - centre) * (x - centre), axes) / (product(permuted(x.shape(), axes)) - 1);
+    const Tensor variance = sum((x - centre) * (x - centre), axes) / (count - 1);
     results.push_back(moved_towards(call, "running_mean", centre, writes));
     results.push_back(moved_towards(call, "running_var", variance, writes));
   }

@@ -36,13 +36,6 @@ Rule logical_rule(Function function) {
   };
 }
 
-/// A function of `self` in its own type.
-Rule unary_rule(Tensor (*formula)(Tensor)) {
-  return [=](Invocation& call) {
-    return convert(formula(widen(call.tensor())), call.tensor().dtype());
-  };
-}
-
 template <Function kFunction>
 Tensor whole(Tensor x) {
   return is_float(x.dtype()) ? map(kFunction, {x}) : x;
@@ -82,16 +75,29 @@ Tensor floored_quotient(Tensor a, Tensor b) {
   return where(equals(b, 0), a / b, map(Function::Rint, {(a - remainder) / b - step}));
 }
 
+/// Eager multiplies and divides by a tensor of rank 0 as by a number, without rounding it first.
+Tensor scaling(Invocation& call, const Binary& formula, bool to_float = false) {
+  const auto* other = call["other"].as<Tensor>();
+  return arithmetic(
+      call,
+      [&](Tensor a, Tensor b) {
+        return formula(a, other != nullptr && other->rank() == 0 && b.dtype() == DType::F32
+                              ? convert(*other, DType::F32)
+                              : b);
+      },
+      to_float);
+}
+
 Argument divide(Invocation& call) {
   const std::string mode = call.text("rounding_mode", "");
   if (mode == "floor") {
-    return arithmetic(call, floored_quotient);
+    return scaling(call, floored_quotient);
   }
   if (mode == "trunc") {
-    return arithmetic(
+    return scaling(
         call, [](Tensor a, Tensor b) { return whole<Function::Trunc>(a / nonzero_divisor(b)); });
   }
-  return arithmetic(call, primitive(Function::Divide), true);
+  return scaling(call, primitive(Function::Divide), true);
 }
 
 /// The common exponents get the exact operations that PyTorch uses for them.
@@ -99,6 +105,9 @@ Argument raise(Invocation& call) {
   const auto* number = call["exponent"].as<Number>();
   const double exponent = number != nullptr ? number->value.number().value_or(NAN) : NAN;
   return arithmetic(call, [&](Tensor x, Tensor power) {
+    if (number != nullptr && !is_float(x.dtype())) {
+      call.builder().require(less_equal(0, number->value));
+    }
     const double size = std::abs(exponent);
     if (size != 0.5 && size != 1 && size != 2 && exponent != 3) {
       return map(Function::Power, {x, power});
@@ -115,10 +124,10 @@ Argument clamp_between(Invocation& call) {
   const DType dtype = result_type({call["self"], call["min"], call["max"]});
   Tensor x = as_operand(call.builder(), call["self"], dtype);
   if (call.has("min")) {
-    x = maximum(x, as_operand(call.builder(), call["min"], dtype));
+    x = maximum(x, as_operand(call.builder(), fitting(call.builder(), call["min"], dtype), dtype));
   }
   if (call.has("max")) {
-    x = minimum(x, as_operand(call.builder(), call["max"], dtype));
+    x = minimum(x, as_operand(call.builder(), fitting(call.builder(), call["max"], dtype), dtype));
   }
   return convert(x, dtype);
 }
@@ -175,7 +184,9 @@ void add_unary(Registry& registry) {
                }));
   registry.add("neg negative", unary_rule([](Tensor x) { return -x; }));
   registry.add("abs absolute", unary_rule(abs));
-  registry.add("square", unary_rule([](Tensor x) { return x * x; }));
+  registry.add("square", [](Invocation& call) {
+    return invoke("pow", call.tensor(), {{"exponent", Expr(2)}});
+  });
   registry.add("floor", unary_rule(whole<Function::Floor>));
   registry.add("ceil", unary_rule(whole<Function::Ceil>));
   registry.add("round special_round", round_to_decimals);
@@ -200,7 +211,8 @@ void add_binary(Registry& registry) {
   registry.add("add", scaled_rule(Function::Add));
   registry.add("sub subtract", scaled_rule(Function::Subtract));
   registry.add("rsub", scaled_rule(Function::Subtract, true));
-  registry.add("mul multiply", arithmetic_rule(primitive(Function::Multiply)));
+  registry.add("mul multiply",
+               [](Invocation& call) { return scaling(call, primitive(Function::Multiply)); });
   registry.add("div divide true_divide", divide);
   registry.add("floor_divide", arithmetic_rule(floored_quotient));
   registry.add("remainder", arithmetic_rule(floored_remainder));
@@ -251,7 +263,7 @@ void add_pointwise(Registry& registry) {
   });
   registry.add("masked_fill", [](Invocation& call) {
     const Tensor x = call.tensor();
-    return where(call.tensor("mask"), as_tensor(call.builder(), call["value"], x.dtype()), x);
+    return where(call.tensor("mask"), as_stored(call.builder(), call["value"], x.dtype()), x);
   });
 }
 

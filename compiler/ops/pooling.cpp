@@ -131,7 +131,7 @@ Tensor adaptive_average(Tensor x, int axis, Expr count) {
   }
   const auto [start, end, position] = AdaptiveAxis(builder, extent, count);
   const auto aligned = [&](Tensor pair) {
-    return reshape(pair, joined(pair.shape(), Shape(x.rank() - axis - 1, 1)));
+    return padded_to_rank(pair, pair.rank() + x.rank() - axis - 1);
   };
   const Tensor total =
       sum(where(aligned(position < end), gather(x, axis, {position}), 0), {axis + 1});

@@ -55,6 +55,21 @@ Tensor as_tensor(Builder& builder, const Argument& argument, DType dtype) {
   throw Unsupported("an operand is neither a tensor nor a number");
 }
 
+const Argument& fitting(Builder& builder, const Argument& argument, DType dtype) {
+  const auto* number = argument.as<Number>();
+  if (number != nullptr && !number->value.is_static() && !number->value.is_real() &&
+      is_integer(dtype) && dtype != DType::I64) {
+    const int64_t end = int64_t{1} << (8 * rt::size_of(dtype) - (dtype == DType::U8 ? 0 : 1));
+    builder.require(both(less_equal(dtype == DType::U8 ? 1 - end : -end, number->value),
+                         less(number->value, end)));
+  }
+  return argument;
+}
+
+Tensor as_stored(Builder& builder, const Argument& argument, DType dtype) {
+  return as_tensor(builder, fitting(builder, argument, dtype), dtype);
+}
+
 Tensor as_operand(Builder& builder, const Argument& argument, DType dtype) {
   return widen(as_tensor(builder, argument, argument.as<Number>() ? compute_type(dtype) : dtype));
 }

@@ -19,6 +19,13 @@ inline DType float_type(DType dtype) {
 /// A tensor or a number, as a tensor of `dtype`.
 Tensor as_tensor(Builder& builder, const Argument& argument, DType dtype);
 
+/// `argument`, with a check that an int given at run time fits `dtype`. Eager has one where it
+/// stores a number, though not in arithmetic.
+const Argument& fitting(Builder& builder, const Argument& argument, DType dtype);
+
+/// The tensor of a `fitting` argument.
+Tensor as_stored(Builder& builder, const Argument& argument, DType dtype);
+
 /// An operand of arithmetic whose result is a `dtype`: in the compute type, and rounded to `dtype`
 /// first only if it is a tensor.
 Tensor as_operand(Builder& builder, const Argument& argument, DType dtype);

@@ -8,10 +8,6 @@ namespace {
 /// The next hidden state, and for an LSTM the next cell state, from the two products.
 using Cell = Tensors (*)(Tensor from_input, Tensor from_hidden, const Tensors& state);
 
-Tensor tanh(Tensor x) {
-  return map(Function::Tanh, {x});
-}
-
 Tensor gate(Tensor all, int index, int count) {
   const Expr width = floor_div(all.size(-1), count);
   return slice(all, all.rank() - 1, index * width, width);

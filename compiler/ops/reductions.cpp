@@ -88,10 +88,9 @@ Rule plain_extreme_rule(Combiner how) {
 Rule running_rule(Combiner how) {
   return [=](Invocation& call) {
     const Tensor x = as_vector_if_scalar(call.tensor());
-    const prim::Scan scan{how, call.axis("dim", x.rank())};
-    return reshape(
-        accumulated(call, x, [&](Tensor wide) { return call.builder().emit(scan, {wide}); }),
-        call.tensor().shape());
+    const int axis = call.axis("dim", x.rank());
+    return reshape(accumulated(call, x, [&](Tensor wide) { return scan(wide, how, axis); }),
+                   call.tensor().shape());
   };
 }
 
@@ -158,18 +157,15 @@ Rule spread_rule(bool root, bool with_mean) {
 }
 
 Tensor norm(Invocation& call, Tensor x, const Axes& axes) {
-  const auto order = call.scalar("ord|p", 2).number();
-  if (!order) {
-    throw Unsupported("the order of the norm must be a constant");
-  }
-  return accumulated(call, x, [&](Tensor wide) { return vector_norm(wide, axes, *order); });
+  const double order = constant(call, "ord|p", 2);
+  return accumulated(call, x, [&](Tensor wide) { return vector_norm(wide, axes, order); });
 }
 
 Tensor log_sum_exp(Invocation& /*call*/, Tensor x, const Axes& axes) {
   const DType dtype = float_type(x.dtype());
   x = widen(convert(x, dtype));
   const Tensor greatest = reduce(x, Combiner::Max, axes);
-  const Tensor shift = where(equals(abs(greatest), INFINITY), 0, greatest);
+  const Tensor shift = where(is_infinite(greatest), 0, greatest);
   return convert(log(sum(exp(x - shift), axes)) + shift, dtype);
 }
 

@@ -15,7 +15,8 @@ std::string out_of_place(std::string_view name) {
 }
 
 /// A rule may skip what changes nothing, and so return an argument, a view, or one tensor twice.
-/// The program may still write to the result, and that must not show elsewhere.
+/// The program may still write to the result, and that must not show elsewhere. Nor may
+/// a later rule take it for the constant that it was filled with.
 void make_distinct(Argument& result, Value first_new, Tensors& seen) {
   if (auto* list = std::get_if<Arguments>(&result.value)) {
     for (Argument& item : *list) {
@@ -25,7 +26,7 @@ void make_distinct(Argument& result, Value first_new, Tensors& seen) {
     complex->pairs = complex->pairs.builder->emit(prim::Copy{}, {complex->pairs});
   } else if (auto* tensor = std::get_if<Tensor>(&result.value)) {
     if (tensor->value < first_new || tensor->producer()->is_view() ||
-        !tensor->producer()->regions.empty() ||
+        tensor->producer()->is<prim::Fill>() || !tensor->producer()->regions.empty() ||
         std::find(seen.begin(), seen.end(), *tensor) != seen.end()) {
       *tensor = tensor->builder->emit(prim::Copy{}, {*tensor});
     }
@@ -60,6 +61,42 @@ Argument apply_for_each_axis(const Rule& rule, Invocation& call, int& cases) {
     const Arguments results = from(0);
     return is_list ? Argument(results) : results.at(0);
   }
+}
+
+/// Whether `axes`, leaving out those of size 1, step through memory as one axis would.
+Expr can_merge(const Shape& sizes, const Shape& strides, const Axes& axes) {
+  Expr merges = 1;
+  for (size_t outer = 0; outer < axes.size(); ++outer) {
+    Expr is_next = not_equal(sizes[axes[outer]], 1);
+    for (size_t inner = outer + 1; inner < axes.size(); ++inner) {
+      const Expr size = sizes[axes[inner]];
+      const Expr is_apart = not_equal(strides[axes[outer]], size * strides[axes[inner]]);
+      merges = both(merges, negate(both(both(is_next, not_equal(size, 1)), is_apart)));
+      is_next = both(is_next, equal(size, 1));
+    }
+  }
+  return merges;
+}
+
+/// The sizes at which eager gives a view for `result`, which it copied at those of the example.
+Expr gives_view_after_all(Tensor source, Tensor result, Invocation& call) {
+  const std::optional<Shape> strides = call.strides();
+  if (!strides || std::ssize(*strides) != source.rank() || call.has("memory_format")) {
+    return 0;
+  }
+  const Shape& sizes = source.shape();
+  Expr is_view = not_equal(source.count(), 0);
+  if (result == source) {  // as from `contiguous`
+    for (int axis = 0; axis < source.rank(); ++axis) {
+      is_view = both(is_view, either(equal(sizes[axis], 1),
+                                     equal((*strides)[axis], dense_strides(sizes)[axis])));
+    }
+    return is_view;
+  }
+  for (const AxisGroup& group : reshape_groups(sizes, result.shape())) {
+    is_view = both(is_view, can_merge(sizes, *strides, group.from));
+  }
+  return is_view;
 }
 
 void write(const Argument& destination, const Argument& result) {
@@ -139,15 +176,16 @@ Argument Registry::apply(std::string_view name, Invocation& invocation,
   }
   const Entry& entry = found->second;
   const auto first_new = static_cast<Value>(invocation.builder().trace().values.size());
+  const std::optional<Tensor> out = invocation.optional_tensor("out");
+  if (out && !is_complex) {
+    invocation.set_default("dtype", out->dtype());
+  }
   int cases = 1;
   Argument result = apply_for_each_axis(entry.rule, invocation, cases);
-  const std::optional<Tensor> out = invocation.optional_tensor("out");
-  // Where tensors live, and in what order, is the compiler's business.
-  invocation.ignore("device layout pin_memory memory_format non_blocking generator");
-  if (const auto unread = invocation.first_unread()) {
-    throw Unsupported("its argument '{}' is not supported", one_line(*unread));
-  }
-  // `transpose_` and its like change only the view, and the graph uses their result from then on.
+
+  invocation.insist_all_read();
+  // `transpose_` and its like change only the view, and the front end uses their result from then
+  // on.
   const auto* tensor = result.as<Tensor>();
   const bool is_computed = tensor != nullptr && tensor->value >= first_new &&
                            tensor->producer()->is<prim::Map, prim::Convert>();
@@ -156,8 +194,16 @@ Argument Registry::apply(std::string_view name, Invocation& invocation,
     write(destination, result);
     return destination;
   }
-  if (copies_view || entry.aliasing == Aliasing::Never ||
-      (entry.aliasing == Aliasing::IfLayoutAllows && !layout_allows_view())) {
+  const bool is_copied = entry.aliasing == Aliasing::IfLayoutAllows && !layout_allows_view();
+  if (is_copied && !copies_view && tensor != nullptr &&
+      invocation["self"].as<Tensor>() != nullptr &&
+      (tensor->value < first_new || tensor->producer()->is_view())) {
+    const Tensor source = invocation.tensor();
+    return invocation.builder().emit(prim::DoubtfulCopy{invocation.builder().simplify(
+                                         gives_view_after_all(source, *tensor, invocation))},
+                                     {*tensor, source});
+  }
+  if (copies_view || entry.aliasing == Aliasing::Never || is_copied) {
     Tensors seen;
     make_distinct(result, first_new, seen);
   }

@@ -22,7 +22,9 @@ std::vector<Tap> taps_for(Invocation& call, Tensor coordinate, Expr extent) {
       const Expr span = max(aligns ? extent - 1 : extent, 1);
       x = span - abs(span - map(Function::Remainder, {abs(x - low), 2 * span})) + low;
     }
-    return border == Border::Zeros ? x : clamp(x, 0, extent - 1);
+    // PyTorch's two kernels clip a NaN to opposite ends.
+    const Expr nan_place = call.tensor("grid").rank() == 4 ? 0 : extent - 1;
+    return border == Border::Zeros ? x : where(is_nan(x), nan_place, clamp(x, 0, extent - 1));
   };
   // A position that rounds the other way reads another element, so it is rounded as in PyTorch.
   const auto rounded = [&](Tensor value) {
@@ -78,6 +80,7 @@ Argument grid_sample(Invocation& call) {
     const Tensor values =
         where(insert_axis(inside, inside.rank()), widen(gather(image, 0, indices)), 0);
     const Axes taps = axis_range(spatial + 1, 2 * spatial + 1);
+    weight = spatial == 3 ? where(inside, weight, 0) : weight;  // there, a NaN outside adds nothing
     return Tensors{convert(
         remove_axes(sum(values * insert_axis(weight, weight.rank()), taps), taps), image.dtype())};
   })[0];

@@ -98,9 +98,12 @@ Argument is_close(Invocation& call) {
   const Tensor a = rounded(call.tensor());
   const Tensor b = rounded(call.tensor("other"));
   const Tensor error = abs(rounded(a - b));
-  const Tensor allowed = rounded(abs(rounded(b * call.scalar("rtol", Expr::real(1e-5)))) +
-                                 call.scalar("atol", Expr::real(1e-8)));
-  const Tensor close = equals(a, b) | ((error < INFINITY) & (error <= allowed));
+  const Expr relative = call.scalar("rtol", Expr::real(1e-5));
+  const Expr absolute = call.scalar("atol", Expr::real(1e-8));
+  const Tensor allowed = rounded(abs(rounded(b * relative)) + absolute);
+  const Tensor has_room = fill(call.builder(), either(truth(relative), truth(absolute)), DType::B8);
+  const Tensor close = invoke("eq", call.tensor(), {{"other", call["other"]}}) |
+                       (has_room & (error < INFINITY) & (error <= allowed));
   return call.flag("equal_nan") ? close | (is_nan(a) & is_nan(b)) : close;
 }
 

@@ -20,7 +20,7 @@ struct SortedLines {
     numbers = sum(as_index(~is_nan(lines)), {last});
   }
 
-  /// `picked` has a last axis of size 1, after any that `leading` describes.
+  /// `picked` has one element for each line, after any axes that `leading` describes.
   Tensor shaped_like_result(Tensor picked, const Shape& leading = {}) const {
     Shape shape = call.tensor().shape();
     Axes removed;
@@ -142,8 +142,11 @@ Argument sum_to_size(Invocation& call) {
       call.builder().require(equal(full[axis], x.size(axis)));
     }
   }
-  const bool is_unchanged = size == x.shape();
-  return is_unchanged ? x : reshape(invoke("sum", x, {{"dim", numbers(axes)}}), size);
+  if (size == x.shape()) {
+    return x;
+  }
+  return call.builder().emit(prim::Copy{},
+                             {reshape(invoke("sum", x, {{"dim", numbers(axes)}}), size)});
 }
 
 Tensor limited_in_norm(Tensor x, const Axes& axes, double order, Expr limit) {
@@ -192,7 +195,7 @@ void add_statistics(Registry& registry) {
   });
   registry.add("trace",
                [](Invocation& call) { return invoke("sum", invoke("diagonal", call.tensor())); });
-  registry.add("sum_to_size", sum_to_size);
+  registry.add("sum_to_size", sum_to_size, Aliasing::Always);
   registry.add("linalg_norm", any_norm_rule(false));
   registry.add("linalg_matrix_norm frobenius_norm", any_norm_rule(true));
   registry.add("renorm", [](Invocation& call) {

@@ -11,11 +11,6 @@ bool is_map(Tensor x, Function function) {
   return x.from<prim::Map>() != nullptr && x.from<prim::Map>()->function == function;
 }
 
-std::optional<Expr> constant_in(Tensor x) {
-  return x.from<prim::Fill>() != nullptr ? std::optional(x.from<prim::Fill>()->value)
-                                         : std::nullopt;
-}
-
 /// Looks through a reshape that only regroups the batch.
 Tensor without_regrouping(Tensor x) {
   const bool regroups = x.from<prim::Reshape>() != nullptr && x.rank() > 2 &&
@@ -52,7 +47,7 @@ std::optional<Scores> scores_in(Tensor x, int depth = 4) {
   }
   for (const size_t side : {1, 2}) {
     if (is_map(x, Function::Where) &&
-        constant_in(x.operand(side)).value_or(0).number() == -INFINITY) {
+        filler_of(x.operand(side)).value_or(0).number() == -INFINITY) {
       const Tensor zero = fill(*x.builder, 0, x.dtype(), x.shape());
       return masked(x.operand(3 - side), where(x.operand(0), side == 1 ? x.operand(1) : zero,
                                                side == 1 ? zero : x.operand(2)));
@@ -60,7 +55,7 @@ std::optional<Scores> scores_in(Tensor x, int depth = 4) {
   }
   const bool divides = is_map(x, Function::Divide);
   const std::optional<Expr> factor =
-      divides || is_map(x, Function::Multiply) ? constant_in(x.operand(1)) : std::nullopt;
+      divides || is_map(x, Function::Multiply) ? filler_of(x.operand(1)) : std::nullopt;
   std::optional<Scores> scores = factor ? scores_in(x.operand(0), depth - 1) : std::nullopt;
   if (!scores || scores->mask || factor->number() == 0) {
     return std::nullopt;

@@ -36,6 +36,11 @@ class MutationRemover : public Rewriter {
     int writes = 0;  // to a base so far; for a view, to its base when the view was taken
     /// A write that may or may not have changed it.
     const Operation* spoiled_by = nullptr;
+    /// The same, for a write that changes it in eager only where `doubt` holds.
+    const Operation* doubted_by = nullptr;
+    Expr doubt = 0;
+    /// The bases that are views of it in eager, or that it is a view of, and where.
+    std::vector<std::pair<Value, Expr>> twins;
   };
 
   ValueState& state(Value value) { return states_[static_cast<size_t>(value)]; }
@@ -72,6 +77,20 @@ class MutationRemover : public Rewriter {
             may_be(body.arguments[index], body.arguments[earlier]);
           }
         }
+      } else if (!operation.regions.empty()) {
+        // In TorchScript, the rows that a loop collects are the tensors themselves.
+        const Region& body = operation.regions.back();
+        const Value row = state(body.results[index]).base;
+        for (size_t carried = 0; carried < body.arguments.size(); ++carried) {
+          if (state(body.results[carried]).base == row || body.arguments[carried] == row) {
+            may_be(result, body.arguments[carried]);
+          }
+        }
+        const std::vector<Value> outer = operation.reads();
+        if (std::any_of(outer.begin(), outer.end(),
+                        [&](Value read) { return state(read).base == row; })) {
+          may_be(result, row);
+        }
       }
     }
   }
@@ -98,6 +117,27 @@ class MutationRemover : public Rewriter {
         }
       }
     }
+    for (const auto& [twin, shares] : state(base).twins) {
+      state(twin).doubted_by = &write;
+      state(twin).doubt = either(state(twin).doubt, shares);
+      const Operation* producer = source().producer(twin);
+      if (producer != nullptr ? producer->is<prim::Weight, prim::State>()
+                              : is_input(twin) && shares == 1) {
+        settle_doubt(twin);
+      }
+    }
+  }
+
+  void settle_doubt(Value base) {
+    const Operation& write = *state(base).doubted_by;
+    const Expr doubt = state(base).doubt;
+    if (builder().simplify(doubt) == 1 || !builder().is_defined(doubt)) {
+      state(base).spoiled_by = &write;
+      refuse_spoiled(base);
+    }
+    builder().require(negate(doubt), fmt::format("{} would write through a view at this size, and "
+                                                 "to a copy at others; clone the tensor first",
+                                                 write.origin->describe()));
   }
 
   bool is_input(Value value) const {
@@ -124,6 +164,9 @@ class MutationRemover : public Rewriter {
   Tensor lookup(Value old) override {
     if (state(state(old).base).spoiled_by != nullptr) {
       refuse_spoiled(state(old).base);
+    }
+    if (state(state(old).base).doubted_by != nullptr) {
+      settle_doubt(state(old).base);
     }
     std::vector<Value> stale;
     for (Value view = old; state(view).writes != state(state(view).base).writes;
@@ -152,6 +195,12 @@ class MutationRemover : public Rewriter {
     if (operation.is<prim::Copy>()) {
       return operands;
     }
+    if (const auto* copy = operation.as<prim::DoubtfulCopy>()) {
+      const Value original = state(operation.operands[1]).base;
+      state(original).twins.emplace_back(operation.results[0], copy->shares);
+      state(operation.results[0]).twins.emplace_back(original, copy->shares);
+      return {operands[0]};
+    }
     if (operation.is_view()) {
       return {take_view(operation, operands)};
     }
@@ -161,8 +210,10 @@ class MutationRemover : public Rewriter {
     }
     if (!operation.regions.empty()) {
       Tensors results = rewrite_regions(operation, operands);
-      for (const Value result : operation.results) {
-        state(result).spoiled_by = nullptr;
+      const size_t carried =
+          (operation.is<prim::Branch>() ? operation.results : operation.operands).size();
+      for (size_t index = 0; index < carried; ++index) {
+        state(operation.results[index]).spoiled_by = nullptr;
       }
       return results;
     }

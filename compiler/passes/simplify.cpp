@@ -15,8 +15,8 @@ Tensor emit_on(const Primitive& primitive, Tensor x) {
 }
 
 std::optional<double> constant_of(Tensor x) {
-  const auto* filled = x.from<prim::Fill>();
-  return filled != nullptr ? filled->value.number() : std::nullopt;
+  const std::optional<Expr> value = filler_of(x);
+  return value ? value->number() : std::nullopt;
 }
 
 /// The shape of what `x` repeats.

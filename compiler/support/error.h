@@ -1,4 +1,4 @@
-// The exceptions that end a compile, one for each exit code of symtracec.
+// The exceptions that end a compile. cli/command.h gives each its exit code.
 #pragma once
 
 #include <fmt/core.h>

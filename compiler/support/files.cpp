@@ -5,14 +5,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
-#include <mutex>
-#include <set>
-#include <thread>
 
 #include "compiler/support/error.h"
 
@@ -21,36 +18,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct LiveFolders {
-  std::mutex mutex;
-  std::set<fs::path> paths;
-};
-
-LiveFolders& live_folders() {
-  static LiveFolders& folders = *new LiveFolders;  // a signal may come while the process exits
-  return folders;
-}
-
-[[noreturn]] void clean_up_and_end(int signal) {
-  constexpr int kAttempts = 100;  // other threads and programs may still be adding files
-  live_folders().mutex.lock();
-  for (const fs::path& path : live_folders().paths) {
-    std::error_code ignored;
-    for (int attempt = 0; attempt < kAttempts && fs::exists(path, ignored); ++attempt) {
-      fs::remove_all(path, ignored);
-    }
-  }
-  sigset_t none;
-  sigemptyset(&none);
-  pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  std::raise(signal);
-  std::_Exit(1);
-}
-
-/// Renaming onto a device or a pipe would replace it, so those are written through instead.
-bool is_special(const fs::path& path) {
+bool is_same_file(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
-  return fs::is_other(path, ignored);
+  return !a.empty() && !b.empty() &&
+         (fs::equivalent(a, b, ignored) ||
+          fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b)));
+}
+
+void write_in_mode(const fs::path& path, std::string_view contents, std::ios::openmode mode) {
+  std::ofstream file(path, mode);
+  file.write(contents.data(), static_cast<std::streamsize>(contents.size()));
+  file.close();
+  if (!file) {
+    throw SystemError("cannot write '{}': {}", path.string(), std::strerror(errno));
+  }
 }
 
 fs::path staging_parent(const fs::path& destination) {
@@ -58,7 +39,7 @@ fs::path staging_parent(const fs::path& destination) {
   if (destination.empty() || fs::is_directory(destination, ignored)) {
     throw BadInput("cannot write '{}': it is a folder; name a file", destination.string());
   }
-  if (is_special(destination)) {
+  if (is_stream(destination)) {
     return fs::temp_directory_path();
   }
   fs::path parent = fs::absolute(destination).parent_path();
@@ -97,52 +78,55 @@ MappedFile::~MappedFile() {
   }
 }
 
-TemporaryFolder::TemporaryFolder(const fs::path& parent) {
-  std::string pattern = fs::absolute(parent) / ".symtrace-XXXXXX";
-  const std::lock_guard turn(live_folders().mutex);
-  if (mkdtemp(pattern.data()) == nullptr) {
-    throw SystemError("cannot write in '{}': {}", parent.string(), std::strerror(errno));
-  }
-  live_folders().paths.insert(path_ = pattern);
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  const std::lock_guard turn(live_folders().mutex);
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-  live_folders().paths.erase(path_);
-}
-
-void clean_up_on_interrupt() {
-  std::signal(SIGXFSZ, SIG_IGN);
-  sigset_t wanted;
-  sigemptyset(&wanted);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    if (struct sigaction action{};
-        sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) {
-      sigaddset(&wanted, signal);
-    }
-  }
-  pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
-  std::thread([wanted] {
-    if (int signal = 0; sigwait(&wanted, &signal) == 0) {
-      clean_up_and_end(signal);
-    }
-  }).detach();
-}
-
 PendingFile::PendingFile(const fs::path& destination)
     : destination_(destination), folder_(staging_parent(destination)) {}
 
-void PendingFile::commit() const {
-  if (is_special(destination_)) {
-    write_file(destination_, MappedFile(path()).bytes());
-    return;
+void PendingFile::commit_all(const std::vector<const PendingFile*>& files) {
+  std::vector<const PendingFile*> renamed;
+  for (const PendingFile* file : files) {
+    if (is_stream(file->destination_)) {
+      write_in_mode(file->destination_, MappedFile(file->path()).bytes(),
+                    std::ios::binary | std::ios::app);
+    } else {
+      renamed.push_back(file);
+    }
   }
-  std::error_code failure;
-  fs::rename(path(), destination_, failure);
-  if (failure) {
-    throw SystemError("cannot write '{}': {}", destination_.string(), failure.message());
+  const auto held = hold_interrupts();
+  for (const PendingFile* file : renamed) {
+    std::error_code failure;
+    fs::rename(file->path(), file->destination_, failure);
+    if (failure) {
+      throw SystemError("cannot write '{}': {}", file->destination_.string(), failure.message());
+    }
+  }
+}
+
+bool is_stream(const fs::path& path) {
+  constexpr int kMostLinks = 40;
+  std::error_code ignored;
+  fs::path link = path;
+  for (int followed = 0; followed < kMostLinks && fs::is_symlink(link, ignored); ++followed) {
+    const fs::path folder = fs::weakly_canonical(fs::absolute(link).parent_path(), ignored);
+    if (folder.string().starts_with("/proc/") && folder.filename() == "fd") {
+      return true;
+    }
+    link = folder / fs::read_symlink(link, ignored);
+  }
+  return fs::is_other(path, ignored);
+}
+
+void insist_apart(const std::vector<fs::path>& outputs, const std::vector<fs::path>& inputs) {
+  for (auto output = outputs.begin(); output != outputs.end(); ++output) {
+    const auto is_output = [&](const fs::path& other) { return is_same_file(*output, other); };
+    if (is_stream(*output)) {
+      continue;
+    }
+    if (std::any_of(inputs.begin(), inputs.end(), is_output)) {
+      throw BadInput("the output '{}' is also an input; name another file", output->string());
+    }
+    if (std::any_of(outputs.begin(), output, is_output)) {
+      throw BadInput("two outputs would be written to '{}'; name another file", output->string());
+    }
   }
 }
 
@@ -161,12 +145,7 @@ std::string read_file(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, std::string_view contents) {
-  std::ofstream file(path, std::ios::binary);
-  file.write(contents.data(), static_cast<std::streamsize>(contents.size()));
-  file.close();
-  if (!file) {
-    throw SystemError("cannot write '{}': {}", path.string(), std::strerror(errno));
-  }
+  write_in_mode(path, contents, std::ios::binary);
 }
 
 void replace_file(const fs::path& path, std::string_view contents) {

@@ -3,6 +3,9 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
+
+#include "compiler/support/temporary_folder.h"
 
 namespace symtrace {
 
@@ -22,24 +25,6 @@ class MappedFile {
   std::string_view bytes_;
 };
 
-/// A private folder that is removed with its contents.
-class TemporaryFolder {
- public:
-  explicit TemporaryFolder(const std::filesystem::path& parent);
-  ~TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-
-  const std::filesystem::path& path() const { return path_; }
-
- private:
-  std::filesystem::path path_;
-};
-
-/// From now on, a signal that asks the process to end first removes every TemporaryFolder, and a
-/// file that outgrows its limit is an error of `write`. Call it before any thread starts.
-void clean_up_on_interrupt();
-
 /// A file that is made in a folder beside its destination, and replaces it only on `commit`.
 class PendingFile {
  public:
@@ -48,12 +33,22 @@ class PendingFile {
 
   const std::filesystem::path& folder() const { return folder_.path(); }
   std::filesystem::path path() const { return folder() / "pending"; }
-  void commit() const;
+  void commit() const { commit_all({this}); }
+  /// An interrupt, or a device that refuses its file, leaves all the other destinations old or all
+  /// new.
+  static void commit_all(const std::vector<const PendingFile*>& files);
 
  private:
   std::filesystem::path destination_;
   TemporaryFolder folder_;
 };
+
+/// Whether it is a device, a pipe or an open descriptor, which is written to and not replaced.
+bool is_stream(const std::filesystem::path& path);
+
+/// Throws BadInput if an output is an input, or another output. Empty paths are passed over.
+void insist_apart(const std::vector<std::filesystem::path>& outputs,
+                  const std::vector<std::filesystem::path>& inputs);
 
 /// lib/symtrace, beside the folder of the running program: headers, kernels and optional modules.
 std::filesystem::path support_folder();

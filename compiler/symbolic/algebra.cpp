@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "compiler/symbolic/expr.h"
+#include "compiler/symbolic/interval.h"
 
 namespace symtrace {
 namespace {
@@ -16,10 +17,6 @@ int64_t checked_product(int64_t a, int64_t b) {
     throw ArithmeticError("a product of sizes overflows 64 bits");
   }
   return result;
-}
-
-int64_t floored_quotient(int64_t a, int64_t positive) {
-  return a / positive - static_cast<int64_t>(a % positive < 0);
 }
 
 int64_t constant_term(Expr expr) {
@@ -215,6 +212,10 @@ Expr operator*(Expr a, Expr b) {
   }
   if (a == 1 || b == 1) {
     return a == 1 ? b : a;
+  }
+  constexpr size_t kMostPairs = 1U << 16U;
+  if (a.terms().size() * b.terms().size() > kMostPairs) {
+    throw ExpressionTooLarge("a product would be multiplied out to more than {} terms", kMostPairs);
   }
   std::vector<Term> terms;
   for (const Term& left : a.terms()) {

@@ -14,6 +14,8 @@ struct Expr::Node {
   uint64_t real_bits = 0;
   std::vector<Expr> operands;
   size_t hash = 0;
+  size_t length = 1;
+  size_t depth = 0;
   // An atom's `terms` and a symbol's `symbols` refer to the node itself, so they come last.
   mutable std::vector<Term> terms;
   mutable std::vector<Expr> symbols;
@@ -61,6 +63,17 @@ Expr Expr::intern(Node node) {
   }
   for (const Expr part : parts) {
     node.hash = mix(node.hash, part.hash());
+    node.length += part.length();
+    node.depth = std::max(node.depth, part.node_->depth + 1);
+  }
+  // What walks an expression is recursive, and visits a shared part each time that it occurs.
+  constexpr size_t kDeepest = 2000;
+  constexpr size_t kLongest = 250'000;
+  if (node.depth > kDeepest) {
+    throw ExpressionTooLarge("an expression is more than {} operations deep", kDeepest);
+  }
+  if (node.length > kLongest) {
+    throw ExpressionTooLarge("an expression has more than {} parts", kLongest);
   }
 
   static std::mutex mutex;
@@ -113,7 +126,11 @@ Expr Expr::atom(ExprKind kind, std::vector<Expr> operands) {
 
 Expr Expr::sum(std::vector<Term> terms) {
   constexpr size_t kMostTerms = 4096;
+  constexpr size_t kMostFactors = 64;
   for (Term& term : terms) {
+    if (term.factors.size() > kMostFactors) {
+      throw ExpressionTooLarge("a product has more than {} factors", kMostFactors);
+    }
     std::sort(term.factors.begin(), term.factors.end(), ExprOrder());
   }
   std::sort(terms.begin(), terms.end(),
@@ -129,7 +146,7 @@ Expr Expr::sum(std::vector<Term> terms) {
   }
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
   if (merged.size() > kMostTerms) {
-    throw ArithmeticError("an expression has more than {} terms", kMostTerms);
+    throw ExpressionTooLarge("an expression has more than {} terms", kMostTerms);
   }
   if (merged.size() == 1 && merged[0].coefficient == 1 && merged[0].factors.size() == 1) {
     return merged[0].factors[0];
@@ -173,6 +190,10 @@ const std::vector<Expr>& Expr::symbols() const {
 
 bool Expr::mentions(Expr symbol) const {
   return std::find(symbols().begin(), symbols().end(), symbol) != symbols().end();
+}
+
+size_t Expr::length() const {
+  return node_->length;
 }
 
 size_t Expr::hash() const {

@@ -24,6 +24,11 @@ class ArithmeticError : public Error {
   using Error::Error;
 };
 
+/// An expression is past a limit on its form, whatever its value.
+class ExpressionTooLarge : public ArithmeticError {
+  using ArithmeticError::ArithmeticError;
+};
+
 enum class ExprKind : uint8_t {
   Sum,  // of terms; constants too
   // Integer atoms.
@@ -94,6 +99,8 @@ class Expr {
   const std::vector<Expr>& symbols() const;
   bool mentions(Expr symbol) const;
 
+  /// How many parts it has when it is written out.
+  size_t length() const;
   size_t hash() const;
   bool operator==(const Expr&) const = default;
   /// A structural order, the same in every run.

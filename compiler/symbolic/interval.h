@@ -6,6 +6,10 @@
 
 namespace symtrace {
 
+inline int64_t floored_quotient(int64_t a, int64_t positive) {
+  return a / positive - static_cast<int64_t>(a % positive < 0);
+}
+
 struct Interval {
   static constexpr int64_t kBottom = INT64_MIN;
   static constexpr int64_t kTop = INT64_MAX;

@@ -25,13 +25,13 @@ class Parser {
   Parser(std::string_view& text, const Resolver& resolve) : rest_(text), resolve_(resolve) {}
 
   Expr conditional() {
-    const Nesting nesting(*this);
     const Expr value = disjunction();
     if (!take("if")) {
       return value;
     }
     const Expr condition = disjunction();
     expect("else");
+    const Nesting nesting(*this);
     return select(condition, value, conditional());
   }
 
@@ -100,8 +100,11 @@ class Parser {
   }
 
   Expr inversion() {
+    if (!take("not")) {
+      return comparison();
+    }
     const Nesting nesting(*this);
-    return take("not") ? negate(inversion()) : comparison();
+    return negate(inversion());
   }
 
   using Operators = std::initializer_list<std::pair<std::string_view, std::string_view>>;

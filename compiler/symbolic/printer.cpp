@@ -150,11 +150,21 @@ class Printer {
     std::vector<Term> terms = expr.terms();
     std::stable_partition(terms.begin(), terms.end(),
                           [](const Term& term) { return term.coefficient > 0; });
+    // C++ would add small literals and conditions in 32 bits.
+    constexpr int64_t kSmall = 1 << 18;
+    const bool widens =
+        cpp_ != nullptr && std::any_of(terms.begin(), terms.end(), [](const Term& term) {
+          return term.coefficient > kSmall || term.coefficient < -kSmall;
+        });
     std::string text;
     for (const Term& term : terms) {
       std::string magnitude = integer(term.coefficient).text;
       const bool negative = magnitude.starts_with('-');
       magnitude.erase(0, negative ? 1 : 0);
+      if (widens &&
+          std::all_of(term.factors.begin(), term.factors.end(), std::mem_fn(&Expr::is_condition))) {
+        magnitude = fmt::format("int64_t{{{}}}", magnitude);
+      }
       const bool bare = magnitude == "1" && !term.factors.empty();
       // `a - b // 2` needs no brackets, but `-(b // 2)` and `3*(b // 2)` do.
       const bool alone = bare && term.factors.size() == 1 && !(negative && text.empty());

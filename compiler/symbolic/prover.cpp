@@ -14,13 +14,13 @@ Interval quotient_range(Interval dividend, Interval divisor) {
     return {};
   }
   const int64_t least = std::max<int64_t>(divisor.low, 1);
-  const auto floored = [](int64_t a, int64_t b) { return a / b - static_cast<int>(a % b < 0); };
+
   Interval result;
   if (dividend.low != Interval::kBottom) {
-    result.low = floored(dividend.low, dividend.low < 0 ? least : divisor.high);
+    result.low = floored_quotient(dividend.low, dividend.low < 0 ? least : divisor.high);
   }
   if (dividend.high != Interval::kTop) {
-    result.high = floored(dividend.high, dividend.high < 0 ? divisor.high : least);
+    result.high = floored_quotient(dividend.high, dividend.high < 0 ? divisor.high : least);
   }
   return result;
 }

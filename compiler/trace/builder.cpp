@@ -134,7 +134,8 @@ void Builder::require(Expr condition, std::string source) {
     return;
   }
   if (source.empty()) {
-    source = "required by " + origin_->describe();
+    source = origin_->describe().empty() ? "required by the model"
+                                         : "required by " + origin_->describe();
   }
   if (left == 0) {
     throw InvalidTrace("{} can never hold ({})",

@@ -508,6 +508,11 @@ class MetaRules {
 
   Types rule(const prim::Copy& /*copy*/) const { return {only_operand()}; }
 
+  Types rule(const prim::DoubtfulCopy& /*copy*/) {
+    operands(2, 2);
+    return {in_[0]};
+  }
+
   Types rule(const prim::Write& /*write*/) {
     operands(2, 2);
     same_types({in_[0]}, {in_[1]});

@@ -8,6 +8,13 @@ NamePool::NamePool()
     : taken_{"and", "or", "not",  "if", "else",    "True",   "False",  "true",  "false", "inf",
              "nan", "by", "from", "as", "require", "prefer", "return", "yield", "region"} {}
 
+void check_symbol_name(const std::string& name) {
+  static const NamePool reserved;
+  if (identifier(name) != name || !reserved.is_free(name)) {
+    throw InvalidTrace("'{}' cannot be the name of a size", one_line(name));
+  }
+}
+
 std::string NamePool::take(std::string_view wanted) {
   const std::string stem = identifier(wanted);
   std::string name = stem;

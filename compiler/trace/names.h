@@ -20,6 +20,9 @@ class NamePool {
   std::unordered_map<std::string, int> next_number_;
 };
 
+/// Throws InvalidTrace unless an expression can use `name` for a symbol.
+void check_symbol_name(const std::string& name);
+
 class Names {
  public:
   explicit Names(const Trace& trace);

@@ -5,6 +5,7 @@
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
 #include "compiler/trace/layout.h"
+#include "compiler/trace/names.h"
 #include "compiler/trace/scanner.h"
 #include "compiler/trace/text.h"
 
@@ -120,9 +121,7 @@ class TraceParser {
 
   Expr define_symbol(const std::string& name, bool real) {
     claim_name(name);
-    if (identifier(name) != name) {
-      throw InvalidTrace("'{}' starts or ends with an underscore, or has two in a row", name);
-    }
+    check_symbol_name(name);
     return scalars_[name] = real ? Expr::real_symbol(name) : Expr::symbol(name);
   }
 
@@ -154,7 +153,12 @@ class TraceParser {
     if (!dtype) {
       throw InvalidTrace("'{}' is not a type", dtype_name);
     }
-    return {*dtype, line_.shape(resolver())};
+    const Shape shape = line_.shape(resolver());
+    if (std::any_of(shape.begin(), shape.end(),
+                    [](Expr size) { return size.constant().value_or(0) < 0; })) {
+      throw InvalidTrace("a size is negative");
+    }
+    return {*dtype, shape};
   }
 
   Declaration declaration() {
@@ -214,7 +218,8 @@ class TraceParser {
     } else if (port.is_scalar()) {
       if (is_input && real && !scalars_.contains(port.name)) {
         Scanner ahead = line_;
-        port.scalar = ahead.take("=") ? Expr() : define_symbol(port.name, true);
+        const bool is_fixed = ahead.take("=") && !ahead.take(port.name);
+        port.scalar = is_fixed ? Expr() : define_symbol(port.name, true);
       }
       port.scalar = line_.take("=") ? expression() : resolver()(port.name);
       port.scalar =
@@ -230,11 +235,15 @@ class TraceParser {
   }
 
   void prologue() {
+    std::set<std::string> names;
     in_signature_ = true;
     line_.expect("(");
     line_.list(")", [&] {
       Declaration declared;
       const Port input = port(declared, true);
+      if (!names.insert(input.name).second) {
+        throw InvalidTrace("two inputs are called '{}'", one_line(input.name));
+      }
       if (input.kind == Port::Kind::Tensor) {
         define_tensor(declared, builder_.add_input(input.name, declared.type, input.is_complex));
       } else {
@@ -298,6 +307,9 @@ class TraceParser {
         const std::string name = line_.name();
         line_.expect("=");
         claim_name(name);
+        if (!NamePool().is_free(name)) {
+          throw InvalidTrace("'{}' is a reserved word", name);
+        }
         const Expr value = expression();
         builder_.emit_all(prim::Scalar{value});
         scalars_[name] = value;

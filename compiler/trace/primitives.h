@@ -294,6 +294,13 @@ struct Copy {
   SYMTRACE_PRIMITIVE(Copy, "copy");
 };
 
+/// A copy of the first operand. Where `shares` holds, eager would give a view of the second, so a
+/// write that could tell the two apart is refused there.
+struct DoubtfulCopy {
+  Expr shares;
+  SYMTRACE_PRIMITIVE(DoubtfulCopy, "doubtful_copy", shares);
+};
+
 /// Overwrites the first operand, and so all that it is a view of, with the second.
 struct Write {
   SYMTRACE_PRIMITIVE(Write, "write");
@@ -348,7 +355,8 @@ using Primitive =
                  prim::ReduceAlong, prim::Scan, prim::ArgSort, prim::Fourier, prim::MatMul,
                  prim::GroupedMatMul, prim::Winograd, prim::Convolution, prim::Attention,
                  prim::Softmax, prim::Normalize, prim::Branch, prim::For, prim::While, prim::Copy,
-                 prim::Write, prim::GatherView, prim::EnterBatch, prim::LeaveBatch, prim::External>;
+                 prim::DoubtfulCopy, prim::Write, prim::GatherView, prim::EnterBatch,
+                 prim::LeaveBatch, prim::External>;
 
 /// An attribute of a primitive, to read or to set.
 using Field =

@@ -130,4 +130,10 @@ std::optional<std::pair<Expr, Expr>> element_bounds(Tensor x);
 /// Refuses a call in which an element is outside [low, high]. A pass drops it if none can be.
 void expect_within(Tensor x, Expr low, Expr high, const std::string& subject);
 
+/// The scalar that it is filled with, if that is how it is made.
+inline std::optional<Expr> filler_of(Tensor x) {
+  const auto* filled = x.from<prim::Fill>();
+  return filled != nullptr ? std::optional(filled->value) : std::nullopt;
+}
+
 }  // namespace symtrace

@@ -23,7 +23,7 @@ struct Origin {
   std::string target;  // the operator
   std::string place;   // the module path and source line
 
-  /// "linear in encoder.0 (model.py:12)"
+  /// "linear in encoder.0 at model.py:12"
   std::string describe() const;
 };
 
@@ -133,7 +133,7 @@ struct WeightData {
 struct Metadata {
   std::map<std::string, WeightData> weights;
   std::string weights_path;  // the file that they come from
-  /// The symbols' values at export. They decide what is profitable, never what is legal.
+  /// The symbols' values at export. They choose among codes that are each right or checked.
   std::unordered_map<Expr, Expr> examples;
   /// JSON for the manifest: how Python arguments and results nest. Empty if they do not.
   std::string structure;

@@ -1,24 +1,21 @@
 #include "compiler/frontend/pt2/archive.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "compiler/frontend/pt2/pickle.h"
+#include "compiler/support/json.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {
 namespace {
 
-/// Code that walks the JSON is recursive.
-constexpr int kDeepest = 400;
-
-/// Puts quotes around the Infinity and NaN that Python writes bare. Nothing if it is too deep.
-std::optional<std::string> strict_json(std::string_view text) {
+/// Puts quotes around the Infinity and NaN that Python writes bare.
+std::string strict_json(std::string_view text) {
   std::string strict;
   size_t copied = 0;
-  int depth = 0;
+
   bool in_string = false;
-  for (size_t at = 0; at < text.size() && depth <= kDeepest; ++at) {
+  for (size_t at = 0; at < text.size(); ++at) {
     const char letter = text[at];
     if (letter == '\\') {
       ++at;
@@ -31,13 +28,10 @@ std::optional<std::string> strict_json(std::string_view text) {
           copied = at + word.size();
         }
       }
-    } else if (!in_string) {
-      depth += static_cast<int>(letter == '[' || letter == '{') -
-               static_cast<int>(letter == ']' || letter == '}');
     }
   }
   strict.append(text, copied);
-  return depth > kDeepest ? std::nullopt : std::optional(std::move(strict));
+  return strict;
 }
 
 /// The Finder adds these when it zips a folder.
@@ -59,7 +53,7 @@ std::string_view identify(const std::vector<std::string>& names) {
   constexpr std::pair<std::string_view, std::string_view> kTelltales[] = {
       {"data/aotinductor/",
        "an AOTInductor package; give symtracec the export that it was made from"},
-
+      {"constants.pkl", "a TorchScript file whose entries have been moved; use the original"},
       {"data.pkl", "a checkpoint from torch.save, which holds weights but no exported program"},
       {".npy", "a NumPy archive"}};
   for (const auto& [part, what] : kTelltales) {
@@ -171,11 +165,10 @@ void Pt2Archive::check_byte_order(ZipArchive& zip, const std::filesystem::path& 
 }
 
 std::shared_ptr<const Json> Pt2Archive::read_json(const std::string& name) const {
-  const std::optional<std::string> text = strict_json(zip_->read(name));
-  auto json = std::make_shared<Json>(Json::parse(text.value_or(""), nullptr, false));
+  auto json = std::make_shared<Json>(parse_json(strict_json(zip_->read(name)), false));
   if (json->is_discarded()) {
-    throw BadInput("'{}' is damaged: the entry '{}' is {}", path_.string(), one_line(name),
-                   text ? "not valid JSON" : fmt::format("nested more than {} deep", kDeepest));
+    throw BadInput("'{}' is damaged: the entry '{}' is not valid JSON", path_.string(),
+                   one_line(name));
   }
   return json;
 }
@@ -190,11 +183,10 @@ void Pt2Archive::index_raw(const std::string& folder, const std::string& config,
 
 /// The entry is an archive of its own, as torch.save writes, or is empty.
 void Pt2Archive::index_pickled(const std::string& name, bool is_state_dict) {
-  const std::string_view bytes = zip_->read(name);
-  if (bytes.empty()) {
+  if (zip_->read(name).empty()) {
     return;
   }
-  const auto inner = std::make_shared<ZipArchive>(zip_, bytes, one_line((path_ / name).string()));
+  const auto inner = std::make_shared<ZipArchive>(zip_, name, one_line((path_ / name).string()));
   const std::filesystem::path pickle = find_entry(*inner, "data.pkl").value_or("data.pkl");
   check_byte_order(*inner, pickle.parent_path());
   const std::string_view code = inner->read(pickle);
@@ -240,6 +232,12 @@ WeightData Pt2Archive::weight(const std::string& key) const {
     offset = doubled(offset);
     sizes.push_back(2);
     strides.push_back(1);
+  }
+  if (bytes.empty() && !fits(sizes, strides, offset, 0)) {
+    throw BadInput(
+        "the weight '{}' has no values, as when it is a fake tensor; load the weights before the "
+        "export",
+        one_line(key));
   }
   if (!fits(sizes, strides, offset, bytes.size() / static_cast<size_t>(rt::size_of(dtype)))) {
     throw BadInput("'{}' is damaged: the weight '{}' does not fit in its {} bytes", path_.string(),

@@ -1,6 +1,7 @@
 #include "compiler/frontend/pt2/assumptions.h"
 
 #include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -13,30 +14,58 @@ namespace {
 /// Thrown for a guard on how the example lay in memory. Here every layout is right.
 struct LayoutGuard {};
 
+void append_utf8(std::string& text, uint32_t code) {
+  constexpr unsigned kLeads[] = {0, 0xc0, 0xe0, 0xf0};
+  const unsigned rest = code < 0x80 ? 0 : (code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3));
+  text += static_cast<char>(kLeads[rest] | code >> 6 * rest);
+  for (unsigned left = rest; left-- > 0;) {
+    text += static_cast<char>(0x80U | (code >> 6 * left & 0x3fU));
+  }
+}
+
+/// Takes a string as Python's `repr` writes it. The parser has seen that it ends.
+std::string take_string(std::string_view& text) {
+  static const std::map<char, char> kLetters = {{'n', '\n'}, {'r', '\r'}, {'t', '\t'}};
+  static const std::map<char, size_t> kDigits = {{'x', 2}, {'u', 4}, {'U', 8}};
+  std::string value;
+  size_t at = 1;
+  for (; text.at(at) != text[0]; ++at) {
+    if (text[at] != '\\') {
+      value += text[at];
+    } else if (const char kind = text.at(++at); kDigits.contains(kind)) {
+      const std::string_view digits = text.substr(at + 1, kDigits.at(kind));
+      uint32_t code = 0;
+      at += std::from_chars(digits.begin(), digits.end(), code, 16).ptr - digits.begin();
+      append_utf8(value, code);
+    } else {
+      value += kLetters.contains(kind) ? kLetters.at(kind) : kind;
+    }
+  }
+  text.remove_prefix(at + 1);
+  return value;
+}
+
 /// `L['x'].size()[0]` as {"L", "x", "size()", "0"}.
 LeafPath steps_of(std::string_view text) {
   LeafPath steps;
-  while (!text.empty()) {
-    const bool quoted = text.starts_with("['") || text.starts_with("[\"");
-    const size_t start = quoted ? 2 : static_cast<size_t>(text[0] == '[' || text[0] == '.');
-    const size_t end = std::min(
-        quoted ? text.find(std::string{text[1], ']'}, start) : text.find_first_of(".[]", start),
-        text.size());
-    steps.emplace_back(text.substr(start, end - start));
-    const size_t closer = quoted ? 2 : static_cast<size_t>(text[0] == '[');
-    text.remove_prefix(std::clamp<size_t>(end + closer, 1, text.size()));
+  for (size_t start = 0; (start = text.find_first_not_of(".[]")) != std::string_view::npos;) {
+    text.remove_prefix(start);
+    if (text[0] == '\'' || text[0] == '"') {
+      steps.push_back(take_string(text));
+      continue;
+    }
+    const std::string& step = steps.emplace_back(text.substr(0, text.find_first_of(".[]")));
+    if (step == "_base" || step == "stride()" || step == "storage_offset()") {
+      throw LayoutGuard();
+    }
+    text.remove_prefix(step.size());
   }
   return steps;
 }
 
 Expr resolve_guard_name(const Trace& trace, const Structure& structure, const std::string& name) {
   const LeafPath steps = steps_of(name);
-  for (const std::string& step : steps) {
-    if (step == "_base" || step == "stride()" || step == "storage_offset()") {
-      throw LayoutGuard();
-    }
-  }
-  for (int end = static_cast<int>(steps.size()); steps[0] == "L" && end > 1; --end) {
+  for (int end = static_cast<int>(steps.size()); end > 1 && steps[0] == "L"; --end) {
     const std::optional<size_t> index = structure.find_input(sublist(steps, 1, end));
     if (!index) {
       continue;
@@ -104,7 +133,13 @@ std::vector<Expr> import_ranges(Builder& builder, const Symbols& symbols, const 
 
 std::vector<std::string> import_guards(Builder& builder, const Structure& structure,
                                        const Json& program, const ImportOptions& options) {
-  std::set<std::string> unmatched(options.dropped_guards.begin(), options.dropped_guards.end());
+  std::set<std::string> unmatched;
+  for (const std::string& list : options.dropped_guards) {
+    for (const std::string& label : split(list, ',')) {
+      unmatched.insert(lowercase(trim(label)));
+    }
+  }
+  unmatched.erase("");
   const bool drop_all = unmatched.erase("all") > 0;
   std::vector<std::string> notes;
   size_t number = 0;

@@ -127,7 +127,8 @@ class GraphImporter {
     } else if (tag.starts_with("as_sym_") || tag == "as_optional_tensor") {
       result = read(Tagged(argument.value));
     } else {
-      throw Unsupported("it takes an argument of the kind '{}'", one_line(tag));
+      throw Unsupported("it takes an argument of the kind '{}', which a newer symtrace may know",
+                        one_line(tag));
     }
     return result;
   }
@@ -162,6 +163,7 @@ class GraphImporter {
         throw Unsupported("");
       }
       results = emit(node, target, outputs);
+      watch_randomness(node, target, first_new);
       results.resize(std::max(results.size(), outputs.size()));
       for (size_t index = 0; index < outputs.size(); ++index) {
         if (index > 0 && results[index].is_none() && outputs[index].recorded != nullptr) {
@@ -187,6 +189,25 @@ class GraphImporter {
         builder_.rename(*tensor, outputs[index].name);
       }
       values_[outputs[index].name] = results[index];
+    }
+  }
+
+  /// A seed belongs to no batch, so all the rows of a `vmap` would draw the same numbers.
+  void watch_randomness(const Json& node, const Target& target, Value first_new) {
+    if (target.name == "functorch._vmap_increment_nesting") {
+      rows_differ_.push_back(node.at("inputs").at(1).at("arg").value("as_string", "") ==
+                             "different");
+    } else if (target.name == "functorch._vmap_decrement_nesting" && !rows_differ_.empty()) {
+      rows_differ_.pop_back();
+    }
+    const auto& values = builder_.trace().values;
+    if (std::find(rows_differ_.begin(), rows_differ_.end(), true) != rows_differ_.end() &&
+        std::any_of(values.begin() + static_cast<ptrdiff_t>(first_new), values.end(),
+                    [](const ValueInfo& value) {
+                      const auto* map = value.producer ? value.producer->as<prim::Map>() : nullptr;
+                      return map != nullptr && map->function == Function::RandomBits;
+                    })) {
+      throw Unsupported("it is random, under vmap with randomness='different'");
     }
   }
 
@@ -220,6 +241,7 @@ class GraphImporter {
       const std::vector<Slot> source = slots(Tagged(inputs.at(0).at("arg")));
       return memory_walk(source.at(0)) == memory_walk(outputs.at(0));
     };
+    call.strides = [&] { return recorded_strides(slots(Tagged(inputs.at(0).at("arg"))).at(0)); };
     call.owns_dense_memory = [&] {
       const Slot source = slots(Tagged(inputs.at(0).at("arg"))).at(0);
       const auto walk = memory_walk(source);
@@ -264,6 +286,21 @@ class GraphImporter {
       }
     }
     return walk;
+  }
+
+  std::optional<Shape> recorded_strides(const Slot& tensor) const {
+    Shape strides;
+    try {
+      for (const Json& stride :
+           tensor.recorded != nullptr ? tensor.recorded->at("strides") : Json()) {
+        if (!builder_.is_defined(strides.emplace_back(symbols_.read(stride)))) {
+          return std::nullopt;
+        }
+      }
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+    return strides;
   }
 
   /// The sizes or the scalar that the file records of a slot. Empty if they cannot be read.
@@ -390,6 +427,7 @@ class GraphImporter {
   const ImportRequest& request_;
   const Json& graph_;
   bool autocast_;
+  std::vector<bool> rows_differ_;  // for each vmap that is open
   std::unordered_map<std::string, Argument> values_;
 };
 

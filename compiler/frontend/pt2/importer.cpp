@@ -5,6 +5,7 @@
 #include "compiler/frontend/pt2/assumptions.h"
 #include "compiler/frontend/pt2/graph.h"
 #include "compiler/frontend/pt2/inputs.h"
+#include "compiler/frontend/pt2/schema.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {
@@ -37,6 +38,11 @@ class ProgramImporter {
           "otherwise go unrefused");
     }
     add_outputs(import_graph(builder_, symbols_, request_, graph_, graph_inputs(given)));
+    if (trains_batch_norm()) {
+      notes.emplace_back(
+          "batch norm uses each batch's own statistics, as in training; if it should not, call "
+          "model.eval() before the export");
+    }
     if (metadata_->weights.empty()) {
       metadata_->weights_path.clear();
     }
@@ -44,17 +50,15 @@ class ProgramImporter {
   }
 
  private:
-  static const Json& checked_schema(const Json& program) {
-    constexpr int kOldest = 5;  // of PyTorch 2.4
-    constexpr int kNewest = 8;
-    const int major = program.at("schema_version").at("major").get<int>();
-    if (major < kOldest || major > kNewest) {
-      throw Unsupported(
-          "the export has schema version {}, and symtracec reads versions {} to {}; {}", major,
-          kOldest, kNewest,
-          major < kOldest ? "export it with PyTorch 2.4 or newer" : "upgrade symtrace");
-    }
-    return program;
+  /// Dropout is named with the other random operators.
+  bool trains_batch_norm() const {
+    const auto trains = [](const Json& input) {
+      return input.at("name") == "training" && input.at("arg").value("as_bool", false);
+    };
+    return std::any_of(graph_.at("nodes").begin(), graph_.at("nodes").end(), [&](const Json& node) {
+      return node.at("target").get<std::string>().find("batch_norm") != std::string::npos &&
+             std::any_of(node.at("inputs").begin(), node.at("inputs").end(), trains);
+    });
   }
 
   static bool is_given(const Tagged& spec) {
@@ -100,8 +104,8 @@ class ProgramImporter {
         inputs.emplace_back();
       } else {
         throw Unsupported(
-            "the model holds a custom object or another input that is not supported ({})",
-            one_line(spec.tag));
+            "the model holds a custom object or another input that is not supported ({}){}",
+            one_line(spec.tag), advice_on_schema(archive_.program()));
       }
     }
     return inputs;
@@ -153,8 +157,8 @@ class ProgramImporter {
             {destination,
              broadcast_to(convert(*value.as<Tensor>(), destination.dtype()), destination.shape())});
       } else if (spec.tag != "token") {
-        throw Unsupported("the export has an output that is not supported ({})",
-                          one_line(spec.tag));
+        throw Unsupported("the export has an output that is not supported ({}){}",
+                          one_line(spec.tag), advice_on_schema(archive_.program()));
       }
     }
     for (const Tensors& operands : writes) {

@@ -123,9 +123,7 @@ class SymbolNamer {
       return;
     }
     const Expr symbol = declared.symbols()[0];
-    if (identifier(symbol.name()) != symbol.name() || !NamePool().is_free(symbol.name())) {
-      throw InvalidTrace("'{}' cannot be the name of a size", one_line(symbol.name()));
-    }
+    check_symbol_name(symbol.name());
     if (const auto unbound = Symbols::unbound_name(recorded.symbols()[0])) {
       pool_.take(symbol.name());
       symbols_.bind(*unbound, symbol);

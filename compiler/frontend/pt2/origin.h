@@ -14,7 +14,7 @@ struct Target {
   std::string label;
 };
 
-/// "in encoder.layer.0 (model.py:12)", or as much of that as the node records.
+/// "in encoder.layer.0 at model.py:12", or as much of that as the node records.
 std::string place_of(const Json& node);
 
 }  // namespace symtrace

@@ -12,7 +12,7 @@ constexpr char kUnboundMark = '?';
 
 const Json& only_member(const Json& json) {
   if (!json.is_object() || json.size() != 1) {
-    throw BadInput("a union has {} members", json.size());
+    throw InvalidTrace("a union has {} members", json.size());
   }
   return json.begin().value();
 }

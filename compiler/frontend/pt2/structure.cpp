@@ -1,9 +1,10 @@
 #include "compiler/frontend/pt2/structure.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
 
+#include "compiler/ops/invocation.h"
+#include "compiler/support/json.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {
@@ -61,8 +62,7 @@ class SpecReader {
     if (type == "builtins.tuple" || type.ends_with("list") || type.ends_with("deque")) {
       return {{"kind", type == "builtins.tuple" ? "tuple" : "list"}};
     }
-    Json keys =
-        context.is_string() ? Json::parse(context.get<std::string>(), nullptr, false) : context;
+    Json keys = context.is_string() ? parse_json<Json>(context.get<std::string>(), false) : context;
     if (keys.is_object()) {
       keys = keys.value("dict_context", Json());  // a defaultdict
     } else if (keys.is_array() && keys.size() == 2 && keys[0].is_array() && keys[1].is_array()) {
@@ -86,10 +86,7 @@ std::vector<std::string> unique_names(const std::vector<Leaf>& leaves, bool outp
   std::vector<std::string> names;
   std::set<std::string> taken;
   for (const Leaf& leaf : leaves) {
-    std::string name = join(leaf.keys, ".");
-    if (outputs && (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) != 0)) {
-      name.insert(0, name.empty() ? "output" : "output.");
-    }
+    std::string name = outputs ? output_name(join(leaf.keys, ".")) : join(leaf.keys, ".");
     while (!taken.insert(name).second) {
       name += "_";
     }
@@ -103,12 +100,12 @@ std::vector<std::string> unique_names(const std::vector<Leaf>& leaves, bool outp
 Structure::Structure(const Json& graph_module) {
   const Json& signature = graph_module.at("module_call_graph").at(0).at("signature");
   const auto spec = [&](const char* key) {
-    return Json::parse(signature.at(key).get<std::string>());
+    return parse_json<Json>(signature.at(key).get<std::string>());
   };
   const Json in_spec = spec("in_spec");
   const Json& positional = in_spec.at(1).at("children_spec").at(0).at("children_spec");
   const Json& by_keyword = in_spec.at(1).at("children_spec").at(1);
-  const Json keywords = Json::parse(by_keyword.at("context").get<std::string>());
+  const Json keywords = parse_json<Json>(by_keyword.at("context").get<std::string>());
   const Json names = signature.value("forward_arg_names", Json());
 
   SpecReader inputs(graph_module);

@@ -24,6 +24,7 @@ Container& changeable(const ScriptCall& call) {
     throw Unsupported(
         "it changes a list from outside its branch or loop; only a loop's one 'append' may");
   }
+  call.in[0].container->note_change();
   return *call.in[0].container;
 }
 
@@ -83,7 +84,11 @@ ScriptValue get_item(const ScriptCall& call) {
   };
   const Arguments leaves = from(0);
   auto next = leaves.begin();
-  return list.items[0].with_leaves(next, builder.depth());
+  const ScriptValue picked = list.items[0].with_leaves(next, builder.depth());
+  for (const ScriptValue& item : list.items) {
+    picked.may_be(item);
+  }
+  return picked;
 }
 
 ScriptValue set_item(const ScriptCall& call) {

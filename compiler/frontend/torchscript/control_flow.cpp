@@ -31,7 +31,7 @@ void align(Side& side, const ScriptValues& own, const ScriptValues& other) {
     } else if (!other[index].is_undefined && own[index].outline() != other[index].outline()) {
       throw Unsupported(
           "its sides give values of different kinds, such as a tensor and None, or lists of "
-          "different lengths");
+          "different lengths, or dicts with other keys or another order");
     }
     position += static_cast<int>(count);
   }
@@ -87,6 +87,7 @@ ScriptValues ScriptControlFlow::branch(const ScriptCall& call) {
   for (size_t index = 0; index < values[0].size(); ++index) {
     const ScriptValue& model = values[values[0][index].is_undefined ? 1 : 0][index];
     results.push_back(model.with_leaves(next, builder_.depth()));
+    results.back().may_be(values[1][index]);
     if (model.container && model.container == values[1][index].container &&
         model.container == values[0][index].container) {
       results.back() = model;
@@ -145,7 +146,8 @@ ScriptValues ScriptControlFlow::emit_loop(const Json& body, Expr done, Expr trip
   const auto trip = [&](Expr number, Arguments::const_iterator now) {
     collectors_.resize(level);
     collectors_.push_back({counts ? builder_.depth() : 0});
-    const ScriptValues results = run_(body, joined({make_int(number)}, rebuilt(now)));
+    const ScriptValues given = rebuilt(now);
+    const ScriptValues results = run_(body, joined({make_int(number)}, given));
     const ScriptValues next = sublist(results, 1);
     for (size_t index = 0; index < next.size(); ++index) {
       if (is_fixed[index] &&
@@ -157,10 +159,17 @@ ScriptValues ScriptControlFlow::emit_loop(const Json& body, Expr done, Expr trip
         throw Unsupported(
             "a value that it carries changes its kind, or is a list that changes its length");
       }
+      given[index].may_be(next[index]);
+    }
+    // What one trip reads early, the trip before may have changed late.
+    for (const std::shared_ptr<Container>& list : collectors_[level].read) {
+      if (list->depth < builder_.depth() && list->is_stale) {
+        throw Unsupported("it changes a list or a dict that it may also read under another name");
+      }
     }
     Arguments leaves = joined({results[0].leaf}, flattened(next));
     for (const auto& [list, row] : collectors_[level].appended) {
-      if (collectors_[level].read.contains(list.get())) {
+      if (collectors_[level].read.contains(list)) {
         throw Unsupported("it reads a list that it also appends to");
       }
       leaves.emplace_back(row);
@@ -217,17 +226,23 @@ bool ScriptControlFlow::collects(const ScriptCall& call) {
   Collector* innermost = collectors_.empty() ? nullptr : &collectors_.back();
   if (appends && list && innermost != nullptr && innermost->depth == builder_.depth() &&
       list->depth + 1 == builder_.depth()) {
-    const Arguments added = call.in[1].leaves();
+    const std::shared_ptr<Container>& several = call.in[1].container;
+    const ScriptValues added = call.name == "append"
+                                   ? ScriptValues{call.in[1]}
+                                   : (several && !several->rows ? several->items : ScriptValues());
     const bool is_first = std::none_of(innermost->appended.begin(), innermost->appended.end(),
                                        [&](const auto& entry) { return entry.first == list; });
-    if (is_first && added.size() == 1 && added[0].as<Tensor>() != nullptr) {
-      innermost->appended.emplace_back(list, *added[0].as<Tensor>());
+    if (is_first && added.size() == 1 && added[0].leaf.as<Tensor>() != nullptr) {
+      list->note_change();
+      innermost->appended.emplace_back(list, added[0].tensor());
       return true;
     }
   }
   for (Collector& collector : collectors_) {
     for (const ScriptValue& input : call.in) {
-      collector.read.insert(input.container.get());
+      if (input.container) {
+        collector.read.insert(input.container);
+      }
     }
   }
   return false;

@@ -25,7 +25,7 @@ class ScriptControlFlow {
   struct Collector {
     size_t depth = 0;
     std::vector<std::pair<std::shared_ptr<Container>, Tensor>> appended;
-    std::set<const Container*> read;
+    std::set<std::shared_ptr<Container>> read;
   };
 
   ScriptValues emit_loop(const Json& body, Expr done, Expr trips, Expr proceeds, bool counts,

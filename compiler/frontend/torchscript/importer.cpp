@@ -19,9 +19,10 @@ bool has_entry(const std::shared_ptr<const MappedFile>& file, std::string_view n
 /// Adds the outputs, and gives the manifest's account of how they nest.
 Json add_outputs(Builder& builder, const ScriptValue& value, const std::string& path) {
   if (!value.container) {
-    const bool is_named = !path.empty() && std::isdigit(static_cast<unsigned char>(path[0])) == 0;
-    builder.add_output(
-        port_for(is_named ? path : "output" + (path.empty() ? "" : "." + path), value.leaf));
+    if (is_rough(value)) {
+      throw Unsupported("the model returns text made from a float or a run-time value");
+    }
+    builder.add_output(port_for(output_name(path), value.leaf));
     return {{"kind", "leaf"}, {"index", builder.trace().outputs.size() - 1}};
   }
   if (value.container->rows) {
@@ -39,6 +40,9 @@ bool is_torchscript(const std::shared_ptr<const MappedFile>& file) {
 }
 
 Script load_script(const std::shared_ptr<const MappedFile>& file) {
+  for (ZipArchive zip(file); const std::string& name : zip.names()) {
+    zip.read(name);  // LibTorch does not look at the checksums
+  }
   const auto answer = std::make_shared<const Json>(
       LibTorch::instance("a TorchScript file")
           .ask({{"script", reinterpret_cast<uintptr_t>(file->bytes().data())},

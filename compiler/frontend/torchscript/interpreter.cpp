@@ -3,6 +3,7 @@
 #include "compiler/frontend/torchscript/control_flow.h"
 #include "compiler/frontend/torchscript/operators.h"
 #include "compiler/ops/regions.h"
+#include "compiler/ops/registry.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/tensor_ops.h"
 
@@ -13,6 +14,20 @@ namespace {
 class Located : public Unsupported {
   using Unsupported::Unsupported;
 };
+
+void mark_lasting(const ScriptValue& value) {
+  if (value.container) {
+    value.container->is_lasting = value.container->kind != Container::Kind::Object;
+    std::for_each(value.container->items.begin(), value.container->items.end(), mark_lasting);
+  }
+}
+
+/// Whether the node may take text that is only good for a message.
+bool only_passes_text_on(const ScriptCall& call) {
+  static const std::set<std::string> kNames = {
+      "RaiseException", "warn", "Print", "format", "str", "add", "unchecked_cast", "_assert_async"};
+  return kNames.contains(call.name);
+}
 
 class Interpreter {
  public:
@@ -30,8 +45,9 @@ class Interpreter {
       builder_.set_origin(std::make_shared<Origin>(Origin{key}));
       weights_[key] = builder_.emit(prim::Weight{key, weight.type.dtype, weight.type.shape});
     }
-    const ScriptValue result =
-        run(graph_.at("body"), joined({constant(graph_.at("self"))}, arguments)).at(0);
+    const ScriptValue self = constant(graph_.at("self"));
+    mark_lasting(self);
+    const ScriptValue result = run(graph_.at("body"), joined({self}, arguments)).at(0);
     // An attribute that was given a new tensor is state. What is returned must not see the change.
     Arguments leaves = result.leaves();
     const auto copied = [&](Tensor x) { return builder_.emit(prim::Copy{}, {x}); };
@@ -55,6 +71,12 @@ class Interpreter {
   }
 
  private:
+  /// The first name of an object, and how many regions enclosed it.
+  struct Birth {
+    int64_t name = 0;
+    size_t depth = 0;
+  };
+
   ScriptValue constant(const Json& value) {
     return read_constant(value, [&](const Json& other) -> ScriptValue {
       if (other.at("kind") == "number_tensor") {
@@ -74,14 +96,47 @@ class Interpreter {
   ScriptValues values_of(const Json& names) const {
     ScriptValues values;
     for (const Json& name : names) {
-      values.push_back(values_.at(name.get<int64_t>()));
+      if (doubted_.contains(name.get<int64_t>())) {
+        throw Unsupported(
+            "it uses a tensor whose shape may have been changed in place under another name");
+      }
+      values.emplace_back(values_.at(name.get<int64_t>())).insist_fresh();
     }
     return values;
   }
 
   void bind(const Json& names, const ScriptValues& values) {
     for (size_t index = 0; index < names.size(); ++index) {
-      values_[names[index].get<int64_t>()] = values.at(index);
+      const auto name = names[index].get<int64_t>();
+      values_[name] = values.at(index);
+      births_[name] = {name, builder_.depth()};
+      doubted_.erase(name);
+    }
+  }
+
+  /// An operator in place gives its argument itself. If that is `t_` or its like, all the names of
+  /// the argument now stand for the new view.
+  void follow_in_place(const Json& node, const ScriptValue& argument, const ScriptValue& result) {
+    const Birth birth = births_[node["out"][0].get<int64_t>()] =
+        births_.at(node["in"][0].get<int64_t>());
+    const Tensor old = argument.tensor();
+    if (result.tensor() == old) {
+      return;
+    }
+    const Operation* maker = old.producer();
+    if (birth.depth != builder_.depth() ||
+        (maker != nullptr ? maker->is<prim::Weight>() || !maker->regions.empty()
+                          : birth.depth > 0)) {
+      throw Unsupported(
+          "it changes the shape of an attribute, or of a tensor that crosses a branch or a loop; "
+          "use the operator that is not in place");
+    }
+    for (auto& [name, value] : values_) {
+      if (value.holds(old) && births_.at(name).name == birth.name) {
+        value = result;
+      } else if (value.holds(old)) {
+        doubted_.insert(name);
+      }
     }
   }
 
@@ -94,9 +149,20 @@ class Interpreter {
                  one_line(node.value("place", ""))});
       builder_.set_origin(origin);
       try {
-        bind(node.at("out"),
-             apply({builder_, node, kind.substr(kind.rfind(':') + 1), values_of(node.at("in"))},
-                   origin));
+        constexpr size_t kMostNodes = 1'000'000;
+        if (++nodes_run_ > kMostNodes) {
+          throw Unsupported("with its loops unrolled, the graph has more than {} nodes",
+                            kMostNodes);
+        }
+        const ScriptCall call{builder_, node, kind.substr(kind.rfind(':') + 1),
+                              values_of(node.at("in"))};
+        const ScriptValues results = apply(call, origin);
+        bind(node.at("out"), results);
+        if (is_in_place(call.name) && results.size() == 1 &&
+            results[0].leaf.as<Tensor>() != nullptr && !call.in.empty() &&
+            call.in[0].leaf.as<Tensor>() != nullptr) {
+          follow_in_place(node, call.in[0], results[0]);
+        }
       } catch (const Located&) {
         throw;
       } catch (const Unsupported& error) {
@@ -107,6 +173,8 @@ class Interpreter {
           throw Located("{} is not supported: {}", origin->describe(), error.what());
         }
         throw Raised("{}: {}", origin->describe(), error.what());
+      } catch (const ExpressionTooLarge& error) {
+        throw Located("{} is not supported: {}", origin->describe(), error.what());
       } catch (const ArithmeticError& error) {
         throw Raised("{}: {}", origin->describe(), error.what());
       }
@@ -115,6 +183,9 @@ class Interpreter {
   }
 
   ScriptValues apply(const ScriptCall& call, const std::shared_ptr<const Origin>& origin) {
+    if (std::any_of(call.in.begin(), call.in.end(), is_rough) && !only_passes_text_on(call)) {
+      throw Unsupported("text made from a float or a run-time value can only be a message");
+    }
     if (call.name == "If" || call.name == "Loop") {
       return apply_control(call);
     }
@@ -163,7 +234,9 @@ class Interpreter {
     }
     if (name == "RaiseException") {
       const auto* message = call.in.at(0).leaf.as<std::string>();
-      throw Raised("the model raises '{}' {}", message != nullptr ? *message : "", origin.place);
+      std::string text = message != nullptr ? *message : "";
+      std::erase(text, kRoughMark);
+      throw Raised("the model raises '{}' {}", text, origin.place);
     }
     if (name == "unchecked_cast" || name == "unchecked_unwrap_optional" || name == "data") {
       return call.in[0];
@@ -194,6 +267,7 @@ class Interpreter {
     if (object.depth != builder_.depth()) {
       throw Unsupported("it sets an attribute from inside a branch or a loop");
     }
+    object.note_change();
     if (found == nullptr) {
       object.keys.push_back(key);
       found = &object.items.emplace_back();
@@ -213,6 +287,9 @@ class Interpreter {
   ScriptControlFlow control_;
   std::map<std::string, Tensor> weights_;
   std::unordered_map<int64_t, ScriptValue> values_;
+  std::unordered_map<int64_t, Birth> births_;
+  std::set<int64_t> doubted_;
+  size_t nodes_run_ = 0;
   std::set<int64_t> constants_;
   std::set<const Container*> made_;  // objects that the call creates
   /// The module's attributes that were set, with their tensors at the start of the call.

@@ -88,12 +88,17 @@ ScriptValue formatted(const ScriptValues& in) {
       return leaf.as<std::string>() != nullptr ? *leaf.as<std::string>() : "...";
     });
   };
+  const bool is_exact = std::all_of(in.begin(), in.end(), [](const ScriptValue& value) {
+    const auto* number = value.leaf.as<Number>();
+    return number != nullptr ? number->value.constant() && !number->is_bool
+                             : value.leaf.as<std::string>() != nullptr;
+  });
   std::string message = text(in.at(0));
   for (size_t index = 1, at = 0;
        index < in.size() && (at = message.find("{}", at)) != std::string::npos; ++index) {
     message.replace(at, 2, text(in[index]));
   }
-  return make_text(message);
+  return make_text(is_exact ? message : message + kRoughMark);
 }
 
 }  // namespace
@@ -155,14 +160,18 @@ std::optional<ScriptValue> apply_to_numbers(const ScriptCall& call) {
   if (kind != "int" && kind != "float" && kind != "bool" && kind != "number") {
     return std::nullopt;
   }
-  return as_output(call, call.name == "sum" ? (*find_scalar_function("add"))(joined({0}, values))
-                                            : compute(call, values));
+  const Expr value = call.name == "sum" ? (*find_scalar_function("add"))(joined({0}, values))
+                                        : compute(call, values);
+  // A loop that is unrolled may double an expression on every trip. This gives it a name.
+  constexpr size_t kLongest = 1000;
+  return as_output(call, value.length() <= kLongest
+                             ? value
+                             : item(fill(call.builder, value, Number{value}.dtype())));
 }
 
 std::optional<ScriptValue> answer_about_tensor(const ScriptCall& call) {
   static const std::vector<std::string> kNever = split(
       "is_cuda is_nested is_sparse is_sparse_csr is_mkldnn is_quantized is_meta is_mps is_xpu "
-      ""
       "requires_grad is_grad_enabled is_autocast_enabled is_autocast_cpu_enabled "
       "has_torch_function",
       ' ');

@@ -135,10 +135,23 @@ Argument ScriptOperators::emit_native(const ScriptCall& call, const std::string&
     const DType dtype = invocation.dtype(numbers.empty() ? DType::F32 : result_type(numbers));
     return builder_.emit(prim::Copy{}, {literal_tensor(builder_, call.in[0].argument(), dtype)});
   }
-  return operators().apply(name, invocation, [&] {
-    return name == "to" || name == "type_as" || call.in[0].leaf.as<Tensor>() == nullptr ||
-           is_contiguous(call.in[0].tensor());
+  const Tensor* self = call.in.empty() ? nullptr : call.in[0].leaf.as<Tensor>();
+  if (self != nullptr) {
+    invocation.strides = [x = *self] { return presumed_strides(x); };
+  }
+  const Argument result = operators().apply(name, invocation, [&] {
+    return name == "to" || name == "type_as" || self == nullptr || is_contiguous(*self);
   });
+  // Whether a tensor is channels-last already is not known.
+  constexpr int kContiguous = 0;
+  constexpr int kPreserved = 1;
+  const auto* format = invocation["memory_format"].as<Number>();
+  if (format != nullptr && format->value != kContiguous && format->value != kPreserved &&
+      self != nullptr && result.as<Tensor>() != nullptr && (name == "to" || name == "contiguous") &&
+      result.as<Tensor>()->dtype() == self->dtype()) {
+    return builder_.emit(prim::DoubtfulCopy{1}, {*result.as<Tensor>(), *self});
+  }
+  return result;
 }
 
 Argument ScriptOperators::keep_whole(const ScriptCall& call, const std::string& name,

@@ -203,9 +203,7 @@ class InputDeclarer {
     const bool is_optional = whole_type.at("kind") == "optional";
     const Json& type = is_optional ? whole_type.at("items").at(0) : whole_type;
     const Resolver resolve = [&](const std::string& name) {
-      if (identifier(name) != name || !NamePool().is_free(name)) {
-        throw InvalidTrace("'{}' cannot be the name of a size", one_line(name));
-      }
+      check_symbol_name(name);
       pool_.take(name);
       return Expr::symbol(name);
     };

@@ -23,6 +23,7 @@ Container& ScriptValue::contents() const {
   if (!container || container->rows) {
     throw Unsupported("it needs a list whose length is known at compile time");
   }
+  insist_fresh();
   return *container;
 }
 
@@ -41,6 +42,7 @@ Arguments ScriptValue::leaves() const {
   if (!container) {
     return is_undefined ? Arguments() : Arguments{leaf};
   }
+  insist_fresh();
   Arguments all;
   for (const ScriptValue& item : container->items) {
     all = joined(std::move(all), item.leaves());
@@ -59,15 +61,72 @@ ScriptValue ScriptValue::with_leaves(Arguments::const_iterator& next, size_t dep
   if (container->rows) {
     copy.container->rows = *(next++)->as<Tensor>();
   }
+  copy.may_be(*this);
   return copy;
+}
+
+void ScriptValue::may_be(const ScriptValue& other) const {
+  if (!container || !other.container || container->items.size() != other.container->items.size()) {
+    return;
+  }
+  for (const auto& each : {container, other.container}) {
+    if (!each->doubles) {
+      each->doubles = std::make_shared<std::vector<std::weak_ptr<Container>>>(1, each);
+    }
+  }
+  if (const auto joining = container->doubles; joining != other.container->doubles) {
+    for (const std::weak_ptr<Container>& weak : *joining) {
+      if (const auto each = weak.lock()) {
+        each->doubles = other.container->doubles;
+        each->doubles->push_back(each);
+      }
+    }
+  }
+  for (size_t index = 0; index < container->items.size(); ++index) {
+    container->items[index].may_be(other.container->items[index]);
+  }
+}
+
+void ScriptValue::insist_fresh() const {
+  if (container && container->is_stale) {
+    throw Unsupported(
+        "it uses a list or a dict that may have been changed under another name; copy it first");
+  }
+}
+
+bool ScriptValue::holds(Tensor tensor) const {
+  return container ? std::any_of(container->items.begin(), container->items.end(),
+                                 [&](const ScriptValue& item) { return item.holds(tensor); })
+                   : leaf.as<Tensor>() != nullptr && *leaf.as<Tensor>() == tensor;
 }
 
 std::string ScriptValue::outline() const {
   if (!container) {
     return is_undefined ? "?" : std::to_string(leaf.value.index());
   }
-  return fmt::format("({}{})", join(container->items, ",", std::mem_fn(&ScriptValue::outline)),
-                     container->rows ? "..." : "");
+  const auto key_text = [](const Argument& key) {
+    return key.as<std::string>() != nullptr ? quote(*key.as<std::string>())
+                                            : to_string(ScriptValue(key).scalar());
+  };
+  return fmt::format(
+      "({}:{}{})",
+      container->kind == Container::Kind::Tuple ? "" : join(container->keys, ",", key_text),
+      join(container->items, ",", std::mem_fn(&ScriptValue::outline)),
+      container->rows ? "..." : "");
+}
+
+void Container::note_change() const {
+  bool lasts = is_lasting;
+  for (const std::weak_ptr<Container>& weak :
+       doubles ? *doubles : std::vector<std::weak_ptr<Container>>()) {
+    if (const auto each = weak.lock(); each && each.get() != this) {
+      each->is_stale = true;
+      lasts = lasts || each->is_lasting;
+    }
+  }
+  if (lasts) {
+    throw Unsupported("it changes a list or a dict of the module; only its tensors can be state");
+  }
 }
 
 ScriptValue* Container::find(const Argument& key) {
@@ -90,6 +149,11 @@ ScriptValue make_text(std::string text) {
   ScriptValue value;
   value.leaf.value = std::move(text);
   return value;
+}
+
+bool is_rough(const ScriptValue& value) {
+  const auto* text = value.leaf.as<std::string>();
+  return text != nullptr && text->find(kRoughMark) != std::string::npos;
 }
 
 ScriptValue make_int(Expr value) {

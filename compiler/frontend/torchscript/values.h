@@ -34,6 +34,11 @@ struct ScriptValue {
   /// The leaves in order, and the same value with others in their place.
   Arguments leaves() const;
   ScriptValue with_leaves(Arguments::const_iterator& next, size_t depth) const;
+  /// Notes that on some paths this is `other`, though its containers are copies.
+  void may_be(const ScriptValue& other) const;
+  /// Throws Unsupported if a container that it may be has changed.
+  void insist_fresh() const;
+  bool holds(Tensor tensor) const;
   /// Equal for two values exactly if their leaves correspond.
   std::string outline() const;
 };
@@ -50,12 +55,24 @@ struct Container {
   /// How many regions enclosed it when it was made. It cannot be changed from a deeper one.
   size_t depth = 0;
 
+  /// Whether it belongs to the module, and so would keep a change for the next call.
+  bool is_lasting = false;
+  /// All that may be one container with it, itself included. Null if there are no others.
+  std::shared_ptr<std::vector<std::weak_ptr<Container>>> doubles;
+  bool is_stale = false;
+
   ScriptValue* find(const Argument& key);
+  /// Call it before a change. Throws Unsupported if that would outlast the call.
+  void note_change() const;
 };
 
 ScriptValue make_container(Container::Kind kind, ScriptValues items, size_t depth,
                            Arguments keys = {});
 ScriptValue make_text(std::string text);
+/// Marks text that is only good for a message, since it names a value that it cannot give. It is
+/// no part of any UTF-8.
+inline constexpr char kRoughMark = '\xff';
+bool is_rough(const ScriptValue& value);
 ScriptValue make_int(Expr value);
 ScriptValue make_bool(Expr condition);
 /// Lists become containers.

@@ -1,0 +1,109 @@
+"""Where eager does what one would not guess."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, randn, tensor
+from torch.export import Dim
+
+import symtrace
+from support.compiled import assert_matches_eager, assert_same, compile_model, export, refusal
+
+ANY = Dim.DYNAMIC
+INF, NAN = float("inf"), float("nan")
+
+
+def test_values(tmp_path, back_end):
+    def model(half, count, z, grid):
+        one = torch.ones((), dtype=torch.long)
+        zero = torch.zeros((), dtype=torch.long).add_(count)
+        image = torch.arange(24.0).view(1, 1, 2, 3, 4)
+        return (
+            half * count.float(),
+            half / count * 1000,
+            count // zero + count // one,
+            torch.sum(half.repeat(9000), 0, out=torch.empty(())),
+            torch.cumsum(half.float() + 0.4, 0, out=torch.empty(2, dtype=torch.long)),
+            torch.isclose(count * 1000, count * 1000 + 1, rtol=0, atol=0),
+            z[0] / z[1:],
+            z.to(torch.complex64, copy=True).mul_(2)[0] + z[0],
+            F.grid_sample(image[:, 0], grid[:, 0, :, :, :2], padding_mode="border"),
+            F.grid_sample(image, grid, padding_mode="border"),
+            F.grid_sample(image, grid),
+        )
+
+    call = (
+        tensor([0.01, 0.5]).half(),
+        tensor(100_000),
+        tensor([1 + 1j, complex(INF, 0), 0, 3e30 - 4e30j, 2j]),
+        tensor([[NAN, 0, 0], [0.2, INF, 0], [0.3, 0.1, -0.4]]).view(1, 1, 1, 3, 3),
+    )
+    assert_matches_eager(compile_model(tmp_path, model, call, None, *back_end), model, *call)
+
+
+def test_nearest_ignores_the_factor_for_small_images(tmp_path):
+    def model(x):
+        return [F.interpolate(x, scale_factor=factor) for factor in (1.1, 2.1)]
+
+    compiled = compile_model(tmp_path, model, (randn(1, 1, 20, 30),), ({2: ANY, 3: ANY},))
+    for size in [(2, 2), (3, 11), (9, 9), (100, 9), (200, 9)]:
+        assert_matches_eager(compiled, model, randn(1, 1, *size))
+
+
+def test_einsum_under_autocast(tmp_path):
+    def model(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.einsum("ij,kj->ik", x, x)
+
+    x = randn(3, 4)
+    assert_matches_eager(compile_model(tmp_path, model, (x,)), model, x)
+
+
+def test_training_batch_norm_keeps_its_state_at_tiny_batches(tmp_path):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm = nn.BatchNorm1d(3)
+
+        def forward(self, x):
+            return self.norm(x), self.norm.running_var + self.norm.running_mean
+
+    compiled = compile_model(tmp_path, model := Model(), (randn(4, 3),), ({0: Dim("n")},))
+    with pytest.raises(symtrace.InputError, match="batch_norm"):
+        compiled(randn(1, 3))
+    for n in (0, 5):
+        assert_matches_eager(compiled, model, randn(n, 3))
+
+
+def test_a_copy_that_would_be_a_view_at_size_one(tmp_path):
+    def seen(x):
+        y = x + 1
+        y[:, :2].reshape(-1).mul_(2)
+        return y
+
+    def unseen(x):
+        return (x + 1).t().contiguous().add_(1), x.t().reshape(-1).mul_(2)
+
+    example = (randn(4, 3),), ({0: ANY},)
+    compiled = compile_model(tmp_path, seen, *example)
+    assert_matches_eager(compiled, seen, randn(5, 3))
+    with pytest.raises(symtrace.InputError, match="would write through a view at this size"):
+        compiled(randn(1, 3))
+    x = randn(1, 3)
+    assert_same(compile_model(tmp_path, unseen, *example)(x), unseen(copy.deepcopy(x)))
+
+
+def test_what_is_refused(tmp_path):
+    def lazy_conjugate(x):
+        z = torch.complex(x, x)
+        view = z.conj()
+        z.mul_(2)
+        return view + 1
+
+    def rows_that_differ(x):
+        return torch.vmap(lambda row: row + torch.rand(2), randomness="different")(x)
+
+    for model, words in [(lazy_conjugate, "share memory"), (rows_that_differ, "'different'")]:
+        assert words in refusal(3, export(tmp_path, model, (randn(3, 2),)), "--emit=trace")
