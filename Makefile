@@ -1,6 +1,6 @@
 # A thin front for CMake. Each target first installs what it lacks.
 BUILD ?= build
-ENV ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/symtrace/python
+ENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/symtrace/python
 PYTHON := $(ENV)/bin/python
 ACTIVATE := . $(BUILD)/activate &&
 
@@ -27,10 +27,10 @@ test: dev
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(ACTIVATE) python -m pytest -n auto
 
-# Longer than CI allows: 1,000 random programs, and the pretrained models.
+# Longer than CI allows: 5,000 random programs, the pretrained models, and the sanitizers.
 sweep: dev
 	$(BUILD)/tests/test_runtime "[long]"
-	$(ACTIVATE) python -m pytest -n auto -m "not ship" -k "slow or random_programs" --programs 1000
+	$(ACTIVATE) python -m pytest -n auto -m "not ship" -k "slow or random_programs" --programs 5000
 
 # The packages, a bare root, an old C library, other processors, 3 GB of weights, and Ray.
 ship: dev

@@ -6,6 +6,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
+#include "compiler/symbolic/expr.h"
 
 namespace symtrace {
 
@@ -26,7 +27,11 @@ int run_command(CLI::App& app, int argc, char** argv, Work work) {
   };
   try {
     app.set_version_flag("--version", app.get_name() + " " SYMTRACE_VERSION);
+    for (CLI::Option* option : app.get_options()) {
+      option->ignore_case();
+    }
     app.parse(argc, argv);
+    const HeldBrokenPipe held;
     clean_up_on_interrupt();
     return work();
   } catch (const CLI::Success& help_or_version) {
@@ -36,6 +41,8 @@ int run_command(CLI::App& app, int argc, char** argv, Work work) {
   } catch (const BadInput& error) {
     return report(kBadInput, error.what());
   } catch (const Unsupported& error) {
+    return report(kUnsupported, error.what());
+  } catch (const ArithmeticError& error) {
     return report(kUnsupported, error.what());
   } catch (const SystemError& error) {
     return report(kFailed, error.what());

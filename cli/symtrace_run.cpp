@@ -6,6 +6,7 @@
 #include "cli/run/report.h"
 #include "cli/run/timing.h"
 #include "compiler/support/text.h"
+#include "runtime/common/weights_file.h"
 
 namespace symtrace {
 namespace {
@@ -34,6 +35,7 @@ struct Flags {
 };
 
 void run_model(const Flags& flags) {
+  insist_apart({flags.output, flags.timeline}, {flags.model, flags.model + rt::kWeightsSuffix});
   const Model library(flags.model);
   const Model model = flags.entry.empty() ? library : library.entry(flags.entry);
   const auto manifest = nlohmann::json::parse(model.manifest());
@@ -111,12 +113,13 @@ int main(int argc, char** argv) {
   const CLI::Option* use_random =
       app.add_option("--random", random,
                      "Make up the inputs not given: SYMBOL=SIZE,... (default: the export's sizes)")
-          ->expected(0, 1);
+          ->expected(0, 1)
+          ->join(',');
   app.add_option("--output", flags.output,
                  "Write the results to a .npy, .npz or .safetensors file");
   app.add_option("--entry", flags.entry, "The entry point to run; the default is the first");
   app.add_option("--workspace-limit", flags.workspace_limit,
-                 "Refuse a call that needs more bytes of workspace");
+                 "Fail a call that needs more bytes of workspace");
   app.add_option("--threads", flags.threads, "The default is one for each available CPU");
   app.add_option("--seed", flags.seed, "For the model's own random operators");
   CLI::Option* info = app.add_flag("--info", flags.info, "Describe the model, and do not run it");

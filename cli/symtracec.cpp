@@ -53,7 +53,22 @@ struct Flags {
   bool print_stages = false;
 };
 
-int run(Flags& flags) {
+std::string plainly(const std::string& choice) {
+  return lowercase(trim(choice));
+}
+
+void warn_of_unused_flags(const CLI::App& app) {
+  const std::set<std::string> used = {"MODEL", "--output", "--load-weights", "--quiet"};
+  for (const CLI::Option* option : app.parse_order()) {
+    if (!used.contains(option->get_name())) {
+      std::fputs(fmt::format("warning: {} has no effect with --load-weights\n", option->get_name())
+                     .c_str(),
+                 stderr);
+    }
+  }
+}
+
+int run(const CLI::App& app, Flags& flags) {
   CompileOptions& options = flags.options;
   if (flags.list_operators) {
     print_result(operators().list());
@@ -68,6 +83,7 @@ int run(Flags& flags) {
           "--load-weights is used as in: symtracec model.so.weights --load-weights "
           "tuned.safetensors -o tuned.weights");
     }
+    warn_of_unused_flags(app);
     const std::string summary =
         rebuild_weights_file(options.models[0], flags.checkpoints, options.output);
     std::fputs(flags.quiet ? "" : (summary + "\n").c_str(), stderr);
@@ -129,7 +145,7 @@ int main(int argc, char** argv) {
   app.add_flag("--list-ops", flags.list_operators, "Print the operators that compile natively");
   app.add_option("-o,--output", options.output, "The file to write");
   app.add_option("--emit", flags.emit, "Print this, or write it to -o, instead of a shared library")
-      ->transform(CLI::IsMember({"object", "trace", "source", "manifest"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"object", "trace", "source", "manifest"}, symtrace::plainly));
   app.add_option(
          "--target", options.targets,
          "native (the default), aarch64, cuda, or any of x86-64-v2, x86-64-v3 and x86-64-v4")
@@ -162,12 +178,11 @@ int main(int argc, char** argv) {
   app.add_option(
          "--weights", flags.weights,
          "Store the f32 weights of matrix products as bf16 or int8, which changes the results")
-      ->transform(CLI::IsMember({"f32", "bf16", "int8"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"f32", "bf16", "int8", "i8"}, symtrace::plainly));
   app.add_flag("--strict-ranges", options.import.strict_ranges,
                "Refuse sizes 0 and 1 where the export's minimum is higher");
   app.add_option("--drop-guard", options.import.dropped_guards,
                  "Leave out the export's guard with this number, or 'all'")
-      ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("--cxx", options.cxx,
                  "The C++ compiler; the default is $CXX, then g++, then clang++");
@@ -189,5 +204,5 @@ int main(int argc, char** argv) {
   app.add_flag("--print-stages", flags.print_stages,
                "Print the trace after each pass, on standard error");
   app.add_flag("-q,--quiet", flags.quiet, "Print no summary");
-  return symtrace::run_command(app, argc, argv, [&] { return symtrace::run(flags); });
+  return symtrace::run_command(app, argc, argv, [&] { return symtrace::run(app, flags); });
 }

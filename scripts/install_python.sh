@@ -14,15 +14,18 @@ make_venv() {
   python3 -c 'import os, sys, sysconfig
 sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' ||
     "$scripts/install_packages.sh" python3-dev
-  python3 -m venv --clear "$folder"
+  python3 -m venv "$folder"
 }
 
 if ! "$folder/bin/python" -c 'import torch' 2>/dev/null; then
-  if [[ -e $folder && ! -e $folder/pyvenv.cfg && ! -d $folder/conda-meta && -n $(ls -A "$folder") ]]; then
-    echo "$folder exists and is not a Python environment; choose another with ENV=" >&2
+  # Only an environment that this script began, and did not finish, is cleared.
+  if [[ -e $folder && -n $(ls -A "$folder") && ! -e $folder.unfinished ]]; then
+    echo "$folder exists and has no PyTorch; install it there, or choose another with ENV=" >&2
     exit 1
   fi
   mkdir -p "$(dirname "$folder")"
+  touch "$folder.unfinished"
+  rm -rf "$folder"
   conda=$(command -v micromamba mamba conda | head -n 1 || true)
   if python3 -c 'import torch' 2>/dev/null; then
     echo "Creating $folder, on top of the PyTorch that python3 already has"
@@ -38,6 +41,7 @@ if ! "$folder/bin/python" -c 'import torch' 2>/dev/null; then
     make_venv
     "$folder/bin/python" -m pip install --quiet "torch==$torch_version"
   fi
+  rm "$folder.unfinished"
 fi
 
 echo "Installing $requirements into $folder"

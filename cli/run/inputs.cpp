@@ -78,7 +78,12 @@ Array random_array(const Json& input, const SymbolValues& values, std::mt19937_6
     }
     array.shape.push_back(extent);
   }
-  array.bytes.resize(std::min(static_cast<size_t>(bytes), array.bytes.max_size()));
+  try {
+    array.bytes.resize(std::min(static_cast<size_t>(bytes), array.bytes.max_size()));
+  } catch (const std::bad_alloc&) {
+    throw BadInput("--random: input '{}' would take {} bytes, which is more than there is",
+                   one_line(input["name"].get<std::string>()), bytes);
+  }
   std::normal_distribution<double> normal;
   rt::with_storage_type(dtype, [&]<class Storage>(Storage) {
     for (size_t at = 0; at < array.bytes.size(); at += sizeof(Storage)) {

@@ -3,6 +3,7 @@
 #include <future>
 #include <list>
 
+#include "compiler/driver/depfile.h"
 #include "compiler/driver/nvrtc.h"
 #include "compiler/driver/toolchain.h"
 #include "compiler/driver/weights_file.h"
@@ -80,39 +81,19 @@ std::vector<std::string> build(Toolchain& toolchain, const Contents& contents,
   return notes;
 }
 
-/// As Make and Ninja both read it.
-std::string make_word(const fs::path& path) {
-  std::string word;
-  for (const char letter : path.string()) {
-    if (letter == '\n' || letter == '\\') {
-      throw BadInput("--depfile: Make cannot name the file '{}'", one_line(path.string()));
-    }
-    word += letter == '$' ? "$" : (letter == ' ' || letter == '#' || letter == ':' ? "\\" : "");
-    word += letter;
-  }
-  return word;
-}
-
-/// Each input is also a target with no rule, so that Make goes on when one is gone.
-std::string depfile_text(const fs::path& target, const std::vector<fs::path>& inputs) {
-  const std::set<fs::path> unique(inputs.begin(), inputs.end());
-  return fmt::format(
-      "{}: {}\n{}", make_word(target), join(unique, " \\\n  ", make_word),
-      join(unique, "", [](const fs::path& input) { return make_word(input) + ":\n"; }));
-}
-
 }  // namespace
 
 void write_artifacts(const Contents& contents, const Executors& executors,
                      const CompileOptions& options, const PendingFile* output,
                      std::vector<fs::path> inputs, Compiled& compiled) {
+  const fs::path weights_path =
+      options.has_weights_file ? options.output.string() + rt::kWeightsSuffix : "";
+  insist_apart({options.output, weights_path, options.header, options.depfile}, inputs);
   std::list<PendingFile> others;
   if (options.artifact == Artifact::Library || options.artifact == Artifact::Object) {
     Toolchain toolchain(options, contents.machine, output->folder());
     const PendingFile* weights_file =
-        options.has_weights_file
-            ? &others.emplace_back(options.output.string() + rt::kWeightsSuffix)
-            : nullptr;
+        options.has_weights_file ? &others.emplace_back(weights_path) : nullptr;
     compiled.notes = build(toolchain, contents, executors, options, *output, weights_file);
     inputs = joined(inputs, toolchain.dependencies());
   } else {
@@ -132,12 +113,14 @@ void write_artifacts(const Contents& contents, const Executors& executors,
     inputs.push_back(fs::read_symlink("/proc/self/exe"));
     write_file(others.emplace_back(options.depfile).path(), depfile_text(options.output, inputs));
   }
+  std::vector<const PendingFile*> pending;
   for (const PendingFile& other : others) {
-    other.commit();
+    pending.push_back(&other);
   }
   if (output != nullptr) {
-    output->commit();
+    pending.push_back(output);
   }
+  PendingFile::commit_all(pending);
 }
 
 }  // namespace symtrace

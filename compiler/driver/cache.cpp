@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Nothing else in the folder is ever removed. A new form of entry gets a new extension.
+/// Only these and stale temporary folders are removed. A new form of entry gets a new extension.
 constexpr const char* kExtension = ".symtrace1";
 
 fs::path find_folder() {

@@ -60,9 +60,9 @@ std::string choose_prefix(const Arrays& arrays, const std::vector<WantedWeight>&
 
 WeightData dense_weight(std::shared_ptr<const void> owner, const void* data,
                         const TensorType& type) {
-  std::vector<int64_t> strides(type.shape.size(), 1);
-  for (int axis = type.rank() - 1; axis > 0; --axis) {
-    strides[axis - 1] = (type.shape[axis] * strides[axis]).constant().value();
+  std::vector<int64_t> strides;
+  for (const Expr stride : dense_strides(type.shape)) {
+    strides.push_back(stride.constant().value());
   }
   return {std::move(owner), data, data, strides, type};
 }
@@ -89,7 +89,8 @@ WeightData adopt(const std::shared_ptr<const Array>& array, const TensorType& wa
                         Shape(array->shape.begin(), array->shape.end())};
   if (info == nullptr || type.shape != wanted.shape ||
       (type.dtype != wanted.dtype && !(is_float(type.dtype) && is_float(wanted.dtype)))) {
-    throw BadInput("the checkpoint's '{}': got {}, expected {}", one_line(array->name),
+    throw BadInput("the checkpoint's '{}': got {}, expected {}; only floats are converted",
+                   one_line(array->name),
                    info != nullptr ? to_string(type) : "another kind of number", to_string(wanted));
   }
   WeightData weight = dense_weight(array, array->bytes.data(), type);

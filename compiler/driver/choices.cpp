@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "compiler/support/files.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {
@@ -48,9 +49,17 @@ void check_outputs(const CompileOptions& options) {
     throw BadInput("{} needs --name, for the program to link to",
                    is_object ? "--emit object" : "--header");
   }
-  if (!options.name.empty() && identifier(options.name) != options.name) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_';
+  };
+  if (!std::all_of(options.name.begin(), options.name.end(), is_plain) ||
+      std::isdigit(static_cast<unsigned char>(options.name[0])) != 0) {
     throw BadInput("--name: got '{}', expected a C identifier such as '{}'", one_line(options.name),
                    identifier(options.name));
+  }
+  if (options.has_weights_file && options.artifact == Artifact::Library &&
+      is_stream(options.output)) {
+    throw BadInput("--weights-file needs an output that is a plain file, to lie beside");
   }
   if (is_object && (options.has_weights_file || !options.sysroot.empty())) {
     throw BadInput("{} is for a shared library, not for --emit object",

@@ -60,7 +60,7 @@ std::vector<std::string> find_compiler(std::string command) {
 }  // namespace
 
 Cxx::Cxx(std::string command, rt::Target target, fs::path folder) : folder_(std::move(folder)) {
-  const std::string family = target == rt::Target::AArch64 ? "aarch64" : "x86_64";
+  const std::string family = rt::family_of(target);
   if (command.empty() && !rt::is_of_own_family(target)) {
     command = family + "-linux-gnu-g++";
     if (!find_program(command)) {

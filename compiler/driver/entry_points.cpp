@@ -13,11 +13,13 @@ std::vector<std::string> flags_for(const ModelSource& own, const std::vector<Mod
                                    const std::vector<std::string>& flags) {
   std::vector<std::string> kept;
   for (const std::string& flag : flags) {
+    const size_t slash = flag.find('/');
     const auto named = std::find_if(all.begin(), all.end(), [&](const ModelSource& each) {
-      return flag.starts_with(each.name + "/");
+      return slash != std::string::npos &&
+             trim(std::string_view(flag).substr(0, slash)) == each.name;
     });
     if (named == all.end() || named->name == own.name) {
-      kept.push_back(flag.substr(named == all.end() ? 0 : own.name.size() + 1));
+      kept.push_back(flag.substr(named == all.end() ? 0 : slash + 1));
     }
   }
   return kept;

@@ -78,11 +78,7 @@ Compiled compile(const CompileOptions& options) {
   const std::vector<ModelSource> sources = find_models(options.models);
   std::vector<fs::path> inputs = options.libraries;
   for (const ModelSource& source : sources) {
-    if (std::error_code ignored;
-        fs::equivalent(inputs.emplace_back(source.file), options.output, ignored)) {
-      throw BadInput("the output '{}' is the model itself; name another file",
-                     options.output.string());
-    }
+    inputs.push_back(source.file);
   }
   std::optional<PendingFile> output;
   if (!options.output.empty()) {

@@ -173,7 +173,7 @@ Words Toolchain::c_library() const {
     return {"-lm", "-lc"};
   }
   const fs::path root = fs::absolute(options_.sysroot);
-  const std::string family = machine_.cpus[0] == rt::Target::AArch64 ? "aarch64" : "x86_64";
+  const std::string family = rt::family_of(machine_.cpus[0]);
   for (const std::string& folder : words(fmt::format(
            "lib/{0}-linux-gnu usr/lib/{0}-linux-gnu lib64 usr/lib64 lib usr/lib", family))) {
     if (fs::exists(root / folder / "libc.so.6")) {

@@ -27,7 +27,7 @@ class Toolchain {
   /// The source may embed the `image_file`s in the folder. This uses no expressions, so it may run
   /// on another thread.
   void compile(const std::string& source);
-  /// Both take the file of the weights' image, or an empty path if they are not embedded.
+  /// Both take the file of the weights' image. For a library it is empty if they are not embedded.
   void link_library(const std::filesystem::path& output, const std::filesystem::path& image,
                     const std::vector<std::filesystem::path>& libraries) const;
   void link_object(const std::filesystem::path& output, const std::filesystem::path& image) const;

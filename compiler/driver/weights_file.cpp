@@ -1,12 +1,12 @@
 #include "compiler/driver/weights_file.h"
 
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "compiler/driver/checkpoint.h"
 #include "compiler/executors/reference/folding.h"
 #include "compiler/support/digest.h"
 #include "compiler/support/files.h"
+#include "compiler/support/json.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/text.h"
 #include "runtime/common/weights_file.h"
@@ -94,11 +94,16 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
     throw BadInput("'{}' {}. --load-weights takes the file that --weights-file wrote", old.string(),
                    fault);
   }
+  insist_apart({output}, checkpoints);
+  if (fs::is_regular_file(output) && MappedFile(output).bytes().starts_with("\177ELF")) {
+    throw BadInput("the output '{0}' is a library; its weights go in '{0}{1}'", output.string(),
+                   rt::kWeightsSuffix);
+  }
   const auto damaged = [&](std::string_view how) {
     return BadInput("'{}' is damaged: {}", old.string(), one_line(how));
   };
   try {
-    const Json description = Json::parse(bytes.substr(header.description_offset));
+    const Json description = parse_json<Json>(bytes.substr(header.description_offset));
     std::vector<WantedWeight> wanted;
     for (const Json& entry : description.at("weights")) {
       WantedWeight& weight = wanted.emplace_back(

@@ -39,8 +39,19 @@ WeightNames name_weights(const std::vector<Program>& programs) {
       const WeightData& weight = entry.second;
       auto found = names.weights.find(key);
       const bool is_taken = found != names.weights.end();
-      if (is_taken && are_equal(found->second, weight)) {
+      // A checkpoint must not reach a constant through a parameter that happened to equal it.
+      const auto can_share = [&](const WeightData& earlier) {
+        return (state.contains(key) || earlier.is_in_state_dict == weight.is_in_state_dict) &&
+               are_equal(earlier, weight);
+      };
+      if (is_taken && can_share(found->second)) {
         keys[key] = key;
+        for (const std::string& alias : weight.aliases) {
+          if (std::vector<std::string>& all = found->second.aliases;
+              std::find(all.begin(), all.end(), alias) == all.end()) {
+            all.push_back(alias);
+          }
+        }
         continue;
       }
       if (is_taken && state.contains(key)) {
@@ -53,7 +64,7 @@ WeightNames name_weights(const std::vector<Program>& programs) {
           state.contains(key) || bytes_of(weight) < kLeastSharedBytes
               ? names.weights.end()
               : std::find_if(names.weights.begin(), names.weights.end(), [&](const auto& earlier) {
-                  return !state.contains(earlier.first) && are_equal(earlier.second, weight);
+                  return !state.contains(earlier.first) && can_share(earlier.second);
                 });
       const std::string name = is_taken ? program.name + "/" + key : key;
       if (found == names.weights.end()) {

@@ -118,6 +118,10 @@ class WithoutChecks : public Executor {
   }
   bool schedules(std::string_view claimant) const override { return inner_->schedules(claimant); }
   bool runs_on_gpu() const override { return inner_->runs_on_gpu(); }
+  bool specializes() const override { return inner_->specializes(); }
+  std::vector<std::filesystem::path> libraries(const Trace& trace) const override {
+    return inner_->libraries(trace);
+  }
 
  private:
   std::shared_ptr<const Executor> inner_;

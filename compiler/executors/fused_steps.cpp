@@ -90,4 +90,36 @@ Step step_for(const Trace& trace, const Kernel& kernel) {
   return step;
 }
 
+void write_nests(HostCode& host, const Kernel& kernel, std::optional<Value> base,
+                 void (*write)(HostCode&, const Kernel&, const LoopNest&)) {
+  for (const LoopNest& nest : kernel.nests) {
+    if (base && &nest == kernel.nests.data()) {
+      host.body().line("if ({} != {})", host.buffer(kernel.result), host.buffer(*base));
+    }
+    write(host, kernel, nest);
+  }
+}
+
+std::string pointer_to(const HostCode& host, const StridedView& view) {
+  return host.buffer(view.buffer) +
+         (view.offset == 0 ? "" : fmt::format(" + ({})", host.scalar(view.offset)));
+}
+
+bool is_depthwise(const Trace& trace, const Operation& convolution) {
+  const Expr groups = convolution.as<prim::Convolution>()->groups;
+  return groups != 1 && sublist(trace.type(convolution.operands[1]).shape, -2) == Shape{1, groups};
+}
+
+std::string window_axis(const HostCode& host, const Operation& operation,
+                        const prim::Convolution& geometry, const Shape& weights, int axis) {
+  const Shape& image = host.trace().type(operation.operands[0]).shape;
+  const Shape& result = host.trace().type(operation.results[0]).shape;
+  return "{" +
+         host.scalars(axis < 0 ? Shape{1, 1, 1, 1, 0, 1}
+                               : Shape{image[axis + 1], result[axis + 1], weights[axis],
+                                       geometry.strides[axis], geometry.padding_before[axis],
+                                       geometry.dilations[axis]}) +
+         "}";
+}
+
 }  // namespace symtrace

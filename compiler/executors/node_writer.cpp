@@ -153,4 +153,14 @@ std::string NodeWriter::value_of(size_t index) {
   }
 }
 
+void write_arguments(CodeWriter& out, const std::string& name, const std::vector<Parameter>& fields,
+                     std::string_view head) {
+  out.open("struct {}_arguments", name);
+  out.lines(head);
+  for (const Parameter& field : fields) {
+    out.line("{} {};", field.type, field.name);
+  }
+  out.close("};");
+}
+
 }  // namespace symtrace

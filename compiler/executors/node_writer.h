@@ -14,6 +14,10 @@ struct Parameter {
   std::string value;
 };
 
+/// Writes the struct NAME_arguments, which starts with `head`.
+void write_arguments(CodeWriter& out, const std::string& name, const std::vector<Parameter>& fields,
+                     std::string_view head = "");
+
 class NodeWriter {
  public:
   /// Without names, nests that do the same give the same text.

@@ -146,7 +146,7 @@ def test_wrong_flags(tmp_path, failure, demo_export):
     copy = Path(shutil.copy(demo_export, tmp_path))
     for arguments, message in [
         ([], "with -o"),
-        (["-o", copy], "the model itself"),
+        (["-o", copy], "is also an input"),
         (["-o", tmp_path / "no" / "x.so"], "does not exist"),
     ]:
         done = run_tool("symtracec", copy, *arguments)

@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.export import Dim
@@ -99,6 +100,36 @@ def test_the_commands_name_entry_points(tmp_path, parts):
     assert "another type or first value for the state 'total'" in refusal(
         2, "add.pt2", "read.pt2", "-o", "a.so", cwd=tmp_path
     )
+
+
+def test_flags_in_any_spacing_and_case_reach_only_their_entry_point(tmp_path):
+    def guarded(own, x):
+        return x + (1 if x.size(0) % 2 == 0 else 2) + (4 if x.size(0) % 3 == 0 else 8)
+
+    program = torch.export.export(Part(guarded), (torch.ones(6),), dynamic_shapes=({0: Dim.AUTO},))
+    torch.export.save(program, tmp_path / "a.pt2")
+
+    def summaries(*flags):
+        models = ["a=a.pt2", "b=a.pt2", "--EMIT", " Manifest", "--weights", "I8 ", "-o", "out"]
+        return symtracec(*models, *flags, cwd=tmp_path).stderr
+
+    assert summaries("--drop-guard", " a / 1, 2").count("dropped") == 1
+    assert summaries("--Drop-Guard", " ALL").count("dropped") == 2
+
+
+def test_a_checkpoint_does_not_reach_a_constant_that_equalled_a_parameter(tmp_path):
+    zeros = torch.zeros(96, 96)
+    parts = {
+        "tuned": Part(lambda own, x: x @ own.delta, delta=nn.Parameter(zeros.clone())),
+        "fixed": Part(lambda own, x: x @ own.mask, mask=nn.Buffer(zeros, persistent=False)),
+    }
+    programs = {name: exported(part) for name, part in parts.items()}
+    symtrace.compile(programs, tmp_path / "a.so", "--weights-file")
+    parts["tuned"].delta.data.fill_(5)
+    safetensors.torch.save_file(parts["tuned"].state_dict(), tmp_path / "k.safetensors")
+    symtracec("a.so.weights", "--load-weights", "k.safetensors", "-o", "a.so.weights", cwd=tmp_path)
+    for name, part in parts.items():
+        assert_matches_eager(symtrace.load(tmp_path / "a.so").entry(name), part, torch.ones(3, 96))
 
 
 def test_prefill_and_decode_update_one_cache_in_place(tmp_path):

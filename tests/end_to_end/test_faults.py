@@ -1,4 +1,4 @@
-"""Limits, full disks, interrupts, forks, and what --sanitize finds."""
+"""Limits, full disks, interrupts and forks."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -20,8 +21,6 @@ from support.compiled import (
     export,
     refusal,
     rezipped,
-    run_tool,
-    succeed,
     symtracec,
 )
 from support.inputs import padded_text
@@ -48,21 +47,66 @@ def test_a_full_disk(tmp_path, demo_export, demo_library, output, room, monkeypa
     assert (tmp_path / "later.so").read_bytes() == demo_library.read_bytes()
 
 
-@pytest.mark.parametrize("which", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_leaves_no_temporary_files(tmp_path, demo_export, output, which):
-    started, slow = tmp_path / "started", tmp_path / "slow++"
-    slow.write_text(
-        f'#!/bin/sh\ncase "$*" in *.cpp*) touch "{started}"; sleep 2;; esac\nexec g++ "$@"\n'
+def compiler_that(folder, step, does):
+    """It misbehaves at a command that mentions `step`, for as long as the file `armed` exists."""
+    (folder / "armed").touch()
+    (path := folder / "c++").write_text(
+        f'#!/bin/sh\ncd "{folder}"\n[ -e armed ] && case "$*" in *{step}*) {does};; esac\n'
+        'cd "$OLDPWD"\nexec g++ "$@"\n'
     )
-    slow.chmod(0o755)
-    command = ["symtracec", demo_export, "-o", output, "--cxx", slow]
+    path.chmod(0o755)
+    return path
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
+def interrupt(folder, which, *arguments):
+    """Gives the number of a process that the C++ compiler had started."""
+    slow = compiler_that(
+        folder, ".cpp", "sleep 100 & echo $! > pid.new; mv pid.new pid; wait; exit 1"
+    )
     with subprocess.Popen(
-        command, preexec_fn=lambda: signal.signal(which, signal.SIG_DFL)
+        ["symtracec", *arguments, "--cxx", slow],
+        preexec_fn=lambda: which == signal.SIGKILL or signal.signal(which, signal.SIG_DFL),
     ) as child:
-        while not started.exists() and child.poll() is None:
+        while not (folder / "pid").exists() and child.poll() is None:
             time.sleep(0.01)
         child.send_signal(which)
     assert child.returncode == -which
+    return int((folder / "pid").read_text())
+
+
+@pytest.mark.parametrize("which", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupt_leaves_no_files_and_no_processes(tmp_path, demo_export, output, which):
+    pid = interrupt(tmp_path, which, demo_export, "-o", output)
+    for _ in range(1000):
+        time.sleep(0.01 if is_running(pid) else 0)
+    assert not is_running(pid)
+
+
+def test_a_killed_compile(tmp_path, demo_export, demo_library, monkeypatch):
+    monkeypatch.setenv("SYMTRACE_CACHE", str(tmp_path / "cache"))
+    (library := tmp_path / "a.so").write_text("old")
+    os.kill(interrupt(tmp_path, signal.SIGKILL, demo_export, "-o", library), signal.SIGTERM)
+    assert library.read_text() == "old"
+    (tmp_path / "armed").unlink()
+    symtracec(demo_export, "-o", library, "--cxx", tmp_path / "c++")
+    assert library.read_bytes() == demo_library.read_bytes()
+
+
+@pytest.mark.parametrize("step", ["model.cpp", "-shared"])
+def test_a_failing_compiler(tmp_path, demo_export, demo_library, output, step):
+    failing = compiler_that(tmp_path, step, "echo out of luck; exit 1")
+    others = ["--weights-file", "--name=a", "--header", output.with_suffix(".h")]
+    assert "out of luck" in refusal(1, demo_export, "-o", output, "--cxx", failing, *others)
+    (tmp_path / "armed").unlink()
+    symtracec(demo_export, "-o", tmp_path / "later.so", "--cxx", failing)
+    assert (tmp_path / "later.so").read_bytes() == demo_library.read_bytes()
 
 
 def test_past_a_limit_the_refusal_is_cheap(tmp_path, demo_export, output):
@@ -121,25 +165,3 @@ def test_a_fork_while_another_thread_is_in_a_call(demo_library):
     finally:
         done.set()
         thread.join()
-
-
-@pytest.mark.slow
-def test_sanitize_sees_a_write_past_a_buffer_in_the_arena(tmp_path, demo_export):
-    libraries = [
-        succeed("g++", f"-print-file-name=lib{name}.so").stdout.strip()
-        for name in ("asan", "ubsan")
-    ]
-    environment = os.environ | {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0"}
-    library = tmp_path / "a.so"
-    symtracec(demo_export, "-o", library, "--sanitize")
-    succeed("symtrace-run", library, "--random", "batch=3,seq=45", env=environment)
-    assert "needs libasan.so" in run_tool("symtrace-run", library, "--info").stderr
-
-    # This compiler has every buffer end four bytes early.
-    faulty = tmp_path / "faulty++"
-    shorten = "sed -i -E 's/fence.hold.slot[0-9]+,/& -4 +/' model.cpp"
-    faulty.write_text(f'#!/bin/sh\ncase "$*" in *model.cpp*) {shorten};; esac\nexec g++ "$@"\n')
-    faulty.chmod(0o755)
-    symtracec(demo_export, "-o", library, "--sanitize", "--cxx", faulty)
-    done = run_tool("symtrace-run", library, "--random", "batch=3,seq=45", env=environment)
-    assert "ERROR: AddressSanitizer" in done.stderr

@@ -76,12 +76,7 @@ class CpuExecutor : public Executor {
           write_library_call(host, kernel, is_strict);
           return;
         }
-        for (const LoopNest& nest : kernel.nests) {
-          if (base && &nest == kernel.nests.data()) {
-            host.body().line("if ({} != {})", host.buffer(kernel.result), host.buffer(*base));
-          }
-          write_loops(host, kernel, nest);
-        }
+        write_nests(host, kernel, base, write_loops);
       };
     }
     for (Separable& group : groups) {

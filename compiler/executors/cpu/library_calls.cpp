@@ -2,6 +2,7 @@
 
 #include "compiler/executors/cpu/loop_writer.h"
 #include "compiler/executors/cpu/pack_weights.h"
+#include "compiler/executors/fused_steps.h"
 #include "runtime/kernels/kernels.h"
 
 namespace symtrace {
@@ -50,19 +51,12 @@ class CallWriter {
     const Shape weights =
         winograd != nullptr ? Shape{3, 3, image.back(), winograd->filters} : operand_shape(1);
     const Shape& result = host_.trace().type(operation_.results[0]).shape;
-    const auto axis = [&](int index) {
-      return host_.scalars(index < 0
-                               ? Shape{1, 1, 1, 1, 0, 1}
-                               : Shape{image[index + 1], result[index + 1], weights[index],
-                                       geometry.strides[index], geometry.padding_before[index],
-                                       geometry.dilations[index]});
-    };
     const int last = static_cast<int>(geometry.strides.size()) - 1;
     const std::string epilogue = write_epilogue(host_, kernel_, fmt::format("{}_epilogue", name));
     out_.open("const ConvolutionArguments {} =", name);
     field("batch", image[0]);
-    out_.line(".height = {{{}}},", axis(last - 1));
-    out_.line(".width = {{{}}},", axis(last));
+    out_.line(".height = {},", window_axis(host_, operation_, geometry, weights, last - 1));
+    out_.line(".width = {},", window_axis(host_, operation_, geometry, weights, last));
     field("channels", image.back());
     field("filters", weights.back());
     out_.line(".image = {},", pointer(0));
@@ -109,11 +103,7 @@ class CallWriter {
     out_.line(".{} = {},", name, host_.scalar(value));
   }
 
-  std::string pointer(size_t index) const {
-    const StridedView& view = kernel_.operands[index];
-    return host_.buffer(view.buffer) +
-           (view.offset == 0 ? "" : fmt::format(" + ({})", host_.scalar(view.offset)));
-  }
+  std::string pointer(size_t index) const { return pointer_to(host_, kernel_.operands[index]); }
 
   void strided(std::string_view name, size_t index, const std::optional<Shape>& strides = {}) {
     const StridedView& view = kernel_.operands[index];
@@ -143,11 +133,9 @@ std::optional<std::string> library_refusal(const Trace& trace, const Operation& 
     }
   }
   if (const auto* convolution = operation.as<prim::Convolution>()) {
-    const TensorType& weights = trace.type(operation.operands[1]);
-    const bool is_depthwise =
-        weights.dtype == DType::F32 && sublist(weights.shape, -2) == Shape{1, convolution->groups};
-    if ((convolution->groups != 1 && !is_depthwise) || convolution->strides.empty() ||
-        convolution->strides.size() > 2) {
+    const bool is_f32 = trace.type(operation.operands[1]).dtype == DType::F32;
+    if ((convolution->groups != 1 && !(is_f32 && is_depthwise(trace, operation))) ||
+        convolution->strides.empty() || convolution->strides.size() > 2) {
       return "its tuned convolutions have one or two dimensions, and one group or one for each "
              "channel";
     }

@@ -127,11 +127,7 @@ std::string define_function(HostCode& host, const Kernel& kernel, const LoopNest
     if (with_names) {
       out.line("// {}", describe(kernel.operations));
     }
-    out.open("struct {}_arguments", name);
-    for (const Parameter& field : fields) {
-      out.line("{} {};", field.type, field.name);
-    }
-    out.close("};");
+    write_arguments(out, name, fields);
     out.open("[[gnu::flatten]] void {}(const void* erased, {})", name, parameters);
     out.line("const auto& arguments = *static_cast<const {}_arguments*>(erased);", name);
     for (const Parameter& field : fields) {

@@ -55,15 +55,6 @@ std::map<Value, Layer> find_layers(const Assignment& assignment) {
   return layers;
 }
 
-void write_loops(HostCode& host, const Kernel& kernel, std::optional<Value> base) {
-  for (const LoopNest& nest : kernel.nests) {
-    if (base && &nest == kernel.nests.data()) {
-      host.body().line("if ({} != {})", host.buffer(kernel.result), host.buffer(*base));
-    }
-    launch_loops(host, kernel, nest);
-  }
-}
-
 class CudaExecutor : public Executor {
  public:
   explicit CudaExecutor(Precision precision) : precision_(precision) {}
@@ -122,7 +113,7 @@ class CudaExecutor : public Executor {
       } else {
         step.takes_expectations = !step.overwrites && !kernel.nests.empty();
         step.write = [kernel, base = step.overwrites](HostCode& host) {
-          write_loops(host, kernel, base);
+          write_nests(host, kernel, base, launch_loops);
         };
       }
     }

@@ -13,12 +13,7 @@ using rt::device::kLoopThreads;
 /// Writes the struct of a function's arguments, which starts with `head`, and opens the function.
 void open_function(CodeWriter& out, const std::string& name, std::string_view head,
                    const std::vector<Parameter>& fields, bool is_template) {
-  out.open("struct {}_arguments", name);
-  out.lines(head);
-  for (const Parameter& field : fields) {
-    out.line("{} {};", field.type, field.name);
-  }
-  out.close("};");
+  write_arguments(out, name, fields, head);
   out.lines(is_template ? "template <class Index, int kWidth>" : "");
   out.open("__forceinline__ void {0}_body(const {0}_arguments& arguments)", name);
   for (const Parameter& field : fields) {

@@ -2,6 +2,7 @@
 
 #include "compiler/executors/cuda/fixed_kernels.h"
 #include "compiler/executors/cuda/loop_kernels.h"
+#include "compiler/executors/fused_steps.h"
 #include "compiler/support/text.h"
 #include "runtime/device/arguments.h"
 
@@ -19,11 +20,6 @@ std::optional<Expr> merged_stride(const Shape& shape, const Shape& strides, int 
     }
   }
   return walked.empty() ? 0 : strides[walked.back()];
-}
-
-bool is_depthwise(const Trace& trace, const Operation& convolution) {
-  const Expr groups = convolution.as<prim::Convolution>()->groups;
-  return groups != 1 && sublist(trace.type(convolution.operands[1]).shape, -2) == Shape{1, groups};
 }
 
 std::vector<Expr> each_fits_int(const Shape& sizes) {
@@ -47,21 +43,12 @@ class Fields {
   const Shape& strides(size_t operand) const { return kernel_.operands[operand].strides; }
   DType dtype() const { return host_.trace().type(operation_.operands[0]).dtype; }
 
-  std::string pointer(size_t operand) const {
-    const StridedView& view = kernel_.operands[operand];
-    return host_.buffer(view.buffer) +
-           (view.offset == 0 ? "" : fmt::format(" + ({})", host_.scalar(view.offset)));
-  }
+  std::string pointer(size_t operand) const { return pointer_to(host_, kernel_.operands[operand]); }
 
   std::string list(const Shape& sizes) const { return "{" + host_.scalars(sizes) + "}"; }
 
-  /// Axes before the first are of size 1.
   std::string window(int axis) const {
-    const auto& geometry = *operation_.as<prim::Convolution>();
-    return list(axis < 0 ? Shape{1, 1, 1, 1, 0, 1}
-                         : Shape{shape(0)[axis + 1], result()[axis + 1], shape(1)[axis],
-                                 geometry.strides[axis], geometry.padding_before[axis],
-                                 geometry.dilations[axis]});
+    return window_axis(host_, operation_, *operation_.as<prim::Convolution>(), shape(1), axis);
   }
 
   std::string batch(const Shape& given, Expr filler) const {
