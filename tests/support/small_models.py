@@ -45,6 +45,11 @@ def resnet():
     return stirred(transformers.ResNetForImageClassification(config))
 
 
+def mobilenet():
+    config = transformers.MobileNetV2Config(depth_multiplier=0.25, tf_padding=False)
+    return stirred(transformers.MobileNetV2Model(config))
+
+
 def text(batch, length):
     return padded_text(batch, length, WORDS)
 
