@@ -5,7 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 # The package is assembled in python/ of the build folder.
 set(package "${PROJECT_BINARY_DIR}/python/symtrace")
-nanobind_add_module(symtrace_python NB_SUPPRESS_WARNINGS native.cpp)
+nanobind_add_module(symtrace_python NB_SUPPRESS_WARNINGS native.cpp retake_gil.c)
+set_source_files_properties(retake_gil.c PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 target_link_libraries(symtrace_python PRIVATE symtrace)
 symtrace_expose(symtrace_python PRIVATE runtime/common)
 # A process has one libstdc++, and the system's may be too old for a PyTorch that is imported later.

@@ -17,6 +17,8 @@
 
 namespace nb = nanobind;
 
+extern "C" void symtrace_retake_gil(PyThreadState* state);
+
 namespace {
 
 using symtrace::Output;
@@ -121,16 +123,7 @@ class WithoutGil {
   WithoutGil() : state_(PyEval_SaveThread()) {}
   WithoutGil(const WithoutGil&) = delete;
 
-  /// While it shuts down, Python before 3.13 ends a thread here by unwinding it, which would abort.
-  ~WithoutGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      while (true) {
-        pause();
-      }
-    }
-  }
+  ~WithoutGil() { symtrace_retake_gil(state_); }
 
  private:
   PyThreadState* state_;

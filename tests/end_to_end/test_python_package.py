@@ -199,3 +199,19 @@ def test_small_halves_survive_flushing_to_zero(tmp_path):
     finally:
         torch.set_flush_denormal(False)
     assert torch.equal(total, x.float())
+
+
+def test_python_exits_while_a_daemon_thread_is_in_a_call(tmp_path):
+    compile_trace(tmp_path, ADDS_IN_PLACE)
+    program = """
+import threading, numpy, symtrace
+model, called = symtrace.load("model.so"), threading.Event()
+def keep_calling():
+    while True:
+        model(numpy.ones(9999, "f4"), numpy.ones(9999, "f2"))
+        called.set()
+threading.Thread(target=keep_calling, daemon=True).start()
+called.wait()
+"""
+    done = run_tool(sys.executable, "-c", program, cwd=tmp_path, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
