@@ -4,6 +4,7 @@ import copy
 import json
 
 import pytest
+from torch._dynamo.exc import UserError
 from torch.export import Dim
 
 from support.compiled import assert_same, compile_file, export, rezipped
@@ -45,21 +46,27 @@ def check(folder, sources, back_ends):
             assert_same((compiled(ours), ours), (model(theirs), theirs), where)
 
 
+def check_alone(folder, seed, back_ends):
+    """False if PyTorch cannot export the program with varying sizes. Another is then tried."""
+    try:
+        check(folder, [random_program(seed)], back_ends)
+    except UserError:
+        check_alone(folder, seed + 10**6, back_ends)
+        return False
+    except Exception as error:
+        shapes = "a is [n, m], b is [m, 4, n], and c is [n]"
+        pytest.fail(f"seed {seed}, where {shapes}:\n{random_program(seed)}{error}", pytrace=False)
+    return True
+
+
 def check_seeds(tmp_path, first_seed, *back_ends):
     seeds = range(first_seed, first_seed + BATCH)
     try:
         check(tmp_path, [random_program(seed) for seed in seeds], back_ends)
     except Exception:
-        for seed in seeds:  # find the one at fault
-            try:
-                check(tmp_path, [random_program(seed)], back_ends)
-            except Exception as error:
-                shapes = "a is [n, m], b is [m, 4, n], and c is [n]"
-                pytest.fail(
-                    f"seed {seed}, where {shapes}:\n{random_program(seed)}{error}",
-                    pytrace=False,
-                )
-        raise
+        exported = [check_alone(tmp_path, seed, back_ends) for seed in seeds]  # find the fault
+        if all(exported):
+            raise
 
 
 def test_random_programs(tmp_path, first_seed):
