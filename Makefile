@@ -51,12 +51,13 @@ package: all
 	cd $(BUILD) && cpack
 
 bench: dev
-	"$(PYTHON)" -m pip install --quiet --requirement tests/benchmarks/requirements.txt
-	$(BUILD)/tests/ceilings
-	$(ACTIVATE) cd tests && python -m benchmarks.peers && python -m benchmarks.costs && python -m benchmarks.large_graphs
-	$(BUILD)/bin/symtracec tests/benchmarks/two_inputs.trace -o $(BUILD)/tests/two_inputs.so --quiet
-	$(BUILD)/bin/symtracec tests/benchmarks/checks_only.trace -o $(BUILD)/tests/checks_only.so --quiet
-	$(BUILD)/tests/call_overhead $(BUILD)/tests/two_inputs.so $(BUILD)/tests/checks_only.so
+	"$(PYTHON)" -m pip install --quiet --requirement bench/requirements.txt
+	$(BUILD)/bench/ceilings
+	$(ACTIVATE) for each in peers kernels costs large_graphs; do \
+	  PYTHONPATH=tests:$$PYTHONPATH python -m bench.$$each || exit; done
+	$(BUILD)/bin/symtracec bench/two_inputs.trace -o $(BUILD)/bench/two_inputs.so --quiet
+	$(BUILD)/bin/symtracec bench/checks_only.trace -o $(BUILD)/bench/checks_only.so --quiet
+	$(BUILD)/bench/call_overhead $(BUILD)/bench/two_inputs.so $(BUILD)/bench/checks_only.so
 
 lint: dev
 	scripts/install_packages.sh lint

@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/summary.h"
-#include "compiler/driver/weights_file.h"
+#include "compiler/weights/weights_file.h"
 #include "compiler/ops/registry.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/text.h"

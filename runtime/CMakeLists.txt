@@ -2,7 +2,7 @@
 set(SYMTRACE_SUPPORT_DIR "${PROJECT_BINARY_DIR}/lib/symtrace")
 
 # Code that is linked into models needs no C++ runtime, wraps integers as PyTorch does, and rounds
-# the same wherever it is inlined. compiler/driver/toolchain.cpp gives generated code the same flags.
+# the same wherever it is inlined. compiler/toolchain/toolchain.cpp gives generated code the same flags.
 set(SYMTRACE_MODEL_FLAGS -fno-exceptions -fno-rtti -fwrapv -fno-math-errno -ffp-contract=off
                          -fno-strict-aliasing -fsigned-char -ffunction-sections -fdata-sections -O2
                          $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
@@ -23,22 +23,27 @@ if(NOT SYMTRACE_COMPILER)
 endif()
 
 symtrace_layer(reference USES symtrace_common)
-symtrace_layer(model USES symtrace_reference)
-symtrace_expose(symtrace_model PUBLIC runtime/device)
+symtrace_layer(threads USES symtrace_common)
+symtrace_layer(call USES symtrace_reference symtrace_threads)
+symtrace_expose(symtrace_call PUBLIC runtime/device)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(targets aarch64)
 else()
   set(targets x86-64-v2 x86-64-v3 x86-64-v4)
 endif()
+# symtracec builds the kernels of any other from their sources, when a model first needs them.
+set(SYMTRACE_PREBUILT "${targets}" CACHE STRING "The instruction sets to build the kernels for")
+set(targets ${SYMTRACE_PREBUILT})
 set(SYMTRACE_TARGETS ${targets} PARENT_SCOPE)
 
 add_library(symtrace_kernel_headers INTERFACE)
 symtrace_expose(symtrace_kernel_headers INTERFACE runtime/kernels)
-target_link_libraries(symtrace_kernel_headers INTERFACE symtrace_model)
+symtrace_expose(symtrace_kernel_headers INTERFACE runtime/simd)
+target_link_libraries(symtrace_kernel_headers INTERFACE symtrace_call)
 
-file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
-set(linked symtrace_common symtrace_reference symtrace_model)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+set(linked symtrace_common symtrace_reference symtrace_threads symtrace_call)
 foreach(target IN LISTS targets)
   add_library(symtrace_kernels_${target} STATIC ${kernel_sources})
   target_link_libraries(symtrace_kernels_${target} PUBLIC symtrace_kernel_headers)
@@ -54,8 +59,8 @@ foreach(library IN LISTS linked)
 endforeach()
 
 # With the sources, which symtracec builds itself for another processor and for --sanitize.
-file(GLOB files CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" common/* model/* kernels/*
-     reference/* device/*.h device/standard/*)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" common/* call/* kernels/*
+     reference/* simd/* threads/* device/*)
 set(copies)
 function(copy_for_models from to)
   set(copy "${SYMTRACE_SUPPORT_DIR}/include/${to}")

@@ -1,4 +1,4 @@
-"""Fits the coefficients in runtime/model/vector_math.h, by Lawson's reweighted least squares."""
+"""Fits the coefficients in runtime/simd/vector_math.h, by Lawson's reweighted least squares."""
 
 import math
 from collections.abc import Callable

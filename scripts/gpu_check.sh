@@ -46,7 +46,7 @@ check() {
     step shapes suite shapes.py 's[!c]*'
     step models suite models.py "$models"
   fi
-  step benchmark env --unset OMP_NUM_THREADS --chdir tests python3 -m benchmarks.gpu "${gpu[@]}"
+  step benchmark env --unset OMP_NUM_THREADS PYTHONPATH="tests:$PYTHONPATH" python3 -m bench.gpu "${gpu[@]}"
   echo "== done in $SECONDS s; failed: ${failed[*]:-nothing}"
   ((${#failed[@]} == 0))
 }

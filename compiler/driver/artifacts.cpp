@@ -3,10 +3,10 @@
 #include <future>
 #include <list>
 
-#include "compiler/driver/depfile.h"
-#include "compiler/driver/nvrtc.h"
-#include "compiler/driver/toolchain.h"
-#include "compiler/driver/weights_file.h"
+#include "compiler/toolchain/depfile.h"
+#include "compiler/toolchain/nvrtc.h"
+#include "compiler/toolchain/toolchain.h"
+#include "compiler/weights/weights_file.h"
 #include "compiler/emit/header.h"
 #include "compiler/emit/manifest.h"
 #include "compiler/emit/source.h"

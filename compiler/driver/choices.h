@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/driver/pipeline.h"
-#include "compiler/emit/machine.h"
+#include "compiler/target/machine.h"
 
 namespace symtrace {
 

@@ -1,7 +1,7 @@
 // What --explain prints.
 #pragma once
 
-#include "compiler/executors/executor.h"
+#include "compiler/plan/executor.h"
 
 namespace symtrace {
 

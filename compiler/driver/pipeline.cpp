@@ -3,7 +3,7 @@
 #include "compiler/driver/artifacts.h"
 #include "compiler/driver/choices.h"
 #include "compiler/driver/entry_points.h"
-#include "compiler/driver/weights_file.h"
+#include "compiler/weights/weights_file.h"
 #include "compiler/frontend/libtorch.h"
 #include "compiler/passes/passes.h"
 #include "compiler/trace/verifier.h"

@@ -1,7 +1,7 @@
 // The whole compile, from a model's file to what was asked for.
 #pragma once
 
-#include "compiler/executors/executor.h"
+#include "compiler/plan/executor.h"
 #include "compiler/frontend/frontend.h"
 
 namespace symtrace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "compiler/emit/run_writer.h"
-#include "compiler/executors/cuda/loop_kernels.h"
+#include "compiler/backends/cuda/loop_kernels.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {

@@ -1,8 +1,8 @@
 // All that a library holds, as its source and its manifest are written from.
 #pragma once
 
-#include "compiler/emit/machine.h"
-#include "compiler/emit/weight_layout.h"
+#include "compiler/target/machine.h"
+#include "compiler/weights/weight_layout.h"
 
 namespace symtrace {
 

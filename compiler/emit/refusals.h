@@ -1,7 +1,7 @@
 // The wording of every refusal that generated code makes about sizes and values.
 #pragma once
 
-#include "compiler/executors/host_code.h"
+#include "compiler/plan/host_code.h"
 #include "compiler/trace/bindings.h"
 
 namespace symtrace {

@@ -1,9 +1,9 @@
 // Writes the body of a model's `run` function. Each of its parts is in a file of that name.
 #pragma once
 
-#include "compiler/emit/memory_plan.h"
+#include "compiler/plan/memory_plan.h"
 #include "compiler/emit/refusals.h"
-#include "compiler/emit/weight_layout.h"
+#include "compiler/weights/weight_layout.h"
 
 namespace symtrace {
 

@@ -62,9 +62,9 @@ void write_heading(CodeWriter& out, const Contents& contents) {
       out.line("//   output {}", one_line(describe_port(program.general, output)));
     }
   }
-  out.lines(machine.is_sanitized ? "#include \"runtime/model/fence.h\"" : "");
+  out.lines(machine.is_sanitized ? "#include \"runtime/call/fence.h\"" : "");
   out.line("#include \"runtime/{}.h\"",
-           machine.gpus.empty() ? "kernels/model" : "model/device_model");
+           machine.gpus.empty() ? "kernels/model" : "call/device_model");
   out.blank();
   for (const auto& [architecture, is_ptx] : images_of(machine)) {
     out.line("SYMTRACE_EMBED({}, {});", image_name(architecture, is_ptx),

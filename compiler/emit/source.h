@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/emit/contents.h"
-#include "compiler/executors/executor.h"
+#include "compiler/plan/executor.h"
 
 namespace symtrace {
 

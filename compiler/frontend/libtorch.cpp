@@ -6,7 +6,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
-#include "runtime/model/aten.h"
+#include "runtime/common/aten.h"
 
 namespace symtrace {
 

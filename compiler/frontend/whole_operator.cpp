@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// The arguments in the form that runtime/model/aten.h describes.
+/// The arguments in the form that runtime/common/aten.h describes.
 struct EncodedCall {
   explicit EncodedCall(Invocation& call) {
     call.for_each([&](const std::string& name, Argument& argument) {

@@ -21,12 +21,14 @@ class Fuser {
     }
     for (const Operation* operation : operations) {
       const Value result = operation->results[0];
-      own_.insert(result);
+      own_.insert(operation->results.begin(), operation->results.end());
       for (const Value operand : operation->operands) {
         users_[operand].insert(result);
       }
       if (const std::optional<LibraryUse> use = policy(*operation)) {
-        library_[result] = *use;
+        for (const Value each : operation->results) {
+          library_[each] = *use;
+        }
       } else {
         note_if_free(*operation);
       }
@@ -43,7 +45,8 @@ class Fuser {
     Fusion fusion;
     for (auto at = operations_.rbegin(); at != operations_.rend(); ++at) {
       const Value value = (*at)->results[0];
-      if (!stored_.contains(value)) {
+      if (std::none_of((*at)->results.begin(), (*at)->results.end(),
+                       [&](Value result) { return stored_.contains(result); })) {
         continue;
       }
       if ((*at)->is<prim::Reshape>()) {
@@ -132,6 +135,7 @@ class Fuser {
     FusionGroup group{.root = root};
     if (const auto found = products_.find(root); found != products_.end()) {
       group.product = found->second;
+      group.column_axes = library_.at(found->second).column_axes;
     }
     std::set<Value> exclusive;
     for (std::set<Value> pending = {root}; !pending.empty();) {

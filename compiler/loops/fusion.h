@@ -25,9 +25,12 @@ struct LibraryUse {
 
   std::vector<Operand> operands;
   bool takes_epilogue = false;
+  /// The epilogue sees the result as a matrix, whose columns are this many of its last axes.
+  int column_axes = 1;
 };
 
 struct Kernel {
+  /// The first, if a library kernel has several.
   Value result{};
   /// What it does, in the trace's order.
   std::vector<const Operation*> operations;

@@ -40,10 +40,13 @@ class NestBuilder {
 
   LoopNest epilogue() {
     const Shape shape = space_.shape_of(*group_.product);
-    const Shape matrix = {product(sublist(shape, 0, -1)), shape.back()};
+    const Shape matrix = {product(sublist(shape, 0, -group_.column_axes)),
+                          product(sublist(shape, -group_.column_axes))};
     const Coordinates at = {open(nest_.loops, matrix[0]), open(nest_.loops, matrix[1])};
-    nest_.nodes.push_back(
-        {.kind = Kind::Product, .dtype = DType::F32, .source = *group_.product, .counters = at});
+    nest_.nodes.push_back({.kind = Kind::Product,
+                           .dtype = trace_.type(*group_.product).dtype,
+                           .source = *group_.product,
+                           .counters = at});
     const Coordinates live = {matrix[0] == 1 ? 0 : at[0], matrix[1] == 1 ? 0 : at[1]};
     nest_.result =
         element(group_.root, space_.reshaped(live, matrix, space_.shape_of(group_.root)));

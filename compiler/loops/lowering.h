@@ -16,6 +16,8 @@ struct FusionGroup {
   std::set<Value> free;
   /// A product that a library kernel computes. The members are then its epilogue.
   std::optional<Value> product;
+  /// As in LibraryUse.
+  int column_axes = 1;
 };
 
 struct Lowered {

@@ -86,9 +86,7 @@ Tensor unpack(Tensor panels, Expr columns) {
   return slice(reshape(transpose(panels, 0, 1), padded), 1, 0, columns);
 }
 
-}  // namespace
-
-Tensor decompose(const Operation& composite, const Tensors& operands) {
+Tensor only_result(const Operation& composite, const Tensors& operands) {
   const Tensor x = operands[0];
   if (const auto* typed = composite.as<prim::Softmax>()) {
     return convert(softmax(widen(x), typed->axis), x.dtype());
@@ -106,6 +104,12 @@ Tensor decompose(const Operation& composite, const Tensors& operands) {
     return grouped_product(x, operands[1], operands[2]);
   }
   return unpack(x, std::get<prim::Unpack>(composite.primitive).columns);
+}
+
+}  // namespace
+
+Tensors decompose(const Operation& composite, const Tensors& operands) {
+  return {only_result(composite, operands)};
 }
 
 }  // namespace symtrace

@@ -6,6 +6,6 @@
 namespace symtrace {
 
 /// May emit other composites.
-Tensor decompose(const Operation& composite, const Tensors& operands);
+Tensors decompose(const Operation& composite, const Tensors& operands);
 
 }  // namespace symtrace

@@ -18,7 +18,7 @@ struct CppStyle {
   /// Must name every symbol.
   Namer namer;
   /// If set, says which sums can overflow. Those, and all divisions by a variable, then go through
-  /// an object `sizes` of the class CheckedSizes in runtime/model/sizes.h.
+  /// an object `sizes` of the class CheckedSizes in runtime/common/sizes.h.
   std::function<bool(Expr)> may_overflow;
 };
 

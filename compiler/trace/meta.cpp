@@ -1,6 +1,7 @@
 #include "compiler/trace/meta.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/support/text.h"
 
@@ -392,6 +393,92 @@ class MetaRules {
     in_[1].shape = {3, 3, in_[1].shape[0], winograd.filters};
     return rule(
         prim::Convolution{{1, 1}, winograd.padding_before, winograd.padding_after, {1, 1}, 1});
+  }
+
+  Types rule(const prim::PlanarConvolution& planar) {
+    operands(2, 2);
+    Shape& image = in_[0].shape;
+    insist(image.size() > 2, "no image");
+    std::rotate(image.begin() + 1, image.begin() + 2, image.end());
+    Types types = rule(prim::Convolution{planar.strides, planar.padding_before,
+                                         planar.padding_after, planar.dilations, planar.groups});
+    std::rotate(types[0].shape.begin() + 1, types[0].shape.end() - 1, types[0].shape.end());
+    return types;
+  }
+
+  Types rule(const prim::Resample& resample) {
+    const size_t tables = resample.how == Combiner::Sum ? 2 : 1;
+    operands(1 + tables, SIZE_MAX);
+    insist((in_.size() - 1) % tables == 0 &&
+               (tables == 2 || resample.how == Combiner::Max || resample.how == Combiner::Replace),
+           "a way to combine elements that it does not take, or weights missing");
+    TensorType result = in_[0];
+    if (resample.how != Combiner::Replace) {
+      arithmetic(result.dtype);
+    }
+    const size_t axes = (in_.size() - 1) / tables;
+    for (size_t index = 0; index < axes; ++index) {
+      const TensorType& positions = in_[1 + index];
+      insist(positions.dtype == DType::I64 && positions.rank() == 2 &&
+                 (resample.how != Combiner::Replace || positions.shape[1] == 1),
+             "no i64[count, taps] of positions");
+      if (tables == 2) {
+        same_types({in_[1 + axes + index]}, {{result.dtype, positions.shape}});
+      }
+      const int axis = axis_of(result, axis_of(result, resample.axis) + static_cast<int>(index));
+      at_least(1, std::exchange(result.shape[axis], positions.shape[0]));
+    }
+    return {result};
+  }
+
+  Types rule(const prim::Sort& sort) {
+    at_least(0, sort.count);
+    const TensorType places = rule(prim::ArgSort{false, at_least(0, sort.first) + sort.count})[0];
+    const Shape shape = replaced(places.shape, places.rank() - 1, sort.count);
+    return {{in_[0].dtype, shape}, {DType::I64, shape}};
+  }
+
+  Types rule(const prim::Search& /*search*/) {
+    operands(2, 2);
+    same_dtype(in_[0], in_[1]);
+    arithmetic(in_[0].dtype);
+    if (axis_of(in_[0], in_[0].rank() - 1) > 0) {
+      same_shape(sublist(in_[0].shape, 0, -1),
+                 sublist(in_[1].shape, 0, axis_of(in_[1], in_[1].rank() - 1)));
+    }
+    return {{DType::I64, in_[1].shape}};
+  }
+
+  Types rule(const prim::Bag& bag) {
+    operands(3, 4);
+    insist(in_[0].rank() == 2 && is_float(in_[0].dtype) && in_[1].rank() == 1 &&
+               in_[2].rank() == 1 && in_[2].dtype == DType::I64 &&
+               (bag.how == Combiner::Sum || bag.how == Combiner::Max),
+           "no table, indices and bounds, or neither a sum nor a maximum");
+    insist(in_[1].dtype == DType::I64, "an index that is not i64");
+    require(either(less(0, in_[0].shape[0]), equal(in_[1].shape[0], 0)));
+    if (in_.size() == 4) {
+      same_types({in_[3]}, {{compute_type(in_[0].dtype), in_[1].shape}});
+    }
+    return {{compute_type(in_[0].dtype), {at_least(1, in_[2].shape[0]) - 1, in_[0].shape[1]}}};
+  }
+
+  Types rule(const prim::Spectrum& spectrum) {
+    operands(2, 2);
+    same_dtype(in_[0], in_[1]);
+    TensorType result = in_[0];
+    const Shape& roots = in_[1].shape;
+    insist(result.dtype <= DType::F32 && roots.size() == 2 && roots[1] == 2 &&
+               (spectrum.from_real ||
+                (result.rank() > 0 && result.shape.back() == 2)) &&
+               !(spectrum.from_real && spectrum.to_real),
+           "no complex numbers");
+    result.shape.resize(result.shape.size() - (spectrum.from_real ? 0 : 1));
+    const Expr half = floor_div(at_least(1, roots[0]), 2) + 1;
+    Expr& length = result.shape[axis_of(result, spectrum.axis)];
+    require(equal(length, spectrum.to_real ? half : roots[0]));
+    length = spectrum.from_real ? half : roots[0];
+    return {{result.dtype, joined(result.shape, spectrum.to_real ? Shape() : Shape{2})}};
   }
 
   Types rule(const prim::Attention& /*attention*/) {

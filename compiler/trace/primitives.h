@@ -216,6 +216,18 @@ struct Winograd {
   SYMTRACE_PRIMITIVE(Winograd, "winograd", tile, padding_before, padding_after, filters);
 };
 
+/// A Convolution of [batch, channels, spatial...], whose result has its filters second too. Only an
+/// executor that makes one can run it.
+struct PlanarConvolution {
+  Shape strides;
+  Shape padding_before;
+  Shape padding_after;
+  Shape dilations;
+  Expr groups;
+  SYMTRACE_PRIMITIVE(PlanarConvolution, "planar_convolution", strides, padding_before,
+                     padding_after, dilations, groups);
+};
+
 // Composites. They stay whole if an executor claims them, and are decomposed if none does.
 
 /// [batch, spatial..., channels] with [kernel..., channels / groups, filters]. The result is
@@ -242,6 +254,48 @@ struct Attention {
   Expr scale;
   bool causal = false;
   SYMTRACE_PRIMITIVE(Attention, "attention", scale, causal);
+};
+
+/// (x, positions..., weights...), with one i64 [count, taps] of positions for each of some
+/// neighbouring axes from `axis` on. Along each, an element of the result combines the elements of
+/// x at its positions; one outside the axis is left out. A Sum has weights of the same shapes, and
+/// of x's type. Max has none, nor has Replace, whose one tap is clamped as in a Gather.
+struct Resample {
+  int axis = 0;
+  Combiner how{};
+  SYMTRACE_PRIMITIVE(Resample, "resample", axis, how);
+};
+
+/// The elements at `count` places from `first` on in the order that ArgSort gives, and their
+/// positions.
+struct Sort {
+  bool descending = false;
+  Expr first;
+  Expr count;
+  SYMTRACE_PRIMITIVE(Sort, "sort", descending, first, count);
+};
+
+/// ([..., n] or [n], [..., m]). For each element of the second, how many of the first come before
+/// it, or with `counts_equal` also tie with it, as a binary search finds.
+struct Search {
+  bool counts_equal = false;
+  SYMTRACE_PRIMITIVE(Search, "search", counts_equal);
+};
+
+/// ([entries, width], i64[n], i64[bags + 1][, weights [n]]). Bag b combines the rows that the
+/// indices from bound b up to bound b + 1 name. The result has the compute type.
+struct Bag {
+  Combiner how{};
+  SYMTRACE_PRIMITIVE(Bag, "bag", how);
+};
+
+/// A Fourier transform along `axis`, with `roots` as its second operand. A real signal has no last
+/// axis of 2, and its spectrum has only the first length / 2 + 1 elements.
+struct Spectrum {
+  int axis = 0;
+  bool from_real = false;
+  bool to_real = false;
+  SYMTRACE_PRIMITIVE(Spectrum, "spectrum", axis, from_real, to_real);
 };
 
 struct Softmax {
@@ -329,7 +383,7 @@ struct LeaveBatch {
 /// A PyTorch operator that stays whole. Its result types are as declared, and define `sizes`.
 struct External {
   std::string target;
-  /// JSON, described in runtime/model/aten.h. It takes the operands and `scalars` in order.
+  /// JSON, described in runtime/common/aten.h. It takes the operands and `scalars` in order.
   /// Empty if the arguments cannot be written so.
   std::string arguments;
   Shape scalars;
@@ -356,7 +410,10 @@ using Primitive =
                  prim::GroupedMatMul, prim::Winograd, prim::Convolution, prim::Attention,
                  prim::Softmax, prim::Normalize, prim::Branch, prim::For, prim::While, prim::Copy,
                  prim::DoubtfulCopy, prim::Write, prim::GatherView, prim::EnterBatch,
-                 prim::LeaveBatch, prim::External>;
+                 prim::LeaveBatch, prim::External,
+                 // From version 2 of the text form on.
+                 prim::PlanarConvolution, prim::Resample, prim::Sort, prim::Search, prim::Bag,
+                 prim::Spectrum>;
 
 /// An attribute of a primitive, to read or to set.
 using Field =

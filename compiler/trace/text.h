@@ -6,7 +6,8 @@
 namespace symtrace {
 
 inline constexpr std::string_view kTraceHeader = "symtrace trace";
-inline constexpr int kTraceVersion = 1;
+/// The latest. A trace is printed as the first version that has all its primitives.
+inline constexpr int kTraceVersion = 2;
 
 std::string print_trace(const Trace& trace);
 

@@ -18,7 +18,7 @@ bool Operation::is_view() const {
 
 bool Operation::is_composite() const {
   return is<prim::Convolution, prim::GroupedMatMul, prim::Attention, prim::Softmax, prim::Normalize,
-            prim::Unpack>();
+            prim::Unpack, prim::Resample, prim::Sort, prim::Search, prim::Bag, prim::Spectrum>();
 }
 
 bool Operation::is_hosted() const {

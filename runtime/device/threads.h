@@ -10,7 +10,7 @@ namespace symtrace::rt::device {
 /// What generated code indexes with, unless it is a template over a narrower type.
 using Index = int64_t;
 
-// As in runtime/model/sizes.h, but no wider than the operands.
+// As in runtime/common/sizes.h, but no wider than the operands.
 
 template <class A, class B>
 auto floor_div(A a, B b) -> decltype(a + b) {

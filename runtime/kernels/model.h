@@ -1,12 +1,11 @@
-// The one header that the generated code of a CPU model includes.
+// What the generated code of every CPU model includes. Each kernel that it calls adds its header.
 #pragma once
 
-#include "runtime/kernels/kernels.h"
-#include "runtime/model/aten.h"
-#include "runtime/model/call.h"
-#include "runtime/model/linkage.h"
-#include "runtime/model/loops.h"
-#include "runtime/model/memory.h"
-#include "runtime/model/sequential.h"
-#include "runtime/model/workers.h"
+#include "runtime/kernels/operands.h"
+#include "runtime/common/aten.h"
+#include "runtime/call/call.h"
+#include "runtime/call/linkage.h"
+#include "runtime/simd/loops.h"
+#include "runtime/call/arena.h"
+#include "runtime/threads/workers.h"
 #include "runtime/reference/reference.h"

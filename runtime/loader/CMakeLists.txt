@@ -3,7 +3,6 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/libstdcxx.cpp$")
 add_library(symtrace_loader OBJECT ${sources})
 symtrace_expose(symtrace_loader PRIVATE runtime/loader)
-symtrace_expose(symtrace_loader PRIVATE runtime/model)
 target_link_libraries(symtrace_loader PRIVATE symtrace_common)
 target_compile_options(symtrace_loader PRIVATE -Os -fno-plt -fno-rtti -ffunction-sections -fdata-sections)
 # The rest runs once, or waits for a GPU.

@@ -13,7 +13,7 @@
 #include "runtime/common/strided.h"
 #include "runtime/loader/last_error.h"
 #include "runtime/loader/thread_pool.h"
-#include "runtime/model/sizes.h"
+#include "runtime/common/sizes.h"
 
 namespace symtrace::rt {
 namespace {
@@ -320,7 +320,7 @@ struct Context::Call {
     hits_.emplace_back(each.variant_count);
   }
   if (options.allocate == nullptr) {
-    pool_ = std::make_shared<Pool>(
+    pool_ = std::make_shared<BlockCache>(
         [](size_t bytes) { return allocate_aligned(nullptr, bytes, kAlignment); },
         [](void* block) { free_aligned(nullptr, block); });
   }

@@ -7,7 +7,7 @@
 
 #include "runtime/common/module.h"
 #include "runtime/loader/cuda/session.h"
-#include "runtime/loader/pool.h"
+#include "runtime/loader/block_cache.h"
 
 namespace symtrace::rt {
 
@@ -67,7 +67,7 @@ class Context {
   symtrace_context_options options_;
   Allocator allocator_;
   /// For large outputs, unless the caller allocates.
-  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<BlockCache> pool_;
   /// If set, it holds the state, the arena and the temporaries.
   std::unique_ptr<cuda::Session> gpu_;
   std::vector<symtrace_value> results_;

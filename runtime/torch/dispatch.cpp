@@ -7,7 +7,7 @@
 
 #include <mutex>
 
-#include "runtime/model/aten.h"
+#include "runtime/common/aten.h"
 #include "runtime/torch/module.h"
 
 namespace symtrace::libtorch {
@@ -60,7 +60,7 @@ void flatten(const c10::IValue& value, std::vector<c10::IValue>& leaves) {
   }
 }
 
-/// One call, with the arguments as runtime/model/aten.h describes them.
+/// One call, with the arguments as runtime/common/aten.h describes them.
 class BoxedCall {
  public:
   BoxedCall(std::vector<at::Tensor> tensors, std::vector<rt::aten::Scalar> scalars)

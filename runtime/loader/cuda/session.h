@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "runtime/loader/cuda/queue.h"
-#include "runtime/loader/pool.h"
+#include "runtime/loader/block_cache.h"
 
 namespace symtrace::rt::cuda {
 
@@ -54,7 +54,7 @@ class Session {
   const Module& module_;
   std::shared_ptr<const Program> program_;
   Handle stream_;
-  std::shared_ptr<Pool> pool_;
+  std::shared_ptr<BlockCache> pool_;
   std::shared_ptr<void> state_;
   std::shared_ptr<void> arena_;
   int64_t arena_bytes_ = 0;

@@ -1,5 +1,5 @@
 #include "compiler/driver/pipeline.h"
-#include "compiler/emit/memory_plan.h"
+#include "compiler/plan/memory_plan.h"
 #include "tests/unit/compiler/traces.h"
 
 namespace symtrace {

@@ -6,7 +6,8 @@
 
 #include <random>
 
-#include "runtime/kernels/kernels.h"
+#include "runtime/kernels/attention/attention.h"
+#include "runtime/kernels/conv/conv.h"
 #include "tests/unit/catch.h"
 
 namespace symtrace::rt {

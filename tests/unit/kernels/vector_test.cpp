@@ -1,7 +1,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "runtime/model/loops.h"
+#include "runtime/simd/loops.h"
 #include "tests/unit/kernels/buffers.h"
 
 namespace symtrace::rt {

@@ -1,0 +1,144 @@
+// Measures the machine's two ceilings on two threads, and the matrix product beside each.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <memory>
+#include <vector>
+
+#include "runtime/kernels/micro/tile.h"
+#include "runtime/loader/thread_pool.h"
+
+namespace symtrace::rt {
+namespace {
+
+constexpr int kThreads = 2;
+constexpr int64_t kStreamed = int64_t{1} << 27;  // floats: far more than any cache
+
+float* floats(int64_t count) {
+  auto* memory = new (std::align_val_t(kAlignment)) float[count];
+  std::fill_n(memory, count, 0.5F);
+  return memory;
+}
+
+template <class Action>
+double seconds_for(const Action& action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+/// In GFLOP/s.
+double peak_arithmetic(const Workers& workers) {
+  constexpr int64_t kSteps = 1 << 17;
+  constexpr int64_t kTasks = 16;
+  const double seconds = seconds_for([&] {
+    workers.run(kThreads, kTasks, [](int64_t task, void* scratch) {
+      Floats sums[kAccumulators];
+      for (int64_t i = 0; i < kAccumulators; ++i) {
+        sums[i] = splat(static_cast<float>(i));
+      }
+      const Floats factor = splat(1 / static_cast<float>(task + 2));
+      for (int64_t step = 0; step < kSteps; ++step) {
+#pragma GCC unroll 24
+        for (Floats& sum : sums) {
+          sum = multiply_add(sum, factor, factor);
+        }
+      }
+      __builtin_memcpy(scratch, sums, sizeof sums);
+    });
+  });
+  return 2.0 * kTasks * kSteps * kAccumulators * kLanes / seconds / 1e9;
+}
+
+/// In GB/s: the best of reading one, two and four streams on each thread.
+double peak_bandwidth(const Workers& workers, const float* memory) {
+  constexpr int64_t kTasks = 64;
+  double best = 0;
+  for (const int64_t streams : {1, 2, 4}) {
+    const int64_t length = kStreamed / kTasks / streams;
+    const double seconds = seconds_for([&] {
+      workers.run(kThreads, kTasks, [&](int64_t task, void* scratch) {
+        Vector<int32_t> seen = {};
+        for (int64_t at = 0; at < length; at += kPanel) {
+          for (int64_t stream = 0; stream < streams; ++stream) {
+            seen |= __builtin_bit_cast(Vector<int32_t>,
+                                       load(memory + (task * streams + stream) * length + at));
+          }
+        }
+        store(static_cast<int32_t*>(scratch), seen);
+      });
+    });
+    best = std::max(best, 4.0 * kStreamed / seconds / 1e9);
+  }
+  return best;
+}
+
+/// In GFLOP/s. As in a model, each product has weights of its own, which come from memory.
+double product_speed(const Workers& workers, const float* memory, int64_t rows, int64_t depth,
+                     int64_t columns, int64_t products) {
+  constexpr int64_t kLargest = 512 * 3072;
+  static float* const left = floats(kLargest);
+  static float* const result = floats(kLargest);
+  static int64_t next = 0;
+  const auto copy = [](const void* width, const Block& block) {
+    for (int64_t row = 0; row < block.rows; ++row) {
+      __builtin_memcpy(result + (block.first_row + row) * *static_cast<const int64_t*>(width) +
+                           block.first_column,
+                       block.data + row * block.stride, block.columns * sizeof(float));
+    }
+  };
+  const double seconds = seconds_for([&] {
+    for (int64_t done = 0; done < products; ++done, next += depth * columns) {
+      next = next + depth * columns > kStreamed ? 0 : next;
+      matmul(workers, {0,
+                       {},
+                       rows,
+                       depth,
+                       columns,
+                       {left, DType::F32, {depth, 1}},
+                       {memory + next, DType::F32, {}},
+                       true,
+                       {copy, &columns}});
+    }
+  });
+  return 2.0 * static_cast<double>(products * rows * depth * columns) / seconds / 1e9;
+}
+
+void report() {
+  constexpr int kRounds = 21;
+  const Host host{
+      .parallel_for = [](void*, int64_t count, symtrace_task task,
+                         void* closure) { pool_parallel_for(kThreads, count, task, closure); },
+      .workers = kThreads};
+  const Workers workers(host, floats(kThreads * kProductScratchBytes / 4), kProductScratchBytes);
+  const float* memory = floats(kStreamed);
+  std::puts("| rows, depth, columns | measured | ceiling | share |\n| --- | --- | --- | --- |");
+  for (const int64_t rows : {128, 384, 1}) {
+    for (const auto& [depth, columns] :
+         {std::pair<int64_t, int64_t>{768, 768}, {768, 3072}, {3072, 768}}) {
+      std::vector<double> speeds;
+      std::vector<double> peaks;
+      for (int round = 0; round < (rows == 1 ? kRounds / 4 : kRounds); ++round) {
+        peaks.push_back(rows == 1 ? peak_bandwidth(workers, memory) : peak_arithmetic(workers));
+        // One row does two operations for each four bytes.
+        speeds.push_back(product_speed(workers, memory, rows, depth, columns, rows == 1 ? 64 : 4) *
+                         (rows == 1 ? 2 : 1));
+      }
+      std::printf("| %ld, %ld, %ld | %.1f | %.1f %s | %.0f%% |\n", rows, depth, columns,
+                  median(speeds), median(peaks), rows == 1 ? "GB/s" : "GFLOP/s",
+                  100 * median(speeds) / median(peaks));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace symtrace::rt
+
+int main() {
+  symtrace::rt::report();
+}

@@ -1,0 +1,229 @@
+#include "compiler/toolchain/toolchain.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "compiler/toolchain/append_weights.h"
+#include "compiler/emit/header.h"
+#include "compiler/support/digest.h"
+#include "compiler/support/files.h"
+#include "compiler/support/text.h"
+#include "runtime/common/module.h"
+
+namespace symtrace {
+namespace {
+
+namespace fs = std::filesystem;
+
+Words words(std::string_view text) {
+  return split(text, ' ');
+}
+
+void in_parallel(size_t count, const std::function<void(size_t)>& work) {
+  std::atomic<size_t> next = 0;
+  std::vector<std::future<void>> workers;
+  while (workers.size() <
+         std::min<size_t>(count, std::max(std::thread::hardware_concurrency(), 1U))) {
+    workers.push_back(std::async(std::launch::async, [&] {
+      for (size_t index = next++; index < count; index = next++) {
+        work(index);
+      }
+    }));
+  }
+  for (std::future<void>& worker : workers) {
+    worker.get();
+  }
+}
+
+std::vector<fs::path> list_support(const fs::path& folder) {
+  if (!fs::is_directory(folder / "include")) {
+    throw SystemError("this symtrace is incomplete: '{}' is missing",
+                      (folder / "include").string());
+  }
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file() &&
+        entry.path().filename().string().find(".so") == std::string::npos) {
+      files.push_back(entry.path());
+    }
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+std::string weights_assembly(std::string_view section, std::string_view contents) {
+  return fmt::format(
+      ".section {}, \"a\"\n.balign 4096\n.globl symtrace_weights\n.hidden "
+      "symtrace_weights\nsymtrace_weights:\n{}\n"
+      ".section .note.GNU-stack, \"\", %progbits\n",
+      section, contents);
+}
+
+}  // namespace
+
+Toolchain::Toolchain(const CompileOptions& options, const Machine& machine, const fs::path& folder)
+    : options_(options),
+      machine_(machine),
+      folder_(folder),
+      support_(support_folder()),
+      cxx_(options.cxx, machine.cpus[0], folder),
+      cache_(options.uses_cache),
+      support_files_(list_support(support_)),
+      identity_(cxx_.identity()) {
+  for (const fs::path& file : support_files_) {
+    identity_ += digest(MappedFile(file).bytes());
+  }
+  for (const rt::Target target : machine.cpus) {
+    objects_.push_back(fmt::format("{}.o", rt::name_of(target)));
+  }
+}
+
+std::vector<fs::path> Toolchain::dependencies() const {
+  return joined(support_files_, {cxx_.program()});
+}
+
+Words Toolchain::flags_for(rt::Target target) const {
+  // As in runtime/CMakeLists.txt.
+  const Words flags = words(
+      "-std=c++20 -O2 -fPIC -w -Wno-psabi -fvisibility=hidden -pipe -fno-exceptions -fno-rtti "
+      "-fwrapv "
+      "-fno-math-errno -ffp-contract=off -fno-strict-aliasing -fsigned-char");
+  return joined(
+      flags,
+      words(fmt::format(
+          "-march={}{}{}", target == rt::Target::AArch64 ? "armv8-a" : rt::name_of(target),
+          cxx_.is_clang() ? "" : " -fno-gnu-unique",
+          machine_.is_sanitized ? " -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+                                : "")));
+}
+
+void Toolchain::make(const std::string& output, const std::string& key,
+                     const std::function<void()>& work) const {
+  write_file(folder_ / output, cache_.get(identity_ + key, [&] {
+    work();
+    if (!fs::exists(folder_ / output)) {
+      throw SystemError("the C++ compiler '{}' wrote nothing", cxx_.program().string());
+    }
+    return read_file(folder_ / output);
+  }));
+}
+
+Words Toolchain::runtime_for(rt::Target target) const {
+  const fs::path kernels = support_ / fmt::format("libsymtrace_kernels_{}.a", rt::name_of(target));
+  if (fs::exists(kernels) && !machine_.is_sanitized) {
+    return {kernels, support_ / "libsymtrace_model.a", support_ / "libsymtrace_reference.a",
+            support_ / "libsymtrace_common.a"};
+  }
+  std::vector<fs::path> sources = support_files_;
+  std::erase_if(sources, [](const fs::path& file) { return file.extension() != ".cpp"; });
+  const Words flags = joined(flags_for(target), words("-c -ffunction-sections -fdata-sections"));
+  Words objects(sources.size());
+  in_parallel(sources.size(), [&](size_t index) {
+    objects[index] = fmt::format("{}.{}.o", rt::name_of(target), index);
+    make(objects[index], join(flags, " ") + objects[index], [&] {
+      cxx_.run(joined(flags, {"-I", support_ / "include", sources[index], "-o", objects[index]}));
+    });
+  });
+  return objects;
+}
+
+void Toolchain::compile_for(size_t index, const std::string& key) const {
+  const auto symbol = [&](size_t each) {
+    return each + 1 == objects_.size() ? rt::kModuleSymbol
+                                       : fmt::format("{}_{}", rt::kModuleSymbol, each);
+  };
+  const rt::Target target = machine_.cpus[index];
+  Words flags = joined(flags_for(target), {"-DSYMTRACE_MODULE=" + symbol(index)});
+  Words kept = {symbol(index)};
+  if (index > 0) {
+    flags.push_back("-DSYMTRACE_FALLBACK=" + symbol(index - 1));
+  }
+  if (index + 1 == objects_.size() && !options_.name.empty()) {
+    flags.push_back("-DSYMTRACE_LINKED_MODEL=" + kept.emplace_back(linked_symbol(options_.name)));
+  }
+  const std::string& object = objects_[index];
+  make(object, join(flags, " ") + key, [&] {
+    cxx_.run(joined(flags, {"-c", "-I", support_ / "include", "model.cpp", "-o", object}));
+    Words join_runtime = joined(words("-r -nostdlib -Wl,--gc-sections,--force-group-allocation -o"),
+                                {"joined." + object, object});
+    Words hide = {"joined." + object, object};
+    for (const std::string& name : kept) {
+      join_runtime.push_back("-Wl,-u," + name);
+      hide.push_back("--keep-global-symbol=" + name);
+    }
+    cxx_.run(joined(joined(join_runtime, runtime_for(target)), {"-lgcc"}));
+    cxx_.objcopy(hide);
+  });
+}
+
+void Toolchain::compile(const std::string& source) {
+  write_file(folder_ / "model.cpp", source);
+  std::string key = digest(source);
+  for (const int architecture : machine_.gpus) {
+    key += digest(read_file(folder_ / image_file(architecture, false)));
+  }
+  in_parallel(objects_.size(), [&](size_t index) { compile_for(index, key); });
+}
+
+/// A symbol gets the version that it has in the library linked to, so that one is named outright.
+Words Toolchain::c_library() const {
+  if (options_.sysroot.empty()) {
+    return {"-lm", "-lc"};
+  }
+  const fs::path root = fs::absolute(options_.sysroot);
+  const std::string family = rt::family_of(machine_.cpus[0]);
+  for (const std::string& folder : words(fmt::format(
+           "lib/{0}-linux-gnu usr/lib/{0}-linux-gnu lib64 usr/lib64 lib usr/lib", family))) {
+    if (fs::exists(root / folder / "libc.so.6")) {
+      return {"--sysroot=" + root.string(), root / folder / "libm.so.6",
+              root / folder / "libc.so.6"};
+    }
+  }
+  throw BadInput("--sysroot '{}': there is no libc.so.6 in its lib64 or lib",
+                 options_.sysroot.string());
+}
+
+void Toolchain::link_library(const fs::path& output, const fs::path& image,
+                             const std::vector<fs::path>& libraries) const {
+  Words command =
+      joined(words("-shared -nostdlib -Wl,-Bsymbolic,--version-script,exports.map,-z,relro,-z,now"),
+             joined(objects_, {"-o", output}));
+  write_file(folder_ / "exports.map", fmt::format("{{ global: {}; {}*; local: *; }};\n",
+                                                  rt::kModuleSymbol, linked_symbol("")));
+  if (!options_.name.empty()) {
+    command = joined(command, {"-Xlinker", "-soname", "-Xlinker", options_.output.filename()});
+  }
+  for (const fs::path& library : libraries) {
+    // By name, so that it is also found elsewhere. It may be needed only for what it registers.
+    command = joined(command, {"-Wl,--no-as-needed,--allow-shlib-undefined", "-L",
+                               library.parent_path(), "-l:" + library.filename().string(),
+                               "-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
+  }
+  if (!image.empty()) {
+    // This adds to the linker's own script, so that the weights come last and can grow.
+    write_file(
+        folder_ / "weights.ld",
+        fmt::format("SECTIONS {{ {0} {1:#x} : {{ KEEP(*({0})) }} }} INSERT AFTER .comment;\n",
+                    kWeightsSection, kWeightsAddress));
+    write_file(folder_ / "weights.s", weights_assembly(kWeightsSection, ".byte 0"));
+    command = joined(command, {"weights.s", "-Wl,-T,weights.ld"});
+  }
+  // The sanitizers' functions come from the process.
+  command.emplace_back(machine_.is_sanitized ? "-Wl,--as-needed" : "-Wl,--as-needed,-z,defs");
+  cxx_.run(joined(command, c_library()));
+  if (!image.empty()) {
+    embed_weights(output, image);
+  }
+}
+
+void Toolchain::link_object(const fs::path& output, const fs::path& image) const {
+  // On x86-64 this section lies after all else, so the program's own code still reaches its data.
+  write_file(folder_ / "weights.s",
+             weights_assembly(".lrodata", ".incbin " + quote(image.filename().string())));
+  cxx_.run(joined(words("-r -nostdlib weights.s -o joined.o"), objects_));
+  cxx_.objcopy({"--keep-global-symbol=" + linked_symbol(options_.name), "joined.o", output});
+}
+
+}  // namespace symtrace

@@ -1,0 +1,143 @@
+#include "compiler/weights/checkpoint.h"
+
+#include <algorithm>
+
+#include "compiler/arrays/arrays.h"
+#include "compiler/weights/folding.h"
+#include "compiler/support/text.h"
+#include "compiler/trace/builder.h"
+#include "compiler/trace/tensor_ops.h"
+#include "runtime/common/strided.h"
+
+namespace symtrace {
+namespace {
+
+using Arrays = std::map<std::string, std::shared_ptr<const Array>>;
+
+std::vector<std::shared_ptr<const Array>> matches(const Arrays& arrays, const WantedWeight& weight,
+                                                  const std::string& prefix) {
+  std::vector<std::shared_ptr<const Array>> found;
+  for (const std::string& name : weight.names) {
+    if (const auto at =
+            name.starts_with(prefix) ? arrays.find(name.substr(prefix.size())) : arrays.end();
+        at != arrays.end()) {
+      found.push_back(at->second);
+    }
+  }
+  return found;
+}
+
+/// The one under which the fewest weights are missing. Throws if any is.
+std::string choose_prefix(const Arrays& arrays, const std::vector<WantedWeight>& wanted) {
+  std::set<std::string> prefixes = {""};
+  const auto first = std::find_if(wanted.begin(), wanted.end(),
+                                  [](const WantedWeight& each) { return !each.kept; });
+  for (const std::string& name :
+       first != wanted.end() ? first->names : std::vector<std::string>()) {
+    for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+      prefixes.insert(name.substr(0, dot + 1));
+    }
+  }
+  std::vector<std::string> fewest;
+  for (const std::string& prefix : prefixes) {
+    std::vector<std::string> missing;
+    for (const WantedWeight& weight : wanted) {
+      if (!weight.kept && matches(arrays, weight, prefix).empty()) {
+        missing.push_back(weight.names.at(0));
+      }
+    }
+    if (missing.empty()) {
+      return prefix;
+    }
+    fewest = fewest.empty() || missing.size() < fewest.size() ? missing : fewest;
+  }
+  constexpr int kMostNamed = 5;
+  const int named = std::min(kMostNamed, static_cast<int>(fewest.size()));
+  throw BadInput("the checkpoint lacks {} of the model: {}{}", counted(fewest.size(), "weight"),
+                 one_line(join(sublist(fewest, 0, named), ", ")),
+                 fewest.size() > kMostNamed ? ", ..." : "");
+}
+
+WeightData dense_weight(std::shared_ptr<const void> owner, const void* data,
+                        const TensorType& type) {
+  std::vector<int64_t> strides;
+  for (const Expr stride : dense_strides(type.shape)) {
+    strides.push_back(stride.constant().value());
+  }
+  return {std::move(owner), data, data, strides, type};
+}
+
+WeightData converted(const WeightData& weight, DType dtype) {
+  auto metadata = std::make_shared<Metadata>();
+  metadata->weights[""] = weight;
+  Builder builder(metadata);
+  const Tensor result =
+      convert(builder.emit(prim::Weight{"", weight.type.dtype, weight.type.shape}), dtype);
+  builder.add_output({.kind = Port::Kind::Tensor, .tensor = result.value});
+  const auto bytes = std::make_shared<std::string>();
+  evaluate_folded(builder.finish(""), [&](Value value, std::span<const char> made) {
+    if (value == result.value) {
+      bytes->assign(made.data(), made.size());
+    }
+  });
+  return dense_weight(bytes, bytes->data(), {dtype, weight.type.shape});
+}
+
+WeightData adopt(const std::shared_ptr<const Array>& array, const TensorType& wanted) {
+  const rt::DTypeInfo* info = rt::find_dtype(array->dtype);
+  const TensorType type{info != nullptr ? info->dtype : wanted.dtype,
+                        Shape(array->shape.begin(), array->shape.end())};
+  if (info == nullptr || type.shape != wanted.shape ||
+      (type.dtype != wanted.dtype && !(is_float(type.dtype) && is_float(wanted.dtype)))) {
+    throw BadInput("the checkpoint's '{}': got {}, expected {}; only floats are converted",
+                   one_line(array->name),
+                   info != nullptr ? to_string(type) : "another kind of number", to_string(wanted));
+  }
+  WeightData weight = dense_weight(array, array->bytes.data(), type);
+  weight.strides = array->strides.empty() ? weight.strides : array->strides;
+  return type.dtype == wanted.dtype ? weight : converted(weight, wanted.dtype);
+}
+
+}  // namespace
+
+Checkpoint read_checkpoint(const std::vector<std::filesystem::path>& files,
+                           const std::vector<WantedWeight>& wanted) {
+  Arrays arrays;
+  for (const std::filesystem::path& file : files) {
+    for (Array& array : read_arrays(file)) {
+      const auto held = std::make_shared<const Array>(std::move(array));
+      if (!arrays.emplace(held->name, held).second) {
+        throw BadInput("the checkpoint has '{}' twice", one_line(held->name));
+      }
+    }
+  }
+  const std::string prefix = choose_prefix(arrays, wanted);
+  Checkpoint checkpoint;
+  std::set<std::string> used;
+  size_t kept = 0;
+  for (const WantedWeight& weight : wanted) {
+    const auto found = matches(arrays, weight, prefix);
+    for (const auto& array : found) {
+      used.insert(array->name);
+      if (array->bytes != found[0]->bytes) {
+        throw BadInput(
+            "'{}' and '{}' differ in the checkpoint, and the library has them as one; compile it "
+            "from a new export",
+            one_line(found[0]->name), one_line(array->name));
+      }
+    }
+    kept += found.empty() ? 1 : 0;
+    checkpoint.weights[weight.names.at(0)] =
+        found.empty() ? dense_weight(nullptr, weight.kept->data(), weight.type)
+                      : adopt(found[0], weight.type);
+  }
+  checkpoint.summary = fmt::format(
+      "took {} from the checkpoint and left {} unused; kept {} that a checkpoint need not hold",
+      counted(used.size(), "weight"), arrays.size() - used.size(), kept);
+  if (used.empty()) {
+    throw BadInput("the checkpoint has none of the model's weights");
+  }
+  return checkpoint;
+}
+
+}  // namespace symtrace

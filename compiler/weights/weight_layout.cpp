@@ -1,0 +1,152 @@
+#include "compiler/weights/weight_layout.h"
+
+#include <cerrno>
+#include <charconv>
+#include <cstring>
+#include <fstream>
+#include <set>
+
+#include "compiler/weights/weight_names.h"
+#include "compiler/weights/folding.h"
+#include "compiler/support/text.h"
+#include "compiler/trace/builder.h"
+#include "runtime/common/module.h"
+
+namespace symtrace {
+namespace {
+
+constexpr std::string_view kPlacePrefix = "at_";
+
+/// For each folded value and State of `trace`, the value of the recipe that has its bytes.
+std::map<Value, Value> add_to_recipe(Builder& recipe, const Trace& trace,
+                                     const std::map<std::string, std::string>& keys) {
+  std::map<Value, Tensor> copies;
+  std::map<Value, Value> contents;
+  for_each_operation(trace.computation, [&](const Operation& operation) {
+    if (operation.executor == kFolded) {
+      Tensors operands;
+      for (const Value operand : operation.operands) {
+        operands.push_back(copies.at(operand));
+      }
+      Primitive primitive = operation.primitive;
+      if (auto* weight = std::get_if<prim::Weight>(&primitive)) {
+        weight->key = keys.at(weight->key);
+      }
+      copies[operation.results[0]] = recipe.emit(primitive, operands);
+    } else if (!operation.is<prim::State>()) {
+      return;
+    }
+    const Value result = operation.results[0];
+    contents[result] = operation.is<prim::Reshape, prim::State>()
+                           ? contents.at(operation.operands[0])
+                           : copies.at(result).value;
+  });
+  return contents;
+}
+
+}  // namespace
+
+WeightLayout::WeightLayout(const std::vector<Program>& programs) {
+  struct Variant {
+    const Trace& trace;
+    Offsets& offsets;
+    std::map<Value, Value> contents;
+    std::vector<Value> used;
+  };
+  const WeightNames names = name_weights(programs);
+  auto metadata = std::make_shared<Metadata>();
+  metadata->weights = names.weights;
+  metadata->weights_path = "the checkpoint";
+  Builder recipe(metadata);
+  recipe.share_repeats();
+  recipe.set_executor(kFolded);
+  std::vector<Variant> variants;
+  offsets_.resize(programs.size());
+  for (size_t entry = 0; entry < programs.size(); ++entry) {
+    offsets_[entry].resize(programs[entry].variants.size());
+    size_t index = 0;
+    for (const Trace& trace : programs[entry].variants) {
+      variants.push_back(
+          {trace, offsets_[entry][index++], add_to_recipe(recipe, trace, names.keys[entry])});
+      for (const auto& [value, copy] : variants.back().contents) {
+        recipe.add_output({.kind = Port::Kind::Tensor, .tensor = copy});
+      }
+    }
+  }
+  recipe_ = recipe.finish("");
+  recipe_.outputs.clear();
+
+  std::map<Value, int64_t> reserved;
+  const auto place = [&](Variant& variant, Value value) {
+    const Value copy = variant.contents.at(value);
+    const auto [entry, is_new] = reserved.try_emplace(copy);
+    variant.offsets.emplace(value, entry->second = is_new ? reserve(copy) : entry->second);
+  };
+  for (Variant& variant : variants) {
+    for_each_operation(variant.trace.computation, [&](const Operation& operation) {
+      if (operation.is<prim::State>()) {
+        place(variant, operation.results[0]);
+      } else if (operation.executor != kFolded) {
+        variant.used = joined(std::move(variant.used), operation.reads());
+      }
+    });
+  }
+  state_bytes_ = total_bytes_;
+  reserved.clear();
+  // In order of first use, so that a call reads the file front to back.
+  for (Variant& variant : variants) {
+    const Trace& trace = variant.trace;
+    for (const Value value : joined(variant.used, trace.returned())) {
+      if (trace.producer(value) != nullptr && trace.producer(value)->executor == kFolded) {
+        place(variant, value);
+      }
+    }
+  }
+  remove_dead_operations(recipe_);
+}
+
+int64_t WeightLayout::reserve(Value contents) {
+  const int64_t offset = total_bytes_;
+  const Expr end =
+      ceil_div(recipe_.type(contents).bytes() + offset, rt::kAlignment) * rt::kAlignment;
+  total_bytes_ = end.constant().value();
+  if (total_bytes_ > offset) {
+    recipe_.outputs.push_back(
+        {fmt::format("{}{}", kPlacePrefix, offset), Port::Kind::Tensor, contents});
+  }
+  return offset;
+}
+
+int64_t place_of(const Port& output) {
+  const std::string& name = output.name;
+  int64_t offset = -1;
+  std::from_chars(name.data() + std::min(name.size(), kPlacePrefix.size()),
+                  name.data() + name.size(), offset);
+  return offset;
+}
+
+void write_image(const Trace& recipe, int64_t bytes, const std::filesystem::path& path,
+                 int64_t start) {
+  std::multimap<Value, int64_t> places;
+  for (const Port& output : recipe.outputs) {
+    const int64_t offset = place_of(output);
+    if (output.kind != Port::Kind::Tensor || offset < 0 ||
+        offset > bytes - recipe.type(output.tensor).bytes().constant().value_or(INT64_MAX)) {
+      throw InvalidTrace("the output '{}' has no place among the weights", one_line(output.name));
+    }
+    places.emplace(output.tensor, offset);
+  }
+  std::ofstream file(path, std::ios::binary);
+  evaluate_folded(recipe, [&](Value value, std::span<const char> contents) {
+    for (auto [at, end] = places.equal_range(value); at != end; ++at) {
+      file.seekp(start + at->second).write(contents.data(), std::ssize(contents));
+    }
+  });
+  file.seekp(start + bytes).put('\0');  // a segment cannot be empty
+  file.close();
+  if (!file) {
+    throw SystemError("cannot write '{}': {}", path.string(), std::strerror(errno));
+  }
+}
+
+}  // namespace symtrace

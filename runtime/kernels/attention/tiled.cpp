@@ -1,0 +1,281 @@
+// Tiled attention with an online softmax.
+//
+// Everything is held transposed, with one query in each lane. The softmax then needs no reduction
+// across lanes, and keys and values need no transposing: the tile broadcasts their elements.
+#include "runtime/kernels/attention/decoding.h"
+#include "runtime/kernels/micro/tile.h"
+#include "runtime/simd/vector_math.h"
+
+namespace symtrace::rt {
+namespace {
+
+constexpr float kMasked = -__builtin_inff();
+/// The queries that one register tile spans.
+constexpr int64_t kStrip = panels_for(kTileRows) * kPanel;
+static_assert(kQueryBlock % kStrip == 0);
+
+/// One task: some queries of one head, against all its keys.
+class QueryBlock {
+ public:
+  QueryBlock(const AttentionArguments& arguments, int64_t batch, int64_t head, int64_t first,
+             int64_t count, void* scratch)
+      : a_(arguments),
+        batch_(batch),
+        head_(head),
+        first_(first),
+        count_(count),
+        padded_(round_up(count, kStrip)),
+        scores_(static_cast<float*>(scratch)),
+        key_bias_(scores_ + kKeyBlock * kStrip),
+        maxima_(key_bias_ + kKeyBlock),
+        sums_(maxima_ + padded_),
+        results_(sums_ + padded_),
+        queries_(results_ + padded_ * a_.value_width),
+        keys_(queries_ + padded_ * a_.key_width),
+        values_(keys_ + kKeyBlock * a_.key_width),
+        interleaved_keys_(values_ + kKeyBlock * a_.value_width) {}
+
+  void run() const {
+    start();
+    const int64_t keys = visible_keys(first_ + count_);
+    const int64_t block = keys == 0 ? 1 : ceil_div(keys, ceil_div(keys, kKeyBlock));
+    for (int64_t key = 0; key < keys; key += block) {
+      const int64_t count = smaller(block, keys - key);
+      bool copied = false;
+      for (int64_t query = 0; query < count_; query += kStrip) {
+        const int64_t visible = smaller(count, visible_keys(first_ + query + kStrip) - key);
+        const Survey survey = survey_mask(query, key, visible);
+        if (survey.keys > 0) {
+          if (!copied) {
+            copy_keys(key, count);
+            copied = true;
+          }
+          attend(query, key, survey.keys, survey.keys == count, survey.hides_some);
+        }
+      }
+    }
+    with_float_type(a_.query.dtype, [&]<class Storage>(Storage) { finish<Storage>(); });
+  }
+
+ private:
+  int64_t visible_keys(int64_t queries) const {
+    return a_.causal && !a_.is_strict ? smaller(a_.keys, queries) : a_.keys;
+  }
+
+  struct Survey {
+    int64_t keys;  // up to the last that some query sees
+    bool hides_some;
+  };
+
+  /// A bool mask is usually causal, or hides padding, so most tiles are all true or all false.
+  Survey survey_mask(int64_t query, int64_t key, int64_t keys) const {
+    if (a_.mask.data == nullptr || a_.mask.dtype != DType::B8 || a_.mask.strides[3] != 1 ||
+        a_.is_strict) {
+      return {keys, a_.mask.data != nullptr};
+    }
+    const int64_t rows = a_.mask.strides[2] == 0 ? 1 : smaller(kStrip, count_ - query);
+    int64_t seen = 0;
+    int64_t first_hidden = keys;
+    for (int64_t row = 0; row < rows && keys > 0; ++row) {
+      const char* mask = static_cast<const char*>(a_.mask.data) +
+                         offset(a_.mask, head_, first_ + query + row) + key;
+      if (const void* hidden = __builtin_memchr(mask, 0, static_cast<size_t>(first_hidden))) {
+        first_hidden = static_cast<const char*>(hidden) - mask;
+      }
+      int64_t end = keys;
+      for (uint64_t word = 0;
+           end >= seen + 8 && (__builtin_memcpy(&word, mask + end - 8, 8), word == 0);) {
+        end -= 8;
+      }
+      while (end > seen && mask[end - 1] == 0) {
+        --end;
+      }
+      seen = end;
+    }
+    return {seen, first_hidden < seen};
+  }
+
+  float& score(int64_t key, int64_t lane) const {
+    return scores_[(lane / kPanel * kKeyBlock + key) * kPanel + lane % kPanel];
+  }
+
+  int64_t offset(const Strided& operand, int64_t head, int64_t position) const {
+    return batch_ * operand.strides[0] + head * operand.strides[1] + position * operand.strides[2];
+  }
+
+  void start() const {
+    for (int64_t query = 0; query < padded_; query += kLanes) {
+      store(maxima_ + query, splat(kMasked));
+    }
+    __builtin_memset(sums_, 0, static_cast<size_t>(keys_ - sums_) * sizeof(float));
+    for (int64_t query = 0; query < count_; query += kPanel) {
+      widen_rows(queries_ + query * a_.key_width, kPanel, a_.query,
+                 offset(a_.query, head_, first_ + query), a_.query.strides[3], a_.query.strides[2],
+                 a_.key_width, smaller(kPanel, count_ - query), a_.scale);
+    }
+  }
+
+  /// A dense copy stays in L1, where rows a whole model width apart would evict each other.
+  void copy_keys(int64_t key, int64_t count) const {
+    const int64_t head = head_ / (a_.heads / a_.key_heads);
+    widen_rows(keys_, a_.key_width, a_.key, offset(a_.key, head, key), a_.key.strides[2],
+               a_.key.strides[3], count, a_.key_width);
+    interleave(interleaved_keys_, keys_, a_.key_width, count, a_.key_width);
+    widen_rows(values_, a_.value_width, a_.value, offset(a_.value, head, key), a_.value.strides[2],
+               a_.value.strides[3], count, a_.value_width);
+    if (a_.mask.data != nullptr && a_.mask.strides[2] == 0) {
+      read_mask(0, key, count);
+    }
+  }
+
+  /// Puts what the mask adds to one query's scores in `key_bias_`.
+  void read_mask(int64_t query, int64_t key, int64_t count) const {
+    const int64_t step = a_.mask.strides[3];
+    const int64_t start = offset(a_.mask, head_, query) + key * step;
+    if (a_.mask.dtype != DType::B8) {
+      widen_rows(key_bias_, 0, a_.mask, start, 0, step, 1, count);
+      return;
+    }
+    constexpr float kBias[] = {kMasked, 0};
+    const Bool* mask = static_cast<const Bool*>(a_.mask.data) + start;
+    for (int64_t i = 0; i < count; ++i) {
+      key_bias_[i] = kBias[static_cast<int>(widen(mask[i * step]))];
+    }
+  }
+
+  void attend(int64_t query, int64_t key, int64_t keys, bool are_all, bool is_masked) const {
+    const int64_t panels = ceil_div(smaller(kStrip, count_ - query), kPanel);
+    float* results = results_ + query * a_.value_width;
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      multiply({are_all ? interleaved_keys_ : keys_, a_.key_width, 1,
+                queries_ + (query + panel * kPanel) * a_.key_width, 0, &score(0, panel * kPanel),
+                kPanel, a_.key_width, false, nullptr, DType::F32, are_all},
+               keys, 1);
+    }
+    apply_masks(query, key, keys, is_masked);
+    for (int64_t lane = 0; lane < panels * kPanel; lane += kPanel) {
+      soften(&score(0, lane), keys, query + lane, results + lane);
+    }
+    multiply({values_, 1, a_.value_width, scores_, kKeyBlock * kPanel, results, kStrip, keys, true,
+              nullptr},
+             a_.value_width, panels);
+  }
+
+  void apply_masks(int64_t query, int64_t key, int64_t keys, bool is_masked) const {
+    if (is_masked && a_.mask.strides[2] == 0) {
+      for (int64_t i = 0; i < keys; ++i) {
+        for (int64_t lane = 0; lane < kStrip && key_bias_[i] != 0; lane += kLanes) {
+          float* scores = &score(i, lane);
+          store(scores, load(scores) + key_bias_[i]);
+        }
+      }
+    } else if (is_masked) {
+      for (int64_t lane = 0; lane < smaller(kStrip, count_ - query); ++lane) {
+        read_mask(first_ + query + lane, key, keys);
+        for (int64_t i = 0; i < keys; ++i) {
+          score(i, lane) += key_bias_[i];
+        }
+      }
+    }
+    for (int64_t i = larger(0, first_ + query - key); a_.causal && i < keys; ++i) {
+      for (int64_t lane = 0; lane < smaller(kStrip, key + i - first_ - query); ++lane) {
+        score(i, lane) = kMasked;
+      }
+    }
+  }
+
+  /// Turns one panel of scores into weights, and rescales what earlier keys gave to match.
+  void soften(float* scores, int64_t keys, int64_t query, float* results) const {
+    Floats shifts[kVectorsPerPanel];
+    Floats sums[kVectorsPerPanel] = {};
+    const auto each_vector = [](auto body) {
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < kVectorsPerPanel; ++v) {
+        body(v, v * kLanes);
+      }
+    };
+    each_vector([&](int64_t v, int64_t lane) { shifts[v] = load(maxima_ + query + lane); });
+    for (int64_t i = 0; i < keys; ++i) {
+      each_vector([&](int64_t v, int64_t lane) {
+        const Floats next = load(scores + i * kPanel + lane);
+        shifts[v] = next > shifts[v] ? next : shifts[v];  // NaN gets through by the exponential
+      });
+    }
+    Floats decays[kVectorsPerPanel];
+    each_vector([&](int64_t v, int64_t lane) {
+      const Floats previous = load(maxima_ + query + lane);
+      store(maxima_ + query + lane, shifts[v]);
+      shifts[v] = shifts[v] == kMasked ? Floats{} : shifts[v];
+      decays[v] = fn::exp_of_negative(previous - shifts[v]);
+    });
+    for (int64_t i = 0; i < keys; ++i) {
+      each_vector([&](int64_t v, int64_t lane) {
+        const Floats weight = fn::exp_of_negative(load(scores + i * kPanel + lane) - shifts[v]);
+        store(scores + i * kPanel + lane, weight);
+        sums[v] += weight;
+      });
+    }
+    each_vector([&](int64_t v, int64_t lane) {
+      store(sums_ + query + lane, multiply_add(load(sums_ + query + lane), decays[v], sums[v]));
+      for (float* at = results + lane; at < results + a_.value_width * kStrip; at += kStrip) {
+        store(at, load(at) * decays[v]);
+      }
+    });
+  }
+
+  template <class Storage>
+  void finish() const {
+    for (int64_t query = 0; query < count_; ++query) {
+      const int64_t lane = query % kStrip;
+      const float* from = results_ + (query - lane) * a_.value_width + lane;
+      const float factor = sums_[query] == 0 ? 0 : 1 / sums_[query];
+      Storage* to = static_cast<Storage*>(a_.result) +
+                    ((batch_ * a_.queries + first_ + query) * a_.heads + head_) * a_.value_width;
+      for (int64_t i = 0; i < a_.value_width; ++i) {
+        to[i] = narrow<Storage>(from[i * kStrip] * factor);
+      }
+    }
+  }
+
+  const AttentionArguments& a_;
+  int64_t batch_;
+  int64_t head_;
+  int64_t first_;
+  int64_t count_;
+  int64_t padded_;
+  float* scores_;    // [panels, kKeyBlock, kPanel]
+  float* key_bias_;  // [keys]
+  float* maxima_;    // [queries]
+  float* sums_;      // [queries]
+  float* results_;   // [strips, value_width, kStrip]
+  float* queries_;   // [panels, key_width, kPanel]
+  float* keys_;      // [keys, key_width]
+  float* values_;    // [keys, value_width]
+  float* interleaved_keys_;
+};
+
+}  // namespace
+
+void attention(const Workers& workers, const AttentionArguments& arguments) {
+  const int64_t heads = arguments.batch * arguments.heads;
+  if (heads == 0 || arguments.queries == 0 || arguments.value_width == 0) {
+    return;
+  }
+  if (has_few_queries(arguments)) {
+    return attend_by_query(workers, arguments);
+  }
+  const int64_t blocks = ceil_div(arguments.queries, kQueryBlock);
+  const double work = static_cast<double>(heads * round_up(arguments.queries, kPanel)) *
+                      static_cast<double>(arguments.keys + kPanel) *
+                      static_cast<double>(arguments.key_width + arguments.value_width) / 2;
+  workers.run(workers.useful(work), heads * blocks, [&](int64_t task, void* scratch) {
+    const int64_t head = task / blocks;
+    // Under a causal mask the last queries take longest, so they go first.
+    const int64_t first = (blocks - 1 - task % blocks) * kQueryBlock;
+    QueryBlock(arguments, head / arguments.heads, head % arguments.heads, first,
+               smaller(kQueryBlock, arguments.queries - first), scratch)
+        .run();
+  });
+}
+
+}  // namespace symtrace::rt

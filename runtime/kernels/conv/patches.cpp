@@ -1,0 +1,116 @@
+// Convolution as a matrix product whose left factor, the patches, exists one block at a time.
+#include "runtime/kernels/conv/patches.h"
+
+#include "runtime/common/strided.h"
+
+#include "runtime/kernels/micro/tile.h"
+
+namespace symtrace::rt {
+namespace {
+
+void zero(float* to, int64_t count) {
+  if (count > 0) {
+    __builtin_memset(to, 0, static_cast<size_t>(count) * sizeof(float));
+  }
+}
+
+template <class Storage>
+void copy(float* to, const Storage* from, int64_t count) {
+  if (count < kLanes) {
+    for (int64_t i = 0; i < count; ++i) {
+      to[i] = widen(from[i]);
+    }
+    return;
+  }
+  for (int64_t i = 0; i < count - kLanes; i += kLanes) {
+    store(to + i, load(from + i));
+  }
+  store(to + count - kLanes, load(from + count - kLanes));
+}
+
+/// A patch is a series of runs that are each contiguous in a line of the image: a whole row of the
+/// kernel, or with dilation a single tap.
+template <class Storage>
+void copy_patches(const ConvolutionArguments& arguments, Range rows, Range depth, float* buffer,
+                  int64_t step) {
+  const ConvolutionAxis& height = arguments.height;
+  const ConvolutionAxis& width = arguments.width;
+  const int64_t runs_per_line = width.dilation == 1 ? 1 : width.kernel;
+  const int64_t run_length = arguments.channels * width.kernel / runs_per_line;
+  const int64_t line_length = width.input * arguments.channels;
+  const int64_t pixels[] = {arguments.batch, height.output, width.output};
+  const Odometer<3> first_pixel(pixels, 3, rows.first);
+  for (int64_t done = 0, count = 0; done < depth.count; done += count) {
+    const int64_t run = (depth.first + done) / run_length;
+    const int64_t skipped = (depth.first + done) % run_length;
+    const int64_t down = run / runs_per_line * height.dilation - height.padding;
+    const int64_t across = run % runs_per_line * width.dilation - width.padding;
+    count = smaller(run_length - skipped, depth.count - done);
+    Odometer<3> pixel = first_pixel;
+    for (int64_t row = 0; row < rows.count; ++row, pixel.advance()) {
+      float* to = buffer + row * step + done;
+      const int64_t line = pixel[1] * height.stride + down;
+      const int64_t start = (pixel[2] * width.stride + across) * arguments.channels + skipped;
+      const int64_t begin = larger(0, -start);
+      const int64_t end = smaller(count, line_length - start);
+      if (line < 0 || line >= height.input || begin >= end) {
+        zero(to, count);
+        continue;
+      }
+      const int64_t offset = (pixel[0] * height.input + line) * line_length + start + begin;
+      zero(to, begin);
+      copy(to + begin, static_cast<const Storage*>(arguments.image) + offset, end - begin);
+      zero(to + end, count - end);
+    }
+  }
+}
+
+struct Patches {
+  const ConvolutionArguments& arguments;
+  int64_t first_pixel;
+};
+
+FloatRows patch_block(const void* source, int64_t /*matrix*/, Range rows, Range depth,
+                      float* buffer, int64_t step) {
+  const auto& patches = *static_cast<const Patches*>(source);
+  rows.first += patches.first_pixel;
+  with_float_type(patches.arguments.weights.dtype, [&]<class Storage>(Storage) {
+    copy_patches<Storage>(patches.arguments, rows, depth, buffer, step);
+  });
+  return {buffer, step};
+}
+
+bool is_pointwise(const ConvolutionAxis& axis) {
+  return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
+}
+
+}  // namespace
+
+void convolve_lines(const Workers& workers, const ConvolutionArguments& arguments, Range lines,
+                    int64_t first_row) {
+  const Patches patches{arguments, lines.first * arguments.width.output};
+  MatMulArguments product{
+      .batch_axes = 0,
+      .batch = {},
+      .rows = lines.count * arguments.width.output,
+      .depth = arguments.height.kernel * arguments.width.kernel * arguments.channels,
+      .columns = arguments.filters,
+      .left = {arguments.image, arguments.weights.dtype, {arguments.channels, 1}},
+      .right = arguments.weights,
+      .right_is_packed = arguments.weights_are_packed,
+      .epilogue = arguments.epilogue,
+      .first_row = first_row};
+  if (is_pointwise(arguments.height) && is_pointwise(arguments.width)) {
+    product.left.data = static_cast<const char*>(arguments.image) +
+                        patches.first_pixel * arguments.channels * size_of(product.left.dtype);
+    matmul(workers, product);
+  } else {
+    blocked_product(workers, product, {&patches, patch_block});
+  }
+}
+
+void convolution(const Workers& workers, const ConvolutionArguments& arguments) {
+  convolve_lines(workers, arguments, {0, arguments.batch * arguments.height.output}, 0);
+}
+
+}  // namespace symtrace::rt

@@ -1,0 +1,17 @@
+// Convolutions of some of the lines of a result, which count on through the batch.
+#pragma once
+
+#include "runtime/kernels/conv/conv.h"
+#include "runtime/kernels/gemm/blocked.h"
+
+namespace symtrace::rt {
+
+/// The epilogue sees the first of the pixels as row `first_row`.
+void convolve_lines(const Workers& workers, const ConvolutionArguments& arguments, Range lines,
+                    int64_t first_row);
+
+/// The same on the calling thread, with one filter for each channel.
+void convolve_depthwise(const ConvolutionArguments& arguments, Range lines, int64_t first_row,
+                        void* scratch);
+
+}  // namespace symtrace::rt

@@ -1,0 +1,236 @@
+// Winograd's convolution. A task transforms some tiles of the image, multiplies each transformed
+// tap by its matrix of weights, and transforms the products back, all in its own scratch memory.
+#include "runtime/common/strided.h"
+#include "runtime/kernels/conv/conv.h"
+#include "runtime/kernels/micro/tile.h"
+
+namespace symtrace::rt {
+namespace {
+
+constexpr auto kNear = static_cast<float>(kWinogradPoints[0]);
+constexpr auto kFar = static_cast<float>(kWinogradPoints[1]);
+
+Floats plus(Floats sum, float factor, Floats term) {
+  return multiply_add(splat(factor), term, sum);
+}
+
+/// From tile + 2 samples to a value for each point: 0, each pair, infinity.
+template <int kTile>
+void to_points(Floats (&x)[kTile + 2]) {
+  if constexpr (kTile == 2) {
+    const Floats result[] = {x[2] - x[0], x[2] + x[1], x[2] - x[1], x[3] - x[1]};
+    __builtin_memcpy(x, result, sizeof result);
+  } else {
+    constexpr float kSum = kNear * kNear + kFar * kFar;
+    constexpr float kProduct = kNear * kNear * kFar * kFar;
+    const Floats near_even = plus(x[4], -kFar * kFar, x[2]);
+    const Floats near_odd = plus(x[3], -kFar * kFar, x[1]);
+    const Floats far_even = plus(x[4], -kNear * kNear, x[2]);
+    const Floats far_odd = plus(x[3], -kNear * kNear, x[1]);
+    x[0] = plus(plus(x[4], -kSum, x[2]), kProduct, x[0]);
+    x[5] = plus(plus(x[5], -kSum, x[3]), kProduct, x[1]);
+    x[1] = plus(near_even, kNear, near_odd);
+    x[2] = plus(near_even, -kNear, near_odd);
+    x[3] = plus(far_even, kFar, far_odd);
+    x[4] = plus(far_even, -kFar, far_odd);
+  }
+}
+
+/// From those values to the results, which take the first places.
+template <int kTile>
+void from_points(Floats (&x)[kTile + 2]) {
+  const Floats near_even = x[1] + x[2];
+  const Floats near_odd = x[1] - x[2];
+  if constexpr (kTile == 2) {
+    x[0] += near_even;
+    x[1] = near_odd + x[3];
+  } else {
+    const Floats far_even = x[3] + x[4];
+    const Floats far_odd = x[3] - x[4];
+    x[0] += near_even + far_even;
+    x[1] = plus(near_odd * kNear, kFar, far_odd);
+    x[2] = plus(near_even * (kNear * kNear), kFar * kFar, far_even);
+    x[3] = plus(plus(x[5], kNear * kNear * kNear, near_odd), kFar * kFar * kFar, far_odd);
+  }
+}
+
+/// Applies `transform` down each column of a square, and then along its first `kKept` rows.
+template <int kSide, int kKept, class Read, class Write>
+[[gnu::always_inline]] inline void transform_square(void (*transform)(Floats (&)[kSide]),
+                                                    const Read& read, const Write& write) {
+  Floats square[kKept][kSide];
+#pragma GCC unroll 6
+  for (int column = 0; column < kSide; ++column) {
+    Floats line[kSide];
+#pragma GCC unroll 6
+    for (int row = 0; row < kSide; ++row) {
+      line[row] = read(row, column);
+    }
+    transform(line);
+#pragma GCC unroll 6
+    for (int row = 0; row < kKept; ++row) {
+      square[row][column] = line[row];
+    }
+  }
+#pragma GCC unroll 6
+  for (int row = 0; row < kKept; ++row) {
+    transform(square[row]);
+#pragma GCC unroll 6
+    for (int column = 0; column < kKept; ++column) {
+      write(row, column, square[row][column]);
+    }
+  }
+}
+
+template <int kTile>
+class TileBlock {
+ public:
+  static constexpr int kSide = kTile + 2;
+
+  TileBlock(const ConvolutionArguments& arguments, Range tiles, void* scratch)
+      : a_(arguments),
+        tiles_(tiles),
+        grid_{a_.batch, ceil_div(a_.height.output, kTile), ceil_div(a_.width.output, kTile)},
+        // The extra panels keep the taps out of each other's cache sets.
+        input_step_(tiles.count * a_.channels | kPanel),
+        product_step_(tiles.count * kWinogradFilters + kPanel),
+        inputs_(static_cast<float*>(scratch)),
+        products_(inputs_ + kSide * kSide * input_step_),
+        results_(products_ + kSide * kSide * product_step_) {}
+
+  void run(Range filters) const {
+    Odometer<3> tile(grid_, 3, tiles_.first);
+    for (int64_t index = 0; index < tiles_.count; ++index, tile.advance()) {
+      transform_input(tile, TileRows(tiles_.count).place_of(index, a_.channels));
+    }
+    for (int64_t done = 0; done < filters.count; done += kWinogradFilters) {
+      const Range part = {filters.first + done, smaller(kWinogradFilters, filters.count - done)};
+      multiply_taps(part);
+      tile = Odometer<3>(grid_, 3, tiles_.first);
+      for (int64_t index = 0; index < tiles_.count; ++index, tile.advance()) {
+        finish(tile, products_ + index * kWinogradFilters, part);
+      }
+    }
+  }
+
+ private:
+  [[gnu::flatten]] void transform_input(const Odometer<3>& tile, TileRows::Place place) const {
+    const int64_t top = tile[1] * kTile - a_.height.padding;
+    const int64_t left = tile[2] * kTile - a_.width.padding;
+    const int64_t height = a_.height.input;
+    const int64_t width = a_.width.input;
+    const int64_t channels = a_.channels;
+    const int64_t step = input_step_;
+    const float* corner =
+        static_cast<const float*>(a_.image) + ((tile[0] * height + top) * width + left) * channels;
+    const auto each_channel = [&](auto is_inside) {
+      float* to = inputs_ + place.offset;
+      for (int64_t channel = 0; channel < channels;
+           channel += kLanes, to += kLanes / kRun * place.run_step) {
+        transform_square<kSide, kSide>(
+            to_points<kTile>,
+            [&](int row, int column) {
+              return is_inside(top + row, left + column)
+                         ? load(corner + (row * width + column) * channels + channel)
+                         : Floats{};
+            },
+            [&](int row, int column, Floats value) {
+
+#pragma GCC unroll 4
+              for (int run = 0; run < kLanes / kRun; ++run) {
+                const VectorOf<float, kRun>::Type part = {value[run * kRun], value[run * kRun + 1],
+                                                          value[run * kRun + 2],
+                                                          value[run * kRun + 3]};
+                __builtin_memcpy(to + (row * kSide + column) * step + run * place.run_step, &part,
+                                 sizeof part);
+              }
+            });
+      }
+    };
+    const auto is_inside = [&](int64_t y, int64_t x) {
+      return y >= 0 && y < height && x >= 0 && x < width;
+    };
+    if (is_inside(top, left) && is_inside(top + kSide - 1, left + kSide - 1)) {
+      each_channel([](int64_t, int64_t) { return true; });
+    } else {
+      each_channel(is_inside);
+    }
+  }
+
+  void multiply_taps(Range filters) const {
+    const int64_t panels = ceil_div(filters.count, kPanel);
+    const int64_t tap_step = round_up(a_.filters, kPanel) * a_.channels;
+    const int64_t at_once = panels_for(tiles_.count);
+    for (int64_t tap = 0; tap < kSide * kSide; ++tap) {
+      for (int64_t panel = 0; panel < panels; panel += at_once) {
+        const float* weights = static_cast<const float*>(a_.weights.data) + tap * tap_step +
+                               (filters.first + panel * kPanel) * a_.channels;
+        const float* upcoming = panel + at_once < panels
+                                    ? weights + at_once * kPanel * a_.channels
+                                    : weights - panel * kPanel * a_.channels + tap_step;
+        multiply({inputs_ + tap * input_step_, 0, 0, weights, a_.channels * kPanel,
+                  products_ + tap * product_step_ + panel * kPanel, kWinogradFilters, a_.channels,
+                  false, upcoming, DType::F32, true},
+                 tiles_.count, smaller(at_once, panels - panel));
+      }
+    }
+  }
+
+  [[gnu::flatten]] void finish(const Odometer<3>& tile, const float* from, Range filters) const {
+    const int64_t step = product_step_;
+    float* const results = results_;
+    for (int64_t filter = 0; filter < filters.count; filter += kLanes) {
+      transform_square<kSide, kTile>(
+          from_points<kTile>,
+          [&](int row, int column) { return load(from + (row * kSide + column) * step + filter); },
+          [&](int row, int column, Floats value) {
+            store(results + (row * kTile + column) * kWinogradFilters + filter, value);
+          });
+    }
+    const int64_t top = tile[1] * kTile;
+    const int64_t left = tile[2] * kTile;
+    for (int64_t row = 0; row < smaller(kTile, a_.height.output - top); ++row) {
+      a_.epilogue.apply(a_.epilogue.arguments,
+                        {results + row * kTile * kWinogradFilters, kWinogradFilters,
+                         (tile[0] * a_.height.output + top + row) * a_.width.output + left,
+                         smaller(kTile, a_.width.output - left), filters.first, filters.count});
+    }
+  }
+
+  const ConvolutionArguments& a_;
+  Range tiles_;
+  int64_t grid_[3];
+
+  int64_t input_step_;
+  int64_t product_step_;
+  float* inputs_;    // for each tap, [tiles, channels] interleaved
+  float* products_;  // [taps, tiles, kWinogradFilters]
+  float* results_;   // [kTile, kTile, kWinogradFilters]
+};
+
+}  // namespace
+
+void winograd_convolution(const Workers& workers, const ConvolutionArguments& arguments,
+                          int64_t tile) {
+  const int64_t tiles = arguments.batch * ceil_div(arguments.height.output, tile) *
+                        ceil_div(arguments.width.output, tile);
+  const int64_t threads =
+      workers.useful(static_cast<double>(tiles * tile * tile) *
+                     static_cast<double>(arguments.channels * arguments.filters));
+  // Each block of tiles reads all the weights, so with few tiles the filters are shared out
+  // instead.
+  int64_t blocks = ceil_div(tiles, kWinogradTiles);
+  blocks = blocks > 1 && tiles >= threads * kTileRows ? round_up(blocks, threads) : blocks;
+  const int64_t parts =
+      blocks % threads == 0 ? 1 : smaller(threads, ceil_div(arguments.filters, kWinogradFilters));
+  workers.run(threads, blocks * parts, [&](int64_t task, void* scratch) {
+    const Range own = part_of(tiles, kTileRows, blocks, task / parts);
+    const Range filters = part_of(arguments.filters, kWinogradFilters, parts, task % parts);
+    if (own.count > 0) {
+      tile == 2 ? TileBlock<2>(arguments, own, scratch).run(filters)
+                : TileBlock<4>(arguments, own, scratch).run(filters);
+    }
+  });
+}
+
+}  // namespace symtrace::rt

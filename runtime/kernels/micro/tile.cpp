@@ -1,0 +1,169 @@
+#include "runtime/kernels/micro/tile.h"
+
+namespace symtrace::rt {
+namespace {
+
+/// How the left factor lies. In the last two, a tile finds its rows at constant offsets.
+enum class Layout : uint8_t { Strided, Interleaved, ByColumn };
+
+/// Multiplies `tiles` tiles of kRows rows, from row `first` on. Prefetches go out along the depth,
+/// `fetch_step` bytes further for each step, so that they spread over the whole strip.
+template <class Storage, Layout kLayout, int kRows, int kPanels>
+[[gnu::flatten]] void multiply_tiles(const Strip& strip, int64_t first, int64_t tiles,
+                                     const char*& fetch_cursor, int64_t fetch_step) {
+  constexpr int kVectors = kPanels * kVectorsPerPanel;
+  constexpr bool kIsInterleaved = kLayout == Layout::Interleaved;
+  // A single tile streams a cache line of each f32 panel at each step; the others take less.
+  constexpr int kStepsPerFetch = kLayout == Layout::Strided ? 4 / sizeof(Storage) : 2;
+  const int64_t panel_step = strip.right_panel_step;
+  const int64_t left_step = kIsInterleaved ? 1 : strip.left_depth_step;
+  const int64_t row_step =
+      kIsInterleaved ? kRun : (kLayout == Layout::ByColumn ? 1 : strip.left_row_step);
+  const char* fetch = fetch_cursor;
+  for (int64_t top = first; top < first + tiles * kRows; top += kRows) {
+    Floats sums[kRows][kVectors] = {};
+    const float* left =
+        strip.left + top * (kIsInterleaved ? round_up(strip.depth, kRun) : row_step);
+    const auto* right = static_cast<const Storage*>(strip.right);
+    const auto step = [&] {
+      Floats factors[kVectors];
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors; ++v) {
+        factors[v] =
+            load_floats(right + v / kVectorsPerPanel * panel_step + v % kVectorsPerPanel * kLanes);
+      }
+#pragma GCC unroll 6
+      for (int row = 0; row < kRows; ++row) {
+        const Floats factor = splat(left[row * row_step]);
+#pragma GCC unroll 16
+        for (int v = 0; v < kVectors; ++v) {
+          sums[row][v] = multiply_add(factor, factors[v], sums[row][v]);
+        }
+      }
+      left += left_step;
+      right += kPanel;
+    };
+    for (int64_t runs = strip.depth / kRun; runs > 0; --runs) {
+#pragma GCC unroll 4
+      for (int64_t done = 0; done < kRun; ++done) {
+        if (kLayout != Layout::ByColumn && done % kStepsPerFetch == 0) {
+#pragma GCC unroll 4
+          for (int panel = 0; panel < kPanels; ++panel) {
+            __builtin_prefetch(fetch + panel * panel_step * int64_t{sizeof(Storage)}, 0, 2);
+          }
+          fetch += kStepsPerFetch * fetch_step;
+        }
+        step();
+      }
+      left += kIsInterleaved ? (kRows - 1) * kRun : 0;
+    }
+    for (int64_t rest = strip.depth % kRun; rest > 0; --rest) {
+      step();
+    }
+    float* result = strip.result + top * strip.result_row_step;
+    const int64_t result_step = strip.result_row_step;
+    const bool accumulate = strip.accumulate;
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors; ++v) {
+        float* at = result + row * result_step + v * kLanes;
+        store(at, accumulate ? load(at) + sums[row][v] : sums[row][v]);
+      }
+    }
+  }
+  fetch_cursor = fetch;
+}
+
+using TileFunction = decltype(&multiply_tiles<float, Layout::Strided, 1, 1>);
+
+template <class Storage, Layout kLayout, int kRows = kTileRows, int kPanels = panels_for(kRows)>
+TileFunction tile_function(int64_t rows, int64_t panels) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows && kPanels == panels_for(kRows)) {
+      return tile_function<Storage, kLayout, kRows - 1>(rows, panels);
+    }
+  }
+  if constexpr (kPanels > 1) {
+    if (panels < kPanels) {
+      return tile_function<Storage, kLayout, kRows, kPanels - 1>(rows, panels);
+    }
+  }
+  return multiply_tiles<Storage, kLayout, kRows, kPanels>;
+}
+
+TileFunction tile_function(const Strip& strip, int64_t rows, int64_t panels) {
+  if (strip.is_interleaved) {
+    return tile_function<float, Layout::Interleaved>(rows, panels);
+  }
+  if (strip.left_row_step == 1 && strip.upcoming == nullptr) {
+    return tile_function<float, Layout::ByColumn>(rows, panels);
+  }
+  TileFunction found = nullptr;
+  with_weight_type(strip.right_dtype, [&]<class Storage>(Storage) {
+    found = tile_function<Storage, Layout::Strided>(rows, panels);
+  });
+  return found;
+}
+
+template <int kRows = kTileRows>
+void interleave_tile(float* to, const float* from, int64_t row_step, int64_t rows, int64_t depth) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) {
+      return interleave_tile<kRows - 1>(to, from, row_step, rows, depth);
+    }
+  }
+  for (; depth >= kRun; depth -= kRun, from += kRun, to += kRows * kRun) {
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+      __builtin_memcpy(to + row * kRun, from + row * row_step, kRun * sizeof(float));
+    }
+  }
+  for (int64_t rest = 0; rest < depth; ++rest) {
+    for (int row = 0; row < kRows; ++row) {
+      to[row * kRun + rest] = from[row * row_step + rest];
+    }
+  }
+}
+
+}  // namespace
+
+void multiply(const Strip& strip, int64_t rows, int64_t panels) {
+  const auto [tiles, short_rows, tall_tiles] = TileRows(rows);
+  const bool fetches = strip.upcoming != nullptr;
+  const auto* fetch = static_cast<const char*>(fetches ? strip.upcoming : strip.right);
+  const int64_t step = fetches ? ceil_div(kPanel * size_of(strip.right_dtype), tiles) : 0;
+  if (tall_tiles > 0) {
+    tile_function(strip, short_rows + 1, panels)(strip, 0, tall_tiles, fetch, step);
+  }
+  tile_function(strip, short_rows, panels)(strip, tall_tiles * (short_rows + 1), tiles - tall_tiles,
+                                           fetch, step);
+}
+
+void interleave(float* to, const float* from, int64_t row_step, int64_t rows, int64_t depth) {
+  const auto [tiles, short_rows, tall_tiles] = TileRows(rows);
+  for (int64_t tile = 0, top = 0; tile < tiles; ++tile) {
+    const int64_t height = tile < tall_tiles ? short_rows + 1 : short_rows;
+    interleave_tile(to + top * round_up(depth, kRun), from + top * row_step, row_step, height,
+                    depth);
+    top += height;
+  }
+}
+
+void widen_rows(float* to, int64_t to_step, const Strided& from, int64_t offset, int64_t row_step,
+                int64_t column_step, int64_t rows, int64_t columns, float scale) {
+  with_weight_type(from.dtype, [&]<class Storage>(Storage) {
+    const Storage* source = static_cast<const Storage*>(from.data) + offset;
+    for (int64_t row = 0; row < rows; ++row, to += to_step, source += row_step) {
+      const int64_t whole = column_step == 1 ? columns - columns % kLanes : 0;
+      for (int64_t column = 0; column < whole; column += kLanes) {
+        store(to + column, load_floats(source + column) * scale);
+      }
+      for (int64_t column = whole; column < columns; ++column) {
+        to[column] = static_cast<float>(widen(source[column * column_step])) * scale;
+      }
+    }
+  });
+}
+
+}  // namespace symtrace::rt

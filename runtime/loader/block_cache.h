@@ -1,0 +1,55 @@
+// Keeps the blocks that a context's calls have given back, for its later calls.
+//
+// malloc returns large blocks to the system, which clears each page again when it is next touched,
+// and freeing a GPU's memory waits for the GPU.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+
+#include "runtime/common/fork_safe_mutex.h"
+
+namespace symtrace::rt {
+
+class BlockCache : public std::enable_shared_from_this<BlockCache> {
+ public:
+  /// `allocate` gives null if there is no memory.
+  BlockCache(std::function<void*(size_t)> allocate, std::function<void(void*)> free)
+      : allocate_(std::move(allocate)), free_(std::move(free)) {}
+
+  /// A block goes back to the system only in a later call than the last that took it.
+  void begin_call();
+  /// Null if there is no memory. A block is reused only under the same `tag`. Any thread may drop
+  /// it.
+  std::shared_ptr<void> take(int64_t bytes, const void* tag = nullptr);
+  /// Frees the blocks that earlier calls left idle.
+  void shed();
+  /// Frees the idle blocks, and from now on each that comes back.
+  void close();
+
+ private:
+  struct Block {
+    void* memory = nullptr;
+    size_t bytes = 0;
+    const void* tag = nullptr;
+    uint64_t call = 0;
+  };
+  using Blocks = std::list<Block>;
+
+  void give_back(Blocks::iterator block);
+  void trim(size_t most_idle);
+
+  std::function<void*(size_t)> allocate_;
+  std::function<void(void*)> free_;
+  ForkSafeMutex<BlockCache> mutex_;
+  Blocks taken_;
+  Blocks idle_;  // the longest idle first
+  size_t idle_bytes_ = 0;
+  size_t bytes_of_call_ = 0;
+  size_t most_bytes_of_call_ = 0;
+  uint64_t call_ = 0;
+};
+
+}  // namespace symtrace::rt
