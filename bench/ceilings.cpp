@@ -89,7 +89,7 @@ double product_speed(const Workers& workers, const float* memory, int64_t rows, 
     for (int64_t row = 0; row < block.rows; ++row) {
       __builtin_memcpy(result + (block.first_row + row) * *static_cast<const int64_t*>(width) +
                            block.first_column,
-                       block.data + row * block.stride, block.columns * sizeof(float));
+                       static_cast<const float*>(block.data) + row * block.stride, block.columns * sizeof(float));
     }
   };
   const double seconds = seconds_for([&] {

@@ -6,10 +6,10 @@
 #include "cli/command.h"
 #include "compiler/driver/pipeline.h"
 #include "compiler/driver/summary.h"
-#include "compiler/weights/weights_file.h"
 #include "compiler/ops/registry.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/text.h"
+#include "compiler/weights/weights_file.h"
 
 namespace symtrace {
 namespace {
@@ -22,7 +22,7 @@ constexpr const char* kExamples = R"(Examples:
   symtracec model.pt2 -o model.so --target x86-64-v2,x86-64-v3,x86-64-v4 --weights-file
   symtracec model.so.weights --load-weights tuned.safetensors -o tuned.weights
   symtracec prefill.pt2 decode.pt2 -o libchat.so --name chat --header chat.h
-  symtracec model.pt2 --emit trace
+  symtracec model.pt2 --emit plan
 
 Exit codes: 0 done; 1 the toolchain, the system or symtrace failed; 2 wrong flags, or not a
 readable model; 3 the model uses something that is not supported.)";
@@ -50,6 +50,7 @@ struct Flags {
   std::vector<std::filesystem::path> checkpoints;
   bool quiet = false;
   bool list_operators = false;
+  bool list_kernels = false;
   bool print_stages = false;
 };
 
@@ -74,6 +75,10 @@ int run(const CLI::App& app, Flags& flags) {
     print_result(operators().list());
     return kDone;
   }
+  if (flags.list_kernels) {
+    print_result(list_kernels());
+    return kDone;
+  }
   if (options.models.empty()) {
     throw BadInput("name the model to compile, as in: symtracec model.pt2 -o model.so");
   }
@@ -95,6 +100,7 @@ int run(const CLI::App& app, Flags& flags) {
   if (!flags.emit.empty()) {
     const std::map<std::string, Artifact> artifacts = {{"object", Artifact::Object},
                                                        {"trace", Artifact::Trace},
+                                                       {"plan", Artifact::Plan},
                                                        {"source", Artifact::Source},
                                                        {"manifest", Artifact::Manifest}};
     options.artifact = artifacts.at(flags.emit);
@@ -143,9 +149,11 @@ int main(int argc, char** argv) {
                  "A .pt2 file from torch.export.save, a TorchScript file, or a text trace. "
                  "Several, each as FILE or NAME=FILE, become entry points");
   app.add_flag("--list-ops", flags.list_operators, "Print the operators that compile natively");
+  app.add_flag("--list-kernels", flags.list_kernels, "Print the kernel table");
   app.add_option("-o,--output", options.output, "The file to write");
   app.add_option("--emit", flags.emit, "Print this, or write it to -o, instead of a shared library")
-      ->transform(CLI::IsMember({"object", "trace", "source", "manifest"}, symtrace::plainly));
+      ->transform(
+          CLI::IsMember({"object", "trace", "plan", "source", "manifest"}, symtrace::plainly));
   app.add_option(
          "--target", options.targets,
          "native (the default), aarch64, cuda, or any of x86-64-v2, x86-64-v3 and x86-64-v4")
@@ -171,8 +179,12 @@ int main(int argc, char** argv) {
   app.add_option("--load-library", options.libraries,
                  "A shared library that registers custom operators, for the aten executor")
       ->allow_extra_args(false);
-  app.add_flag("--explain", options.explains,
-               "Print who claimed and who declined each operation, and which fusions were refused");
+  app.add_flag(
+      "--explain", options.explains,
+      "Print where the time goes, which kernel runs each operation and why, and where fusion ends");
+  app.add_option("--kernel", options.kernels,
+                 "Use this row of the kernel table wherever it applies; may be repeated")
+      ->allow_extra_args(false);
   app.add_flag("--strict-math", options.precision.is_strict,
                "Use no method that changes where a NaN spreads, such as Winograd's convolution");
   app.add_option(

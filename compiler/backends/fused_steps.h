@@ -2,37 +2,31 @@
 #pragma once
 
 #include "compiler/plan/executor.h"
-#include "compiler/loops/fusion.h"
 
 namespace symtrace {
 
-/// Whether it has no loop form because an element depends on others.
-bool is_sequential(const Operation& operation);
-
-/// The claim on what needs no library kernel, which is all but products and attention.
+/// The claim on what needs no prebuilt kernel. Nothing for an operation that does.
 std::optional<Claim> claim_for_loops(const Operation& operation);
 
-/// Fuses all but the sequential operations, and records the aliases. `needed` gains what the
-/// sequential ones read.
+/// Fuses the assignment's operations, and records the aliases.
 Fusion fuse_assignment(const Assignment& assignment, const LibraryPolicy& policy,
-                       std::set<Value>& needed, Schedule& schedule);
+                       Schedule& schedule);
 
-/// A kernel's step, but for its code and its scratch memory.
-Step step_for(const Trace& trace, const Kernel& kernel);
+/// Adds the step of a kernel that calls the selected row.
+void add_call(const Problem& problem, Kernel kernel, Selection selection, Schedule& schedule);
+/// Adds the step of generated loops, whose row is `row`.
+Step& add_loops(const Trace& trace, const Target& target, Kernel kernel, const KernelRow& row,
+                Schedule& schedule);
 
-/// Writes each of its loop nests. If it updates `base`, the first copies that, unless the update is
-/// in place.
-void write_nests(HostCode& host, const Kernel& kernel, std::optional<Value> base,
+/// Writes each loop nest of a step. If it updates a buffer, the first copies that, unless the
+/// update is in place.
+void write_nests(HostCode& host, const Step& step,
                  void (*write)(HostCode&, const Kernel&, const LoopNest&));
 
 /// To the first element.
 std::string pointer_to(const HostCode& host, const StridedView& view);
 
-/// Whether it has one filter for each channel.
-bool is_depthwise(const Trace& trace, const Operation& convolution);
-
-/// The initialiser of a WindowAxis. An axis before the first is of size 1.
-std::string window_axis(const HostCode& host, const Operation& operation,
-                        const prim::Convolution& geometry, const Shape& weights, int axis);
+/// Of a product, a convolution or attention by the plain method, with a multiply-add as two.
+Expr arithmetic_of(const Problem& problem);
 
 }  // namespace symtrace

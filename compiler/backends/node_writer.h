@@ -2,8 +2,8 @@
 // be in. A back end adds its own loops, and its own forms of loads and reductions.
 #pragma once
 
-#include "compiler/plan/host_code.h"
 #include "compiler/loops/loop_nest.h"
+#include "compiler/plan/host_code.h"
 
 namespace symtrace {
 

@@ -3,15 +3,15 @@
 #include <future>
 #include <list>
 
-#include "compiler/toolchain/depfile.h"
-#include "compiler/toolchain/nvrtc.h"
-#include "compiler/toolchain/toolchain.h"
-#include "compiler/weights/weights_file.h"
 #include "compiler/emit/header.h"
 #include "compiler/emit/manifest.h"
 #include "compiler/emit/source.h"
 #include "compiler/support/text.h"
+#include "compiler/toolchain/depfile.h"
+#include "compiler/toolchain/nvrtc.h"
+#include "compiler/toolchain/toolchain.h"
 #include "compiler/trace/text.h"
+#include "compiler/weights/weights_file.h"
 #include "runtime/common/weights_file.h"
 
 namespace symtrace {
@@ -30,8 +30,19 @@ std::string trace_text(Trace trace, const CompileOptions& options) {
   return print_trace(trace);
 }
 
-std::string text_of(const Contents& contents, const Executors& executors,
-                    const CompileOptions& options) {
+std::string plans_text(const Contents& contents, const TargetPlans& plans) {
+  std::vector<std::string> texts;
+  for (size_t entry = 0; entry < plans.size(); ++entry) {
+    for (size_t variant = 0; variant < plans[entry].size(); ++variant) {
+      const std::string which =
+          plans[entry].size() > 1 ? fmt::format(", variant {},", variant) : "";
+      texts.push_back(print_plan(*plans[entry][variant], contents.programs[entry].name + which));
+    }
+  }
+  return join(texts, "\n");
+}
+
+std::string text_of(const Contents& contents, const CompileOptions& options) {
   switch (options.artifact) {
     case Artifact::Trace:
       if (contents.programs.size() > 1) {
@@ -42,9 +53,12 @@ std::string text_of(const Contents& contents, const Executors& executors,
     case Artifact::Manifest:
       return write_manifest(contents);
     case Artifact::Source: {
-      const Source source = write_source(contents, executors);
+      const Source source = write_source(contents, contents.plans.back());
       return source.host + (source.gpu.empty() ? "" : "\n" + source.gpu);
     }
+    case Artifact::Plan:
+      return join(contents.plans, "\n",
+                  [&](const TargetPlans& plans) { return plans_text(contents, plans); });
     default:
       return "";
   }
@@ -52,9 +66,14 @@ std::string text_of(const Contents& contents, const Executors& executors,
 
 /// Gives the notes of the GPU's compiler.
 std::vector<std::string> build(Toolchain& toolchain, const Contents& contents,
-                               const Executors& executors, const CompileOptions& options,
-                               const PendingFile& output, const PendingFile* weights_file) {
-  const Source source = write_source(contents, executors);
+                               const CompileOptions& options, const PendingFile& output,
+                               const PendingFile* weights_file) {
+  std::vector<std::string> hosts;
+  Source source;
+  for (const TargetPlans& plans : contents.plans) {
+    source = write_source(contents, plans);
+    hosts.push_back(std::move(source.host));
+  }
   options.on_phase("compiling C++ and preparing weights");
   // That thread only runs the compilers, so expressions stay with this one.
   auto compiled = std::async(std::launch::async, [&] {
@@ -63,7 +82,7 @@ std::vector<std::string> build(Toolchain& toolchain, const Contents& contents,
       notes = compile_kernels(source.gpu, contents.machine, output.folder(), toolchain.cache(),
                               toolchain.identity());
     }
-    toolchain.compile(source.host);
+    toolchain.compile(hosts);
     return notes;
   });
   const fs::path image = weights_file != nullptr ? "" : output.folder() / "weights";
@@ -83,21 +102,24 @@ std::vector<std::string> build(Toolchain& toolchain, const Contents& contents,
 
 }  // namespace
 
-void write_artifacts(const Contents& contents, const Executors& executors,
-                     const CompileOptions& options, const PendingFile* output,
-                     std::vector<fs::path> inputs, Compiled& compiled) {
+void write_artifacts(const Contents& contents, const CompileOptions& options,
+                     const PendingFile* output, std::vector<fs::path> inputs, Compiled& compiled) {
   const fs::path weights_path =
       options.has_weights_file ? options.output.string() + rt::kWeightsSuffix : "";
   insist_apart({options.output, weights_path, options.header, options.depfile}, inputs);
   std::list<PendingFile> others;
   if (options.artifact == Artifact::Library || options.artifact == Artifact::Object) {
-    Toolchain toolchain(options, contents.machine, output->folder());
+    Toolchain toolchain(
+        {options.cxx, options.sysroot, options.uses_cache,
+         options.name.empty() ? "" : linked_symbol(options.name), options.output.filename()},
+        contents.machine, output->folder());
     const PendingFile* weights_file =
         options.has_weights_file ? &others.emplace_back(weights_path) : nullptr;
-    compiled.notes = build(toolchain, contents, executors, options, *output, weights_file);
+    compiled.notes =
+        joined(compiled.notes, build(toolchain, contents, options, *output, weights_file));
     inputs = joined(inputs, toolchain.dependencies());
   } else {
-    compiled.text = text_of(contents, executors, options);
+    compiled.text = text_of(contents, options);
     if (output != nullptr) {
       write_file(output->path(), compiled.text);
     }

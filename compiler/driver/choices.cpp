@@ -9,19 +9,18 @@
 namespace symtrace {
 namespace {
 
-rt::Target parse_target(const std::string& name) {
-  std::optional<rt::Target> found;
+const Target& parse_target(const std::string& name) {
   const std::string wanted = lowercase(trim(name));
-  for (const rt::Target target : rt::kTargets) {
-    if (wanted == rt::name_of(target) || (wanted == "native" && rt::runs_here(target))) {
-      found = target;
+  for (const Target& target : cpu_targets()) {
+    if (wanted == target.name) {
+      return target;
     }
   }
-  if (!found) {
+  if (wanted != "native") {
     throw BadInput("--target: got '{}', expected one of native, {}, cuda", name,
-                   join(rt::kTargets, ", ", [](rt::Target target) { return rt::name_of(target); }));
+                   join(cpu_targets(), ", ", [](const Target& target) { return target.name; }));
   }
-  return *found;
+  return native_target();
 }
 
 int parse_architecture(const std::string& name) {
@@ -74,14 +73,19 @@ Machine choose_machine(const CompileOptions& options) {
       throw BadInput("{} needs --target cuda",
                      options.precision.allows_tf32 ? "--tf32" : "--cuda-arch");
     }
-    std::set<rt::Target> cpus;
+    std::set<const Target*> wanted;  // which lie in order
     for (const std::string& name : options.targets) {
-      cpus.insert(parse_target(name));
+      wanted.insert(&parse_target(name));
     }
-    if (cpus.size() > 1 && cpus.contains(rt::Target::AArch64)) {
-      throw BadInput("--target: a library is for one family of processors; compile aarch64 apart");
+    Machine machine{.is_sanitized = options.sanitizes};
+    for (const Target* target : wanted) {
+      if (!target->features.includes((*wanted.begin())->features)) {
+        throw BadInput(
+            "--target: a library is for one family of processors; compile aarch64 apart");
+      }
+      machine.targets.push_back(*target);
     }
-    return {{cpus.begin(), cpus.end()}, {}, options.sanitizes};
+    return machine;
   }
   if (options.targets.size() > 1 || options.sanitizes) {
     throw BadInput("--target cuda goes with no other target, and not with --sanitize");
@@ -93,16 +97,16 @@ Machine choose_machine(const CompileOptions& options) {
   for (const std::string& name : options.cuda_architectures) {
     gpus.insert(parse_architecture(name));
   }
-  // The host code only launches kernels, so it is built for the oldest CPU of this family.
-  return {{*std::find_if(std::begin(rt::kTargets), std::end(rt::kTargets), rt::runs_here)},
+  return {{cuda_target()},
           gpus.empty() ? std::vector<int>{80, 90} : std::vector<int>(gpus.begin(), gpus.end())};
 }
 
-Executors choose_executors(const CompileOptions& options, const Machine& machine) {
-  const bool on_gpu = !machine.gpus.empty();
+Executors choose_executors(const CompileOptions& options, const Target& target) {
+  const bool on_gpu = target.features.contains(Feature::Cuda);
   const std::vector<std::string> usual = split(on_gpu ? "cublas,cudnn,cuda" : "cpu,reference", ',');
-  Executors executors = make_executors(options.executors.empty() ? usual : options.executors,
-                                       options.extra_executors, options.precision);
+  Executors executors =
+      make_executors(options.executors.empty() ? usual : options.executors, options.extra_executors,
+                     Tuning{target, options.precision, options.kernels});
   for (const auto& executor : executors) {
     if (executor->runs_on_gpu() != on_gpu) {
       throw BadInput("--executors: {} {}", executor->name(),

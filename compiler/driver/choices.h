@@ -10,6 +10,6 @@ namespace symtrace {
 void check_outputs(const CompileOptions& options);
 /// "native" is the best that this CPU runs.
 Machine choose_machine(const CompileOptions& options);
-Executors choose_executors(const CompileOptions& options, const Machine& machine);
+Executors choose_executors(const CompileOptions& options, const Target& target);
 
 }  // namespace symtrace

@@ -23,6 +23,14 @@ std::string verdict(const Trace& trace, const Operation& operation, const Execut
   return "decomposed" + declined;
 }
 
+/// "runs on gemm.f32; not gemm.thin: ..."
+std::string choice(const Selection& selection) {
+  return fmt::format("runs on {}{}", selection.row->name,
+                     join(selection.losers, "", [](const Selection::Loser& loser) {
+                       return fmt::format("; not {}: {}", loser.row->name, loser.reason);
+                     }));
+}
+
 std::string primitive_name(const Operation& operation) {
   const auto* map = operation.as<prim::Map>();
   return map != nullptr ? rt::info(map->function).name : std::string(name_of(operation.primitive));
@@ -72,9 +80,11 @@ std::string explain(const Trace& with_composites, const Trace& lowered,
     }
     record(operation, operation.executor == kFolded ? "done at compile time"
                                                     : verdict(lowered, operation, executors));
-    const auto step = operation.results.empty() ? schedule.steps.end()
-                                                : schedule.steps.find(operation.results[0]);
-    if (step != schedule.steps.end() && !step->second.unfused.empty()) {
+    const auto* step = schedule.step_at(operation);
+    if (step != nullptr && !step->second.selection.losers.empty()) {
+      entry_of(operation).kernels.push_back(choice(step->second.selection));
+    }
+    if (step != nullptr && !step->second.unfused.empty()) {
       entry_of(operation).kernels.push_back(
           fmt::format("ends the kernel '{}'; not fused further: {}", step->second.description,
                       step->second.unfused));

@@ -3,10 +3,11 @@
 #include "compiler/driver/artifacts.h"
 #include "compiler/driver/choices.h"
 #include "compiler/driver/entry_points.h"
-#include "compiler/weights/weights_file.h"
+#include "compiler/driver/overview.h"
 #include "compiler/frontend/libtorch.h"
 #include "compiler/passes/passes.h"
 #include "compiler/trace/verifier.h"
+#include "compiler/weights/weights_file.h"
 
 namespace symtrace {
 namespace {
@@ -35,6 +36,33 @@ std::vector<fs::path> libraries_of(const std::vector<Program>& programs, const E
   return all;
 }
 
+TargetPlans plan_programs(const std::vector<Program>& programs, const CompileOptions& options,
+                          const Target& target) {
+  const Executors executors = choose_executors(options, target);
+  TargetPlans plans(programs.size());
+  for (size_t entry = 0; entry < programs.size(); ++entry) {
+    for (const Trace& variant : programs[entry].variants) {
+      plans[entry].push_back(make_plan(variant, executors, target));
+    }
+  }
+  return plans;
+}
+
+bool uses_kernel(const std::vector<TargetPlans>& all, std::string_view name) {
+  for (const TargetPlans& plans : all) {
+    for (const VariantPlans& variants : plans) {
+      for (const auto& plan : variants) {
+        for (const TimedStep& timed : timed_steps(*plan)) {
+          if (timed.step->row() != nullptr && timed.step->row()->name == name) {
+            return true;
+          }
+        }
+      }
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 Trace lower_trace(Trace trace, const Executors& executors,
@@ -60,6 +88,8 @@ Trace lower_trace(Trace trace, const Executors& executors,
   }
   advance(decompose_composites(trace, is_claimed));
   advance(simplify(trace));
+  // Before layouts spread, so that the permutations around planar convolutions cancel.
+  advance(arrange_images(trace, executors));
   advance(choose_layouts(trace));
   advance(simplify(trace));
   advance(prepare_weights(trace, executors));
@@ -71,7 +101,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
 Compiled compile(const CompileOptions& options) {
   check_outputs(options);
   const Machine machine = choose_machine(options);
-  const Executors executors = choose_executors(options, machine);
+  const Executors executors = choose_executors(options, machine.common());
   for (const fs::path& library : options.libraries) {
     LibTorch::instance("--load-library").load_library(library);
   }
@@ -87,6 +117,19 @@ Compiled compile(const CompileOptions& options) {
 
   Compiled result{lower_entry_points(sources, executors, options)};
   Contents contents{.programs = programs_of(result.entries), .machine = machine};
+  for (const Target& target : machine.targets) {
+    contents.plans.push_back(plan_programs(contents.programs, options, target));
+  }
+  for (size_t entry = 0; entry < result.entries.size(); ++entry) {
+    const Plan& general = *contents.plans.back()[entry].back();
+    result.entries[entry].slow_layers = slow_layers(general);
+    result.entries[entry].explanation.insert(0, options.explains ? overview(general) : "");
+  }
+  for (const std::string& name : options.kernels) {
+    if (!uses_kernel(contents.plans, name)) {
+      result.notes.push_back(fmt::format("--kernel {} applies to no layer of this model", name));
+    }
+  }
   result.libraries = contents.libraries = libraries_of(contents.programs, executors, options);
   if (!result.libraries.empty() && options.artifact == Artifact::Object) {
     throw BadInput("a model that uses the aten executor must be a shared library");
@@ -99,7 +142,7 @@ Compiled compile(const CompileOptions& options) {
       inputs.emplace_back(path);
     }
   }
-  write_artifacts(contents, executors, options, output ? &*output : nullptr, inputs, result);
+  write_artifacts(contents, options, output ? &*output : nullptr, inputs, result);
   return result;
 }
 

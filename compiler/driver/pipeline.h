@@ -1,12 +1,12 @@
 // The whole compile, from a model's file to what was asked for.
 #pragma once
 
-#include "compiler/plan/executor.h"
+#include "compiler/backends/executors.h"
 #include "compiler/frontend/frontend.h"
 
 namespace symtrace {
 
-enum class Artifact : uint8_t { Library, Object, Trace, Source, Manifest, None };
+enum class Artifact : uint8_t { Library, Object, Trace, Source, Manifest, None, Plan };
 
 struct CompileOptions {
   /// Files, each with or without "NAME=" for its entry point.
@@ -43,6 +43,8 @@ struct CompileOptions {
   std::function<void(std::string_view phase)> on_phase = [](std::string_view) {};
   /// Called with the trace after each stage.
   std::function<void(const Trace&)> on_stage = [](const Trace&) {};
+  /// Rows of the kernel table, by name, that win wherever they apply.
+  std::vector<std::string> kernels;
 };
 
 struct EntryPoint {
@@ -51,6 +53,8 @@ struct EntryPoint {
   std::vector<std::string> notes;
   std::vector<Expr> relaxed_bounds;
   std::string explanation;
+  /// The layers that run on a generic path and matter to the time, each with the reason.
+  std::vector<std::string> slow_layers;
 };
 
 struct Compiled {

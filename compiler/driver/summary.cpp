@@ -111,6 +111,9 @@ std::string summarize(const EntryPoint& entry) {
   if (const std::vector<std::string> slow = operators_on(program, "reference"); !slow.empty()) {
     line("slow", "on the reference executor: " + join(slow, ", "));
   }
+  for (const std::string& layer : entry.slow_layers) {
+    line("slow", layer);
+  }
   if (const std::vector<std::string> whole = operators_on(program, "aten"); !whole.empty()) {
     line("needs", "LibTorch wherever it runs, for " + join(whole, ", "));
   }

@@ -1,8 +1,8 @@
 // The generated computation: each step in order, with the checks, branches and loops between them.
 #include <algorithm>
 
-#include "compiler/emit/run_writer.h"
 #include "compiler/backends/cuda/loop_kernels.h"
+#include "compiler/emit/run_writer.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {
@@ -68,7 +68,37 @@ void RunWriter::announce(const Step& step, Expr bytes) {
 void RunWriter::write_call(const Operation& operation) {
   const Step& step = schedule_.calls.at(&operation);
   announce(step, 0);
-  step.write(host_);
+  write_step(step);
+}
+
+void RunWriter::declare_scratch(Expr bytes) {
+  out_.line("const int64_t scratch_bytes = ArenaLayout::aligned(sizes, {});",
+            host_.checked_scalar(bytes));
+}
+
+void RunWriter::write_step(const Step& step) {
+  const bool is_late = plan_.has_late_scratch(step);
+  if (is_late) {
+    out_.open("");
+    declare_scratch(step.scratch_bytes);
+    out_.line("const int64_t all_scratch = sizes.mul(host->workers, scratch_bytes);");
+    out_.line("if (sizes.failed()) return call.refuse_sizes();");
+    out_.line("char* scratch = nullptr;");
+    attempt("allocate(all_scratch, &scratch)");
+    out_.line("const Workers workers(*host, scratch, scratch_bytes);");
+  }
+  if (step.row() == nullptr) {
+    step.write(host_);
+  } else {
+    if (!step.row()->header.empty()) {
+      host_.include(step.row()->header);
+    }
+    step.row()->write(host_, step);
+  }
+  if (is_late) {
+    out_.line("call.release(scratch);");
+    out_.close();
+  }
   out_.blank();
 }
 
@@ -124,15 +154,14 @@ void RunWriter::write_operation(const Operation& operation) {
     write_branch(operation);
   } else if (operation.is<prim::For, prim::While>()) {
     write_loop(operation);
-  } else if (const auto step = schedule_.steps.find(operation.results[0]);
-             step != schedule_.steps.end() && step->second.write) {
+  } else if (const auto* step = schedule_.step_at(operation);
+             step != nullptr && step->second.has_code()) {
     if (plan_.placement(step->first)->kind == Placement::Kind::Target) {
       settle_expectations();
     }
     check_before(step->second);
     announce(step->second, trace_.type(step->first).bytes());
-    step->second.write(host_);
-    out_.blank();
+    write_step(step->second);
   }
 }
 

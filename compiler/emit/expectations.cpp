@@ -3,8 +3,8 @@
 // it reads a value, leaves a block, or changes anything that outlasts the call.
 #include <algorithm>
 
-#include "compiler/emit/run_writer.h"
 #include "compiler/backends/cuda/loop_kernels.h"
+#include "compiler/emit/run_writer.h"
 #include "runtime/device/arguments.h"
 
 namespace symtrace {

@@ -17,6 +17,10 @@ bool RunWriter::fits_in_part(const Operation& operation) const {
       !plan_.released_after(operation).empty()) {
     return false;
   }
+  if (const auto* step = schedule_.step_at(operation);
+      step != nullptr && plan_.has_late_scratch(step->second)) {
+    return false;
+  }
   const Placement* placement = plan_.placement(operation.results[0]);
   return placement == nullptr ||
          (placement->kind != Placement::Kind::Heap && placement->kind != Placement::Kind::Lent);
@@ -64,7 +68,7 @@ void RunWriter::write_in_parts() {
       check_fits(trace_.type(result).bytes());
       pending.insert(result);
       if (const auto step = schedule_.steps.find(result);
-          step != schedule_.steps.end() && step->second.write) {
+          step != schedule_.steps.end() && step->second.has_code()) {
         steps.push_back(next->get());
       }
     }

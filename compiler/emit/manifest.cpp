@@ -124,8 +124,8 @@ std::string write_manifest(const Contents& contents) {
     needs.push_back(library.filename().string());
   }
   Json targets = Json::array();
-  for (const rt::Target target : machine.cpus) {
-    targets.push_back(machine.gpus.empty() ? rt::name_of(target) : "cuda");
+  for (const Target& target : machine.targets) {
+    targets.push_back(target.name);
   }
   for (const int architecture : machine.gpus) {
     targets.push_back(fmt::format("sm_{}", architecture));

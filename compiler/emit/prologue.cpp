@@ -94,7 +94,7 @@ void RunWriter::write_prologue() {
   }
   answer_query();
   if (host_.gpu() == nullptr) {
-    out_.line("const Workers workers(*host, arena + scratch, {});", plan_.scratch_bytes());
+    out_.line("const Workers workers(*host, arena + scratch, scratch_bytes);");
   }
   for (size_t index = 0; index < trace_.inputs.size(); ++index) {
     if (const Port& input = trace_.inputs[index]; input.kind == Port::Kind::Tensor) {
@@ -204,8 +204,9 @@ void RunWriter::compute_early_sizes() {
 }
 
 void RunWriter::plan_workspace() {
+  declare_scratch(plan_.scratch_bytes());
   std::vector<std::pair<std::string, std::string>> parts = {
-      {"scratch", fmt::format("int64_t{{host->workers}} * {}", plan_.scratch_bytes())}};
+      {"scratch", "sizes.mul(host->workers, scratch_bytes)"}};
   for (size_t index = 0; index < trace_.inputs.size(); ++index) {
     if (trace_.inputs[index].kind == Port::Kind::Tensor) {
       parts.emplace_back(fmt::format("staging{}", index),

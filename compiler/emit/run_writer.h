@@ -1,21 +1,21 @@
 // Writes the body of a model's `run` function. Each of its parts is in a file of that name.
 #pragma once
 
-#include "compiler/plan/memory_plan.h"
 #include "compiler/emit/refusals.h"
+#include "compiler/plan/plan.h"
 #include "compiler/weights/weight_layout.h"
 
 namespace symtrace {
 
 class RunWriter {
  public:
-  RunWriter(HostCode& host, const Schedule& schedule, const WeightLayout::Offsets& weights)
+  RunWriter(HostCode& host, const Plan& plan, const WeightLayout::Offsets& weights)
       : host_(host),
         trace_(host.trace()),
         out_(host.body()),
-        schedule_(schedule),
+        schedule_(plan.schedule),
         weights_(weights),
-        plan_(trace_, schedule),
+        plan_(*plan.memory),
         refusals_(host) {}
 
   /// The first half of the prologue. `passed` is a trace whose checks, and the choice of this
@@ -54,6 +54,9 @@ class RunWriter {
   /// Tells a profiler of a step whose result has `bytes`.
   void announce(const Step& step, Expr bytes);
   void write_call(const Operation& operation);
+  void write_step(const Step& step);
+  /// Declares `scratch_bytes`, which each worker gets.
+  void declare_scratch(Expr bytes);
   /// Declares a variable for each size that the regions work out.
   void declare_varying_sizes(const Operation& operation);
   void use_varying_sizes(const Operation& operation);
@@ -93,7 +96,7 @@ class RunWriter {
   CodeWriter& out_;
   const Schedule& schedule_;
   const WeightLayout::Offsets& weights_;
-  MemoryPlan plan_;
+  const MemoryPlan& plan_;
   Refusals refusals_;
   std::unordered_set<Expr> known_to_fit_;
   std::vector<const Operation*> unsettled_;

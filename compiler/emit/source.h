@@ -2,7 +2,6 @@
 #pragma once
 
 #include "compiler/emit/contents.h"
-#include "compiler/plan/executor.h"
 
 namespace symtrace {
 
@@ -12,7 +11,7 @@ struct Source {
   std::string gpu;
 };
 
-/// The host code serves every instruction set.
-Source write_source(const Contents& contents, const Executors& executors);
+/// `plans` are those of one of the contents' targets.
+Source write_source(const Contents& contents, const TargetPlans& plans);
 
 }  // namespace symtrace

@@ -44,16 +44,17 @@ class Fuser {
     }
     Fusion fusion;
     for (auto at = operations_.rbegin(); at != operations_.rend(); ++at) {
-      const Value value = (*at)->results[0];
-      if (std::none_of((*at)->results.begin(), (*at)->results.end(),
-                       [&](Value result) { return stored_.contains(result); })) {
+      std::vector<Value> results = (*at)->results;
+      std::erase_if(results, [&](Value result) { return !stored_.contains(result); });
+      if (results.empty()) {
         continue;
       }
+      const Value value = results[0];
       if ((*at)->is<prim::Reshape>()) {
         store((*at)->operands[0], reasons_[value]);
         fusion.aliases.push_back(value);
       } else {
-        fusion.kernels.push_back(kernel_for(value));
+        fusion.kernels.emplace_back(kernel_for(value)).other_results = sublist(results, 1);
       }
     }
     return fusion;

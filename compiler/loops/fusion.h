@@ -30,8 +30,9 @@ struct LibraryUse {
 };
 
 struct Kernel {
-  /// The first, if a library kernel has several.
   Value result{};
+  /// The other results of a library kernel that something reads.
+  std::vector<Value> other_results;
   /// What it does, in the trace's order.
   std::vector<const Operation*> operations;
   /// For a library kernel: the operation, and a view for each operand that it asked for.

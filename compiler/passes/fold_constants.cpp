@@ -34,7 +34,8 @@ class Folder : public Rewriter {
     constexpr double kMostProducts = 1 << 27;  // about 0.2 s of the reference kernel
     const Shape sizes = source().expressions_of(operation);
     if (!std::all_of(sizes.begin(), sizes.end(), [](Expr size) { return size.is_static(); }) ||
-        operation.is_composite() || operation.is<prim::External, prim::Winograd, prim::PlanarConvolution>() ||
+        operation.is_composite() ||
+        operation.is<prim::External, prim::Winograd, prim::PlanarConvolution>() ||
         (operation.is_hosted() && !operation.is<prim::Weight>())) {
       return std::nullopt;
     }

@@ -2,10 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/backends/aten/aten_executor.h"
-#include "compiler/backends/cpu/cpu_executor.h"
-#include "compiler/backends/cuda/cuda_executors.h"
-#include "compiler/backends/reference/reference_executor.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/rewriter.h"
 
@@ -110,6 +106,9 @@ class WithoutChecks : public Executor {
     }
     return claim;
   }
+  Trace arrange(Trace trace, const std::function<bool(const Operation&)>& is_mine) const override {
+    return inner_->arrange(std::move(trace), is_mine);
+  }
   Trace prepare(Trace trace, const std::function<bool(const Operation&)>& is_mine) const override {
     return inner_->prepare(std::move(trace), is_mine);
   }
@@ -154,28 +153,16 @@ void schedule_region(const Trace& trace, const Region& region, const Facts& fact
   }
 }
 
-}  // namespace
-
-Executors make_executors(const std::vector<std::string>& names, const Executors& extra,
-                         Precision precision) {
-  const Executors known = joined(joined(extra, {make_cpu_executor(precision),
-                                                make_reference_executor(), make_aten_executor()}),
-                                 make_cuda_executors(precision));
-  Executors executors;
-  for (const std::string& name : names) {
-    const auto found = std::find_if(known.begin(), known.end(), [&](const auto& each) {
-      return each->name() == lowercase(trim(name));
+Trace by_each(Trace trace, const Executors& executors, decltype(&Executor::prepare) method) {
+  for (const auto& executor : executors) {
+    trace = (*executor.*method)(trace, [&](const Operation& operation) {
+      return first_claimant(executors, trace, operation) == executor.get();
     });
-    if (found == known.end()) {
-      throw BadInput("--executors: there is no executor '{}'; choose from {}", name,
-                     join(known, ", ", [](const auto& each) { return each->name(); }));
-    }
-    if (std::find(executors.begin(), executors.end(), *found) == executors.end()) {
-      executors.push_back(*found);
-    }
   }
-  return executors;
+  return trace;
 }
+
+}  // namespace
 
 std::shared_ptr<const Executor> without_checks(std::shared_ptr<const Executor> executor) {
   return std::make_shared<WithoutChecks>(std::move(executor));
@@ -205,13 +192,12 @@ const Executor* first_claimant(const Executors& executors, const Trace& trace,
   return nullptr;
 }
 
+Trace arrange_images(Trace trace, const Executors& executors) {
+  return by_each(std::move(trace), executors, &Executor::arrange);
+}
+
 Trace prepare_weights(Trace trace, const Executors& executors) {
-  for (const auto& executor : executors) {
-    trace = executor->prepare(trace, [&](const Operation& operation) {
-      return first_claimant(executors, trace, operation) == executor.get();
-    });
-  }
-  return trace;
+  return by_each(std::move(trace), executors, &Executor::prepare);
 }
 
 Trace claim_operations(const Trace& trace, const Executors& executors) {
@@ -240,7 +226,7 @@ std::string describe(const std::vector<const Operation*>& operations) {
     const std::string target =
         origin->target.empty() ? std::string(name_of(operation->primitive)) : origin->target;
     targets.push_back(target.starts_with(kNamespace) ? split(target, '.')[1] : target);
-    main = operation->is<prim::MatMul, prim::Convolution, prim::Winograd>() ? origin : main;
+    main = pattern_of(*operation) ? origin : main;
     previous = origin;
   }
   return one_line(Origin{"", join(targets, " + "), main->place}.describe());

@@ -4,49 +4,9 @@
 #include <filesystem>
 #include <set>
 
-#include "compiler/plan/host_code.h"
+#include "compiler/plan/step.h"
 
 namespace symtrace {
-
-/// "No, because...", "yes", or "yes, given these checks".
-struct Claim {
-  std::optional<std::string> refusal;
-  /// Conditions on the inputs' sizes, values and layout (trace/layout.h). They join the prologue
-  /// only if this claim is the one that stands, and choose between variants there.
-  std::vector<Expr> checks;
-
-  static Claim yes(std::vector<Expr> checks = {}) { return {std::nullopt, std::move(checks)}; }
-  static Claim no(std::string reason) { return {std::move(reason), {}}; }
-};
-
-/// Code that fills the buffer of one value. It runs where the trace defines that value.
-struct Step {
-  std::vector<Value> reads;
-  /// For each worker.
-  int64_t scratch_bytes = 0;
-  /// For comments and profiles.
-  std::string description;
-  std::function<void(HostCode&)> write;
-  /// Why it is not part of the kernel that uses its result, if the executor fuses.
-  std::string unfused;
-  /// For profiles: the arithmetic that it does, and the bytes that it reads if not all of `reads`.
-  Expr operations;
-  std::optional<Expr> bytes_read;
-  /// A value among `reads` whose memory its result may take.
-  std::optional<Value> overwrites;
-  /// Whether its kernel also checks the expectations that HostCode holds for it.
-  bool takes_expectations = false;
-};
-
-/// How the stored values come to be. A value in neither table is never stored.
-struct Schedule {
-  std::map<Value, Step> steps;
-  /// A value that shares the memory of another.
-  std::map<Value, Value> aliases;
-  /// Steps that bring their own memory. Each declares its results' buffers and its symbols, and for
-  /// each result an object `HostCode::holder`, whose method `release` frees the memory.
-  std::map<const Operation*, Step> calls;
-};
 
 /// The operations of one region that an executor has claimed.
 struct Assignment {
@@ -63,7 +23,14 @@ class Executor {
   virtual ~Executor() = default;
 
   virtual std::string_view name() const = 0;
+  /// Its part of the kernel table.
+  virtual std::span<const KernelRow> rows() const { return {}; }
   virtual Claim claim(const Trace& trace, const Operation& operation) const = 0;
+  /// Chooses how the operations that `is_mine` picks hold their images, before layouts spread.
+  virtual Trace arrange(Trace trace,
+                        const std::function<bool(const Operation&)>& /*is_mine*/) const {
+    return trace;
+  }
   /// Lays out weights for the operations that `is_mine` picks. Constant folding follows.
   virtual Trace prepare(Trace trace,
                         const std::function<bool(const Operation&)>& /*is_mine*/) const {
@@ -84,23 +51,6 @@ class Executor {
 /// In order of preference.
 using Executors = std::vector<std::shared_ptr<const Executor>>;
 
-enum class WeightFormat : uint8_t { AsSaved, BFloat16, Int8 };
-
-/// What the executors may trade for speed.
-struct Precision {
-  /// Forbids what changes where a NaN spreads: Winograd's method, and skipping masked keys.
-  bool is_strict = false;
-  /// Of the f32 weights of matrix products.
-  WeightFormat weights = WeightFormat::AsSaved;
-  /// Lets cuBLASLt and cuDNN round the factors of f32 products to TF32.
-  bool allows_tf32 = false;
-};
-
-/// Picks from the executors that symtrace has, and from `extra`, which take precedence. Throws
-/// BadInput for any other name.
-Executors make_executors(const std::vector<std::string>& names, const Executors& extra = {},
-                         Precision precision = {});
-
 /// `executor`, but declining whatever it would need a check for.
 std::shared_ptr<const Executor> without_checks(std::shared_ptr<const Executor> executor);
 
@@ -119,6 +69,8 @@ class Unclaimed : public Unsupported {
   std::set<std::string> nodes;
 };
 
+/// Lets each executor choose the layout of its images.
+Trace arrange_images(Trace trace, const Executors& executors);
 /// Lets each executor lay out its weights.
 Trace prepare_weights(Trace trace, const Executors& executors);
 

@@ -18,6 +18,8 @@ struct GpuDefinitions {
 struct Definitions {
   CodeWriter text;
   std::unordered_map<std::string, std::string> names;  // by key
+  /// Under runtime/kernels.
+  std::set<std::string_view> headers;
   std::optional<GpuDefinitions> gpu;
   /// Whether the arena is fenced for AddressSanitizer.
   bool is_sanitized = false;
@@ -71,6 +73,9 @@ class HostCode {
   /// Adds a definition, unless one with that `key` exists. Gives its name, made from `stem`.
   std::string define(const std::string& key, std::string_view stem,
                      const std::function<std::string(const std::string& name)>& text);
+
+  /// Includes a header of runtime/kernels.
+  void include(std::string_view header) { definitions_.headers.insert(header); }
 
   bool is_sanitized() const { return definitions_.is_sanitized; }
   /// Null if the model runs on the CPU.

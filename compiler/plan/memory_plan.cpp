@@ -12,9 +12,6 @@ MemoryPlan::MemoryPlan(const Trace& trace, const Schedule& schedule)
       input_symbols_.insert(expr.symbols().begin(), expr.symbols().end());
     }
   }
-  for (const auto& [value, step] : schedule.steps) {
-    scratch_bytes_ = std::max(scratch_bytes_, step.scratch_bytes);
-  }
   place_writebacks();
   plan(trace.computation, trace.returned(), true);
 }
@@ -22,14 +19,6 @@ MemoryPlan::MemoryPlan(const Trace& trace, const Schedule& schedule)
 bool MemoryPlan::is_known_early(Expr expr) const {
   return std::all_of(expr.symbols().begin(), expr.symbols().end(),
                      [&](Expr symbol) { return input_symbols_.contains(symbol); });
-}
-
-Value MemoryPlan::storage_of(Value value) const {
-  for (auto alias = schedule_.aliases.find(value); alias != schedule_.aliases.end();
-       alias = schedule_.aliases.find(value)) {
-    value = alias->second;
-  }
-  return value;
 }
 
 const Placement* MemoryPlan::placement(Value value) const {
@@ -46,17 +35,19 @@ std::vector<Value> MemoryPlan::released_after(const Region& region) const {
 }
 
 bool MemoryPlan::uses_heap() const {
-  return std::any_of(placements_.begin(), placements_.end(), [](const auto& entry) {
-    return entry.second.kind == Placement::Kind::Heap || entry.second.kind == Placement::Kind::Lent;
-  });
+  return !late_scratch_.empty() ||
+         std::any_of(placements_.begin(), placements_.end(), [](const auto& entry) {
+           return entry.second.kind == Placement::Kind::Heap ||
+                  entry.second.kind == Placement::Kind::Lent;
+         });
 }
 
 std::vector<Value> MemoryPlan::reads_of(const Operation& operation) const {
   if (operation.is_hosted() || schedule_.calls.contains(&operation)) {
     return operation.reads();
   }
-  const auto step = schedule_.steps.find(operation.results[0]);
-  return step == schedule_.steps.end() ? std::vector<Value>() : step->second.reads;
+  const auto* step = schedule_.step_at(operation);
+  return step == nullptr ? std::vector<Value>() : step->second.reads;
 }
 
 /// A cache is changed where it lies if nothing later needs its old contents, and nothing later can
@@ -90,10 +81,11 @@ void MemoryPlan::place_writebacks() {
         !is_early(trace_.expressions_of(operation))) {
       return;
     }
-    const auto step = operation.results.empty() ? schedule_.steps.end()
-                                                : schedule_.steps.find(operation.results[0]);
-    if (step != schedule_.steps.end() && step->second.overwrites &&
-        written_back.contains(step->first)) {
+    const auto* step = schedule_.step_at(operation);
+    if (step != nullptr && !is_known_early(step->second.scratch_bytes)) {
+      return;
+    }
+    if (step != nullptr && step->second.overwrites && written_back.contains(step->first)) {
       const size_t index = written_back.at(step->first);
       const Value target = trace_.writebacks[index].target;
       const std::vector<Value>& reads = step->second.reads;
@@ -145,6 +137,9 @@ void MemoryPlan::plan(const Region& region, const std::vector<Value>& results, b
         place(result, is_outermost);
       }
     }
+    if (const auto* step = schedule_.step_at(*operation)) {
+      place_scratch(step->second, is_outermost);
+    }
     for (const Region& inner : operation->regions) {
       plan(inner, inner.results, false);
     }
@@ -180,6 +175,15 @@ void MemoryPlan::place(Value value, bool is_outermost) {
   }
   placements_[value] = {Placement::Kind::Arena,
                         take_slot(facts_.simplify(trace_.type(value).bytes()))};
+}
+
+void MemoryPlan::place_scratch(const Step& step, bool is_outermost) {
+  const Expr bytes = step.scratch_bytes;
+  if (bytes.is_static() || (is_outermost && is_known_early(bytes))) {
+    scratch_bytes_ = facts_.simplify(max(scratch_bytes_, bytes));
+  } else {
+    late_scratch_.insert(&step);
+  }
 }
 
 size_t MemoryPlan::take_slot(Expr bytes) {

@@ -11,7 +11,7 @@ struct Placement {
     Output,  // output number `index`, written in place
     Target,  // that of writeback number `index`, changed in place
     Lent,    // an executor's own
-    Heap,    // its size depends on data or on a branch, so it is allocated when it is reached
+    Heap,    // its size depends on data or on a branch, so it gets memory when it is reached
   };
 
   Kind kind{};
@@ -23,7 +23,7 @@ class MemoryPlan {
   MemoryPlan(const Trace& trace, const Schedule& schedule);
 
   /// The value that owns the memory of `value`.
-  Value storage_of(Value value) const;
+  Value storage_of(Value value) const { return schedule_.storage_of(value); }
   /// Null for inputs, weights, state, aliases, and what is never stored.
   const Placement* placement(Value value) const;
   /// The heap and lent values that nothing needs after `operation`.
@@ -36,7 +36,9 @@ class MemoryPlan {
 
   /// In bytes. Slots lie one after another, and values that are never live together share one.
   const std::vector<Expr>& slots() const { return slots_; }
-  int64_t scratch_bytes() const { return scratch_bytes_; }
+  /// For each worker, and all steps but those whose need is known only when they are reached.
+  Expr scratch_bytes() const { return scratch_bytes_; }
+  bool has_late_scratch(const Step& step) const { return late_scratch_.contains(&step); }
 
   /// Whether the prologue can work `expr` out.
   bool is_known_early(Expr expr) const;
@@ -45,6 +47,7 @@ class MemoryPlan {
   void plan(const Region& region, const std::vector<Value>& results, bool is_outermost);
   void place(Value value, bool is_outermost);
   void place_writebacks();
+  void place_scratch(const Step& step, bool is_outermost);
   size_t take_slot(Expr bytes);
 
   const Trace& trace_;
@@ -55,7 +58,8 @@ class MemoryPlan {
   std::map<const void*, std::vector<Value>> releases_;  // by operation or region
   std::vector<Expr> slots_;
   std::set<size_t> free_slots_;
-  int64_t scratch_bytes_ = 0;
+  Expr scratch_bytes_ = 0;
+  std::set<const Step*> late_scratch_;
 };
 
 }  // namespace symtrace

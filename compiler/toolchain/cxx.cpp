@@ -4,11 +4,11 @@
 
 #include <optional>
 
-#include "compiler/toolchain/process.h"
 #include "compiler/support/digest.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
 #include "compiler/support/text.h"
+#include "compiler/toolchain/process.h"
 
 namespace symtrace {
 namespace {

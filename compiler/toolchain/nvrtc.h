@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "compiler/toolchain/cache.h"
 #include "compiler/target/machine.h"
+#include "compiler/toolchain/cache.h"
 
 namespace symtrace {
 

@@ -5,11 +5,11 @@
 #include <future>
 #include <thread>
 
-#include "compiler/toolchain/append_weights.h"
-#include "compiler/emit/header.h"
 #include "compiler/support/digest.h"
 #include "compiler/support/files.h"
 #include "compiler/support/text.h"
+#include "compiler/toolchain/append_weights.h"
+#include "compiler/trace/types.h"
 #include "runtime/common/module.h"
 
 namespace symtrace {
@@ -63,20 +63,20 @@ std::string weights_assembly(std::string_view section, std::string_view contents
 
 }  // namespace
 
-Toolchain::Toolchain(const CompileOptions& options, const Machine& machine, const fs::path& folder)
-    : options_(options),
+Toolchain::Toolchain(ToolchainOptions options, const Machine& machine, const fs::path& folder)
+    : options_(std::move(options)),
       machine_(machine),
       folder_(folder),
       support_(support_folder()),
-      cxx_(options.cxx, machine.cpus[0], folder),
-      cache_(options.uses_cache),
+      cxx_(options_.cxx, machine.targets[0].level, folder),
+      cache_(options_.uses_cache),
       support_files_(list_support(support_)),
       identity_(cxx_.identity()) {
   for (const fs::path& file : support_files_) {
     identity_ += digest(MappedFile(file).bytes());
   }
-  for (const rt::Target target : machine.cpus) {
-    objects_.push_back(fmt::format("{}.o", rt::name_of(target)));
+  for (const Target& target : machine.targets) {
+    objects_.push_back(fmt::format("{}.o", rt::name_of(target.level)));
   }
 }
 
@@ -84,7 +84,7 @@ std::vector<fs::path> Toolchain::dependencies() const {
   return joined(support_files_, {cxx_.program()});
 }
 
-Words Toolchain::flags_for(rt::Target target) const {
+Words Toolchain::flags_for(const Target& target) const {
   // As in runtime/CMakeLists.txt.
   const Words flags = words(
       "-std=c++20 -O2 -fPIC -w -Wno-psabi -fvisibility=hidden -pipe -fno-exceptions -fno-rtti "
@@ -93,8 +93,7 @@ Words Toolchain::flags_for(rt::Target target) const {
   return joined(
       flags,
       words(fmt::format(
-          "-march={}{}{}", target == rt::Target::AArch64 ? "armv8-a" : rt::name_of(target),
-          cxx_.is_clang() ? "" : " -fno-gnu-unique",
+          "-march={}{}{}", target.architecture, cxx_.is_clang() ? "" : " -fno-gnu-unique",
           machine_.is_sanitized ? " -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
                                 : "")));
 }
@@ -110,18 +109,19 @@ void Toolchain::make(const std::string& output, const std::string& key,
   }));
 }
 
-Words Toolchain::runtime_for(rt::Target target) const {
-  const fs::path kernels = support_ / fmt::format("libsymtrace_kernels_{}.a", rt::name_of(target));
+Words Toolchain::runtime_for(const Target& target) const {
+  const fs::path kernels =
+      support_ / fmt::format("libsymtrace_kernels_{}.a", rt::name_of(target.level));
   if (fs::exists(kernels) && !machine_.is_sanitized) {
-    return {kernels, support_ / "libsymtrace_model.a", support_ / "libsymtrace_reference.a",
-            support_ / "libsymtrace_common.a"};
+    return {kernels, support_ / "libsymtrace_call.a", support_ / "libsymtrace_threads.a",
+            support_ / "libsymtrace_reference.a", support_ / "libsymtrace_common.a"};
   }
   std::vector<fs::path> sources = support_files_;
   std::erase_if(sources, [](const fs::path& file) { return file.extension() != ".cpp"; });
   const Words flags = joined(flags_for(target), words("-c -ffunction-sections -fdata-sections"));
   Words objects(sources.size());
   in_parallel(sources.size(), [&](size_t index) {
-    objects[index] = fmt::format("{}.{}.o", rt::name_of(target), index);
+    objects[index] = fmt::format("{}.{}.o", rt::name_of(target.level), index);
     make(objects[index], join(flags, " ") + objects[index], [&] {
       cxx_.run(joined(flags, {"-I", support_ / "include", sources[index], "-o", objects[index]}));
     });
@@ -134,18 +134,18 @@ void Toolchain::compile_for(size_t index, const std::string& key) const {
     return each + 1 == objects_.size() ? rt::kModuleSymbol
                                        : fmt::format("{}_{}", rt::kModuleSymbol, each);
   };
-  const rt::Target target = machine_.cpus[index];
+  const Target& target = machine_.targets[index];
   Words flags = joined(flags_for(target), {"-DSYMTRACE_MODULE=" + symbol(index)});
   Words kept = {symbol(index)};
   if (index > 0) {
     flags.push_back("-DSYMTRACE_FALLBACK=" + symbol(index - 1));
   }
-  if (index + 1 == objects_.size() && !options_.name.empty()) {
-    flags.push_back("-DSYMTRACE_LINKED_MODEL=" + kept.emplace_back(linked_symbol(options_.name)));
+  if (index + 1 == objects_.size() && !options_.linked_symbol.empty()) {
+    flags.push_back("-DSYMTRACE_LINKED_MODEL=" + kept.emplace_back(options_.linked_symbol));
   }
   const std::string& object = objects_[index];
   make(object, join(flags, " ") + key, [&] {
-    cxx_.run(joined(flags, {"-c", "-I", support_ / "include", "model.cpp", "-o", object}));
+    cxx_.run(joined(flags, {"-c", "-I", support_ / "include", object + ".cpp", "-o", object}));
     Words join_runtime = joined(words("-r -nostdlib -Wl,--gc-sections,--force-group-allocation -o"),
                                 {"joined." + object, object});
     Words hide = {"joined." + object, object};
@@ -158,13 +158,15 @@ void Toolchain::compile_for(size_t index, const std::string& key) const {
   });
 }
 
-void Toolchain::compile(const std::string& source) {
-  write_file(folder_ / "model.cpp", source);
-  std::string key = digest(source);
+void Toolchain::compile(const std::vector<std::string>& sources) {
+  std::string key;
   for (const int architecture : machine_.gpus) {
     key += digest(read_file(folder_ / image_file(architecture, false)));
   }
-  in_parallel(objects_.size(), [&](size_t index) { compile_for(index, key); });
+  in_parallel(objects_.size(), [&](size_t index) {
+    write_file(folder_ / (objects_[index] + ".cpp"), sources[index]);
+    compile_for(index, digest(sources[index]) + key);
+  });
 }
 
 /// A symbol gets the version that it has in the library linked to, so that one is named outright.
@@ -173,7 +175,7 @@ Words Toolchain::c_library() const {
     return {"-lm", "-lc"};
   }
   const fs::path root = fs::absolute(options_.sysroot);
-  const std::string family = rt::family_of(machine_.cpus[0]);
+  const std::string family = rt::family_of(machine_.targets[0].level);
   for (const std::string& folder : words(fmt::format(
            "lib/{0}-linux-gnu usr/lib/{0}-linux-gnu lib64 usr/lib64 lib usr/lib", family))) {
     if (fs::exists(root / folder / "libc.so.6")) {
@@ -190,10 +192,11 @@ void Toolchain::link_library(const fs::path& output, const fs::path& image,
   Words command =
       joined(words("-shared -nostdlib -Wl,-Bsymbolic,--version-script,exports.map,-z,relro,-z,now"),
              joined(objects_, {"-o", output}));
-  write_file(folder_ / "exports.map", fmt::format("{{ global: {}; {}*; local: *; }};\n",
-                                                  rt::kModuleSymbol, linked_symbol("")));
-  if (!options_.name.empty()) {
-    command = joined(command, {"-Xlinker", "-soname", "-Xlinker", options_.output.filename()});
+  write_file(folder_ / "exports.map",
+             fmt::format("{{ global: {}; {}{} local: *; }};\n", rt::kModuleSymbol,
+                         options_.linked_symbol, options_.linked_symbol.empty() ? "" : ";"));
+  if (!options_.linked_symbol.empty()) {
+    command = joined(command, {"-Xlinker", "-soname", "-Xlinker", options_.soname});
   }
   for (const fs::path& library : libraries) {
     // By name, so that it is also found elsewhere. It may be needed only for what it registers.
@@ -223,7 +226,7 @@ void Toolchain::link_object(const fs::path& output, const fs::path& image) const
   write_file(folder_ / "weights.s",
              weights_assembly(".lrodata", ".incbin " + quote(image.filename().string())));
   cxx_.run(joined(words("-r -nostdlib weights.s -o joined.o"), objects_));
-  cxx_.objcopy({"--keep-global-symbol=" + linked_symbol(options_.name), "joined.o", output});
+  cxx_.objcopy({"--keep-global-symbol=" + options_.linked_symbol, "joined.o", output});
 }
 
 }  // namespace symtrace

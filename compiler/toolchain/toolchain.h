@@ -1,22 +1,29 @@
 // Turns generated source into a shared library or an object file.
 //
-// The source is compiled once for each instruction set, and joined with the runtime that it uses
+// A source is compiled for each instruction set, and joined with the runtime that it uses
 // into an object whose symbols are all local but one or two. So neither the copies for several
 // instruction sets nor several models in one program can meet.
 #pragma once
 
+#include "compiler/target/machine.h"
 #include "compiler/toolchain/cache.h"
 #include "compiler/toolchain/cxx.h"
-#include "compiler/driver/pipeline.h"
-#include "compiler/emit/contents.h"
 
 namespace symtrace {
+
+struct ToolchainOptions {
+  std::string cxx;
+  std::filesystem::path sysroot;
+  bool uses_cache = true;
+  /// The function that a program links to, and the library's own name. Empty for neither.
+  std::string linked_symbol;
+  std::string soname;
+};
 
 class Toolchain {
  public:
   /// Works in `folder`. Every method throws SystemError.
-  Toolchain(const CompileOptions& options, const Machine& machine,
-            const std::filesystem::path& folder);
+  Toolchain(ToolchainOptions options, const Machine& machine, const std::filesystem::path& folder);
 
   const Cache& cache() const { return cache_; }
   /// Of the compiler and of the runtime's files.
@@ -24,25 +31,25 @@ class Toolchain {
   /// The files whose change may change the result.
   std::vector<std::filesystem::path> dependencies() const;
 
-  /// The source may embed the `image_file`s in the folder. This uses no expressions, so it may run
-  /// on another thread.
-  void compile(const std::string& source);
+  /// Takes a source for each target, which may embed the `image_file`s in the folder. This uses no
+  /// expressions, so it may run on another thread.
+  void compile(const std::vector<std::string>& sources);
   /// Both take the file of the weights' image. For a library it is empty if they are not embedded.
   void link_library(const std::filesystem::path& output, const std::filesystem::path& image,
                     const std::vector<std::filesystem::path>& libraries) const;
   void link_object(const std::filesystem::path& output, const std::filesystem::path& image) const;
 
  private:
-  Words flags_for(rt::Target target) const;
+  Words flags_for(const Target& target) const;
   /// The archives that come with symtracec, or else objects made from their sources.
-  Words runtime_for(rt::Target target) const;
+  Words runtime_for(const Target& target) const;
   void compile_for(size_t index, const std::string& key) const;
   /// Writes the file `output` in the folder, from the cache if it can.
   void make(const std::string& output, const std::string& key,
             const std::function<void()>& work) const;
   Words c_library() const;
 
-  const CompileOptions& options_;
+  ToolchainOptions options_;
   const Machine& machine_;
   std::filesystem::path folder_;
   std::filesystem::path support_;

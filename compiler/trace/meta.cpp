@@ -469,8 +469,7 @@ class MetaRules {
     TensorType result = in_[0];
     const Shape& roots = in_[1].shape;
     insist(result.dtype <= DType::F32 && roots.size() == 2 && roots[1] == 2 &&
-               (spectrum.from_real ||
-                (result.rank() > 0 && result.shape.back() == 2)) &&
+               (spectrum.from_real || (result.rank() > 0 && result.shape.back() == 2)) &&
                !(spectrum.from_real && spectrum.to_real),
            "no complex numbers");
     result.shape.resize(result.shape.size() - (spectrum.from_real ? 0 : 1));

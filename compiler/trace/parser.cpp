@@ -172,8 +172,9 @@ class TraceParser {
       line_.expect(word);
     }
     if (const Expr version = expression(); version != 1 && version != kTraceVersion) {
-      throw InvalidTrace("this is version {} of the format, and this symtracec reads versions 1 to {}",
-                         to_string(version), kTraceVersion);
+      throw InvalidTrace(
+          "this is version {} of the format, and this symtracec reads versions 1 to {}",
+          to_string(version), kTraceVersion);
     }
     for (next_line(); !line_.take("prologue"); next_line()) {
       if (line_.take("after")) {

@@ -401,19 +401,17 @@ struct External {
 
 #undef SYMTRACE_PRIMITIVE
 
-using Primitive =
-    std::variant<prim::Scalar, prim::Item, prim::Seed, prim::Check, prim::Expect, prim::Weight,
-                 prim::State, prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reshape,
-                 prim::Permute, prim::Broadcast, prim::Slice, prim::Unpack, prim::Concat,
-                 prim::Update, prim::Gather, prim::Scatter, prim::TruePositions, prim::Reduce,
-                 prim::ReduceAlong, prim::Scan, prim::ArgSort, prim::Fourier, prim::MatMul,
-                 prim::GroupedMatMul, prim::Winograd, prim::Convolution, prim::Attention,
-                 prim::Softmax, prim::Normalize, prim::Branch, prim::For, prim::While, prim::Copy,
-                 prim::DoubtfulCopy, prim::Write, prim::GatherView, prim::EnterBatch,
-                 prim::LeaveBatch, prim::External,
-                 // From version 2 of the text form on.
-                 prim::PlanarConvolution, prim::Resample, prim::Sort, prim::Search, prim::Bag,
-                 prim::Spectrum>;
+using Primitive = std::variant<
+    prim::Scalar, prim::Item, prim::Seed, prim::Check, prim::Expect, prim::Weight, prim::State,
+    prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reshape, prim::Permute, prim::Broadcast,
+    prim::Slice, prim::Unpack, prim::Concat, prim::Update, prim::Gather, prim::Scatter,
+    prim::TruePositions, prim::Reduce, prim::ReduceAlong, prim::Scan, prim::ArgSort, prim::Fourier,
+    prim::MatMul, prim::GroupedMatMul, prim::Winograd, prim::Convolution, prim::Attention,
+    prim::Softmax, prim::Normalize, prim::Branch, prim::For, prim::While, prim::Copy,
+    prim::DoubtfulCopy, prim::Write, prim::GatherView, prim::EnterBatch, prim::LeaveBatch,
+    prim::External,
+    // From version 2 of the text form on.
+    prim::PlanarConvolution, prim::Resample, prim::Sort, prim::Search, prim::Bag, prim::Spectrum>;
 
 /// An attribute of a primitive, to read or to set.
 using Field =

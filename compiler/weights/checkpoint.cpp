@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "compiler/arrays/arrays.h"
-#include "compiler/weights/folding.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
 #include "compiler/trace/tensor_ops.h"
+#include "compiler/weights/folding.h"
 #include "runtime/common/strided.h"
 
 namespace symtrace {

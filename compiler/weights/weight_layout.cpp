@@ -6,10 +6,10 @@
 #include <fstream>
 #include <set>
 
-#include "compiler/weights/weight_names.h"
-#include "compiler/weights/folding.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
+#include "compiler/weights/folding.h"
+#include "compiler/weights/weight_names.h"
 #include "runtime/common/module.h"
 
 namespace symtrace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "compiler/weights/folding.h"
 #include "compiler/support/text.h"
+#include "compiler/weights/folding.h"
 
 namespace symtrace {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <fstream>
 
-#include "compiler/weights/checkpoint.h"
-#include "compiler/weights/folding.h"
 #include "compiler/support/digest.h"
 #include "compiler/support/files.h"
 #include "compiler/support/json.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/text.h"
+#include "compiler/weights/checkpoint.h"
+#include "compiler/weights/folding.h"
 #include "runtime/common/weights_file.h"
 
 namespace symtrace {

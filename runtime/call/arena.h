@@ -28,10 +28,15 @@ class ArenaLayout {
  public:
   explicit ArenaLayout(CheckedSizes& sizes) : sizes_(sizes) {}
 
-  /// Gives the offset of a new buffer. A size can be negative if a check in mid-graph is to fail.
+  /// A size can be negative if a check in mid-graph is to fail.
+  static int64_t aligned(CheckedSizes& sizes, int64_t bytes) {
+    return sizes.add(larger(bytes, 0), kAlignment - 1) & -kAlignment;
+  }
+
+  /// Gives the offset of a new buffer.
   int64_t take(int64_t bytes) {
     const int64_t offset = bytes_;
-    bytes_ = sizes_.add(sizes_.add(bytes_, larger(bytes, 0)), kAlignment - 1) & -kAlignment;
+    bytes_ = sizes_.add(bytes_, aligned(sizes_, bytes));
     return offset;
   }
 

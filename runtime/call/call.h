@@ -5,8 +5,8 @@
 #include "runtime/common/functions.h"
 #include "runtime/common/message.h"
 #include "runtime/common/module.h"
-#include "runtime/common/strided.h"
 #include "runtime/common/sizes.h"
+#include "runtime/common/strided.h"
 
 /// For host code with hundreds of steps. Its own speed hardly counts, and g++ would take time
 /// quadratic in its length to find which pointers alias.

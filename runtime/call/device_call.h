@@ -1,8 +1,8 @@
 // One call of a model that runs on a GPU: how its host code moves tensors and launches kernels.
 #pragma once
 
-#include "runtime/device/arguments.h"
 #include "runtime/call/call.h"
+#include "runtime/device/arguments.h"
 
 /// Makes the bytes of a file, which lies beside the source, the array `name`.
 #define SYMTRACE_EMBED(name, file)                                                        \

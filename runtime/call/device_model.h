@@ -1,6 +1,6 @@
 // The one header that the generated host code of a CUDA model includes.
 #pragma once
 
+#include "runtime/call/arena.h"
 #include "runtime/call/device_call.h"
 #include "runtime/call/linkage.h"
-#include "runtime/call/arena.h"

@@ -1,11 +1,11 @@
 // What the generated code of every CPU model includes. Each kernel that it calls adds its header.
 #pragma once
 
-#include "runtime/kernels/operands.h"
-#include "runtime/common/aten.h"
+#include "runtime/call/arena.h"
 #include "runtime/call/call.h"
 #include "runtime/call/linkage.h"
-#include "runtime/simd/loops.h"
-#include "runtime/call/arena.h"
-#include "runtime/threads/workers.h"
+#include "runtime/common/aten.h"
+#include "runtime/kernels/operands.h"
 #include "runtime/reference/reference.h"
+#include "runtime/simd/loops.h"
+#include "runtime/threads/workers.h"

@@ -10,10 +10,10 @@
 #include <string>
 #include <utility>
 
+#include "runtime/common/sizes.h"
 #include "runtime/common/strided.h"
 #include "runtime/loader/last_error.h"
 #include "runtime/loader/thread_pool.h"
-#include "runtime/common/sizes.h"
 
 namespace symtrace::rt {
 namespace {

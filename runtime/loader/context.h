@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/common/module.h"
-#include "runtime/loader/cuda/session.h"
 #include "runtime/loader/block_cache.h"
+#include "runtime/loader/cuda/session.h"
 
 namespace symtrace::rt {
 

@@ -38,9 +38,10 @@ template <class V, int kStep = 1>
       // Interleaving rows that are two apart, twice, transposes each block of 4 by 4.
       const V a = rows[row / 4 * 4 + row % 4 / 2];
       const V b = rows[row / 4 * 4 + row % 4 / 2 + 2];
-      next[row] = row % 2 == 0
-                      ? shuffle(a, b, [](int i) { return i / 4 * 4 + i % 4 / 2 + i % 2 * kLanes; })
-                      : shuffle(a, b, [](int i) { return i / 4 * 4 + i % 4 / 2 + 2 + i % 2 * kLanes; });
+      next[row] =
+          row % 2 == 0
+              ? shuffle(a, b, [](int i) { return i / 4 * 4 + i % 4 / 2 + i % 2 * kLanes; })
+              : shuffle(a, b, [](int i) { return i / 4 * 4 + i % 4 / 2 + 2 + i % 2 * kLanes; });
     } else {
       const V a = rows[row & ~kStep];
       const V b = rows[row | kStep];

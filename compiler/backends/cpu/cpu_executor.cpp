@@ -1,97 +1,90 @@
 #include "compiler/backends/cpu/cpu_executor.h"
 
-#include "compiler/backends/cpu/library_calls.h"
 #include "compiler/backends/cpu/loop_writer.h"
 #include "compiler/backends/cpu/pack_weights.h"
+#include "compiler/backends/cpu/planar_images.h"
+#include "compiler/backends/cpu/rows/rows.h"
+#include "compiler/backends/cpu/separable.h"
 #include "compiler/backends/fused_steps.h"
-#include "compiler/backends/reference/reference_executor.h"
 
 namespace symtrace {
 namespace {
 
-/// The last of the group's steps does the work of all. The others only claim their buffers.
-void merge_steps(Separable group, Schedule& schedule) {
-  Step merged;
-  std::vector<const Operation*> operations;
-  Value last{};
-  for (const std::optional<Kernel>& kernel :
-       {group.before, std::optional(group.depthwise), group.after}) {
-    if (kernel) {
-      const Step part = std::exchange(schedule.steps[last = kernel->result], {});
-      operations = joined(std::move(operations), kernel->operations);
-      merged.reads = joined(std::move(merged.reads), part.reads);
-      merged.operations = merged.operations + part.operations;
-      merged.scratch_bytes = part.scratch_bytes;
-      merged.unfused = part.unfused;
+using Picks = std::function<bool(const Operation&)>;
+
+/// That of generated loops is the last.
+const KernelRows& cpu_rows() {
+  static const KernelRows all = [] {
+    KernelRows rows;
+    for (const auto family : {product_rows, convolution_rows, attention_rows, resampling_rows,
+                              ordering_rows, scatter_rows, transform_rows}) {
+      rows = joined(std::move(rows), family());
     }
-  }
-  merged.description = describe(operations);
-  merged.write = [group = std::move(group)](HostCode& host) { write_separable(host, group); };
-  schedule.steps[last] = std::move(merged);
+    rows.push_back(
+        {.name = "loops",
+         .pattern = Pattern::Loops,
+         .types = kAllTypes,
+         .write = [](HostCode& host, const Step& step) { write_nests(host, step, write_loops); }});
+    return rows;
+  }();
+  return all;
 }
 
 class CpuExecutor : public Executor {
  public:
-  explicit CpuExecutor(Precision precision) : precision_(precision) {}
+  explicit CpuExecutor(Tuning tuning) : tuning_(std::move(tuning)) {}
 
   std::string_view name() const override { return "cpu"; }
+  std::span<const KernelRow> rows() const override { return cpu_rows(); }
   bool specializes() const override { return true; }
 
   Claim claim(const Trace& trace, const Operation& operation) const override {
     if (const std::optional<Claim> claim = claim_for_loops(operation)) {
       return *claim;
     }
-    const std::optional<std::string> refusal = library_refusal(trace, operation);
-    return refusal ? Claim::no(*refusal) : Claim::yes();
+    return select_kernel(rows(), {trace, operation, tuning_}).claim(operation);
   }
 
-  Trace prepare(Trace trace, const std::function<bool(const Operation&)>& is_mine) const override {
-    return pack_weights(trace, precision_, [&](const Operation& operation) {
-      return is_mine(operation) && !library_refusal(trace, operation);
-    });
+  Trace arrange(Trace trace, const Picks& is_mine) const override {
+    return choose_planar_images(std::move(trace), rows(), tuning_, is_mine);
+  }
+
+  Trace prepare(Trace trace, const Picks& is_mine) const override {
+    return pack_weights(trace, rows(), tuning_, is_mine);
   }
 
   void schedule(const Assignment& assignment, Schedule& schedule) const override {
     const Trace& trace = assignment.trace;
-    std::set<Value> needed = assignment.needed;
-    for (const Operation* operation : assignment.operations) {
-      if (is_sequential(*operation)) {
-        Step& step = schedule.steps[operation->results[0]] = plain_step(trace, *operation, true);
-        step.overwrites =
-            operation->is<prim::Scatter>() ? std::optional(operation->operands[0]) : std::nullopt;
+    std::unordered_map<const Operation*, Selection> selections;
+    const auto policy = [&](const Operation& operation) -> std::optional<LibraryUse> {
+      const Problem problem{trace, operation, tuning_};
+      Selection selection = select_kernel(rows(), problem);
+      if (selection.row == nullptr) {
+        return std::nullopt;
+      }
+      return use_of(*(selections[&operation] = std::move(selection)).row, problem);
+    };
+    Fusion fusion = fuse_assignment(assignment, policy, schedule);
+    std::vector<Value> results;
+    for (Kernel& kernel : fusion.kernels) {
+      results.push_back(kernel.result);
+      if (const Operation* call = kernel.library_call) {
+        add_call({trace, *call, tuning_}, std::move(kernel), selections.at(call), schedule);
+      } else {
+        add_loops(trace, tuning_.target, std::move(kernel), rows().back(), schedule);
       }
     }
-    Fusion fusion = fuse_assignment(
-        assignment, [&](const Operation& operation) { return library_use(trace, operation); },
-        needed, schedule);
-    std::vector<Separable> groups = find_separable(trace, fusion, needed);
-    for (Kernel& kernel : fusion.kernels) {
-      Step& step = schedule.steps[kernel.result] = step_for(trace, kernel);
-      step.scratch_bytes =
-          kernel.library_call != nullptr ? scratch_bytes(trace, *kernel.library_call) : 0;
-
-      step.write = [kernel = std::move(kernel), base = step.overwrites,
-                    is_strict = precision_.is_strict](HostCode& host) {
-        if (kernel.library_call != nullptr) {
-          write_library_call(host, kernel, is_strict);
-          return;
-        }
-        write_nests(host, kernel, base, write_loops);
-      };
-    }
-    for (Separable& group : groups) {
-      merge_steps(std::move(group), schedule);
-    }
+    merge_separable(assignment, results, fusion.aliases, rows(), schedule);
   }
 
  private:
-  Precision precision_;
+  Tuning tuning_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Executor> make_cpu_executor(Precision precision) {
-  return std::make_shared<CpuExecutor>(precision);
+std::shared_ptr<const Executor> make_cpu_executor(Tuning tuning) {
+  return std::make_shared<CpuExecutor>(std::move(tuning));
 }
 
 }  // namespace symtrace

@@ -5,6 +5,6 @@
 
 namespace symtrace {
 
-std::shared_ptr<const Executor> make_cpu_executor(Precision precision);
+std::shared_ptr<const Executor> make_cpu_executor(Tuning tuning);
 
 }  // namespace symtrace

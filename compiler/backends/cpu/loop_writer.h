@@ -1,8 +1,8 @@
 // Writes a loop nest as a vectorised C++ function, and the host code that calls it.
 #pragma once
 
-#include "compiler/plan/host_code.h"
 #include "compiler/loops/fusion.h"
+#include "compiler/plan/host_code.h"
 
 namespace symtrace {
 

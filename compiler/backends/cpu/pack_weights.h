@@ -1,15 +1,15 @@
-// Lays out the constant factor of each product in the panels that the tuned kernel streams.
+// Puts each constant weight in the encoding that its cheapest kernel reads.
 #pragma once
 
-#include "compiler/plan/executor.h"
+#include "compiler/plan/kernel_table.h"
 
 namespace symtrace {
 
-/// Each such factor becomes an Unpack of its packed form, which constant folding then computes.
-Trace pack_weights(const Trace& trace, Precision precision,
-                   const std::function<bool(const Operation&)>& uses_tuned_kernel);
+/// Each such weight becomes an Unpack of its stored form, which constant folding then computes.
+Trace pack_weights(const Trace& trace, std::span<const KernelRow> rows, const Tuning& tuning,
+                   const std::function<bool(const Operation&)>& is_mine);
 
-/// The panels behind the second operand of a matmul or a convolution, if it is packed.
-std::optional<Value> packed_factor(const Trace& trace, const Operation& product);
+/// The encodings that the second operand can be put in. `constants` are those of its trace.
+Encodings possible_encodings(const Problem& problem, const std::set<Value>& constants);
 
 }  // namespace symtrace

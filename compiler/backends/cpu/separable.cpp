@@ -1,13 +1,12 @@
 #include "compiler/backends/cpu/separable.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "compiler/backends/convolution_shape.h"
 
 namespace symtrace {
 namespace {
-
-const prim::Convolution* geometry_of(const Kernel& kernel) {
-  return kernel.library_call != nullptr ? kernel.library_call->as<prim::Convolution>() : nullptr;
-}
 
 bool treats_rows_alike(const LoopNest& epilogue) {
   return std::none_of(epilogue.nodes.begin(), epilogue.nodes.end(), [&](const LoopNode& node) {
@@ -15,60 +14,76 @@ bool treats_rows_alike(const LoopNest& epilogue) {
   });
 }
 
-bool is_pointwise(const Trace& trace, const Kernel& kernel) {
-  const prim::Convolution& geometry = *geometry_of(kernel);
-  const Shape ones(geometry.strides.size(), 1);
-  const Shape zeros(ones.size(), 0);
-  return geometry.groups == 1 && geometry.strides == ones && geometry.padding_before == zeros &&
-         geometry.padding_after == zeros &&
-         sublist(trace.type(kernel.library_call->operands[1]).shape, 0, -2) == ones;
+void merge(const std::vector<Step*>& parts, const KernelRow& row) {
+  Step merged{.selection = {.row = &row}};
+  std::vector<const Operation*> operations;
+  for (Step* each : parts) {
+    const Step part = std::exchange(*each, {});
+    operations = joined(std::move(operations), part.kernel().operations);
+    merged.kernels.push_back(part.kernel());
+    merged.reads = joined(std::move(merged.reads), part.reads);
+    merged.operations = merged.operations + part.operations;
+    merged.scratch_bytes = max(merged.scratch_bytes, part.scratch_bytes);
+    merged.selection.cost.cycles += part.selection.cost.cycles;
+    merged.unfused = part.unfused;
+  }
+  merged.description = describe(operations);
+  *parts.back() = std::move(merged);
 }
 
 }  // namespace
 
-std::vector<Separable> find_separable(const Trace& trace, const Fusion& fusion,
-                                      const std::set<Value>& needed) {
-  std::multiset<Value> reads(needed.begin(), needed.end());
-  for (const Value alias : fusion.aliases) {
+void merge_separable(const Assignment& assignment, const std::vector<Value>& results,
+                     const std::vector<Value>& aliases, std::span<const KernelRow> rows,
+                     Schedule& schedule) {
+  const Trace& trace = assignment.trace;
+  std::multiset<Value> reads(assignment.needed.begin(), assignment.needed.end());
+  for (const Value alias : aliases) {
     reads.insert(trace.producer(alias)->operands[0]);
   }
-  std::map<Value, const Kernel*> convolutions;
-  std::map<Value, const Kernel*> readers;  // by their image
-  for (const Kernel& kernel : fusion.kernels) {
-    const std::vector<Value> own = kernel.reads();
-    reads.insert(own.begin(), own.end());
-    if (geometry_of(kernel) != nullptr) {
-      convolutions[kernel.result] = readers[kernel.operands[0].buffer] = &kernel;
+  std::map<Value, Step*> depthwise;
+  std::map<Value, Step*> products;
+  std::map<Value, Step*> readers;  // the pointwise products, by their image
+  for (const Value result : results) {
+    Step& step = schedule.steps.at(result);
+    reads.insert(step.reads.begin(), step.reads.end());
+    if (step.row()->name == "conv.depthwise") {
+      depthwise[result] = &step;
+    } else if (step.row()->name == "conv.patches.f32") {
+      const ConvolutionShape shape(trace, *step.kernel().library_call);
+      if (shape.geometry.groups == 1 && shape.spatial() <= 2) {
+        products[result] = &step;
+        readers[step.kernel().operands[0].buffer] = shape.is_pointwise() ? &step : nullptr;
+      }
     }
   }
-  std::set<const Kernel*> taken;
-  const auto feeds = [&](const Kernel& from, const Kernel& to) {
-    return reads.count(from.result) == 1 && !taken.contains(&from) &&
-           treats_rows_alike(from.nests[0]) && trace.type(from.result).dtype == DType::F32 &&
-           trace.type(from.library_call->results[0]) == trace.type(to.library_call->operands[0]);
+  std::set<const Step*> taken;
+  const auto feeds = [&](const Step* from, const Step* to) {
+    if (from == nullptr || to == nullptr || taken.contains(from)) {
+      return false;
+    }
+    const Kernel& first = from->kernel();
+    return reads.count(first.result) == 1 && treats_rows_alike(first.nests[0]) &&
+           trace.type(first.result).dtype == DType::F32 &&
+           trace.type(first.library_call->results[0]) ==
+               trace.type(to->kernel().library_call->operands[0]);
   };
-  std::vector<Separable> groups;
-  for (const auto& [result, kernel] : convolutions) {
-    if (geometry_of(*kernel)->groups == 1) {
-      continue;
+  const KernelRow& row = *std::find_if(rows.begin(), rows.end(), [](const KernelRow& each) {
+    return each.pattern == Pattern::Separable;
+  });
+  for (const auto& [result, middle] : depthwise) {
+    std::vector<Step*> parts = {middle};
+    if (Step* before = products[middle->kernel().operands[0].buffer]; feeds(before, middle)) {
+      parts.insert(parts.begin(), before);
     }
-    Separable group{.depthwise = *kernel};
-    if (const auto before = convolutions.find(kernel->operands[0].buffer);
-        before != convolutions.end() && geometry_of(*before->second)->groups == 1 &&
-        feeds(*before->second, *kernel)) {
-      group.before = *before->second;
+    if (Step* after = readers[result]; feeds(middle, after)) {
+      parts.push_back(after);
     }
-    if (const auto after = readers.find(result); after != readers.end() &&
-                                                 is_pointwise(trace, *after->second) &&
-                                                 feeds(*kernel, *after->second)) {
-      group.after = *after->second;
-      taken.insert(after->second);
-    }
-    if (group.before || group.after) {
-      groups.push_back(std::move(group));
+    if (parts.size() > 1) {
+      taken.insert(parts.begin(), parts.end());
+      merge(parts, row);
     }
   }
-  return groups;
 }
 
 }  // namespace symtrace

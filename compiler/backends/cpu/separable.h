@@ -1,19 +1,14 @@
-// Finds the depthwise convolutions that can share a kernel with their neighbours.
+// Merges each depthwise convolution with its neighbours, where they can share a kernel.
 #pragma once
 
-#include "compiler/loops/fusion.h"
+#include "compiler/plan/executor.h"
 
 namespace symtrace {
 
-/// As runtime/kernels' separable_convolution takes them. At least one neighbour is there.
-struct Separable {
-  std::optional<Kernel> before;
-  Kernel depthwise;
-  std::optional<Kernel> after;
-};
-
-/// `needed` are the values that something besides the kernels reads.
-std::vector<Separable> find_separable(const Trace& trace, const Fusion& fusion,
-                                      const std::set<Value>& needed);
+/// `results` and `aliases` are those of the assignment's steps. The last step of a group does the
+/// work of all, and the others only claim their buffers.
+void merge_separable(const Assignment& assignment, const std::vector<Value>& results,
+                     const std::vector<Value>& aliases, std::span<const KernelRow> rows,
+                     Schedule& schedule);
 
 }  // namespace symtrace

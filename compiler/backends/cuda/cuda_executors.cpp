@@ -10,15 +10,54 @@ namespace {
 
 using Picks = std::function<bool(const Operation&)>;
 
+template <class P>
+KernelRow sequential_row(std::string_view name, Pattern pattern, std::string_view entry) {
+  return {.name = name,
+          .pattern = pattern,
+          .types = kAllTypes,
+          .features = {Feature::Cuda},
+          .conditions =
+              [](const Problem& problem) {
+                return problem.operation.is<P>()
+                           ? Claim::yes()
+                           : Claim::no(fmt::format("it runs only {}", P::kName));
+              },
+          .cost =
+              [](const Problem& problem) {
+                return Cost{0, problem.estimate(problem.operand(0).count())};
+              },
+          .may_overwrite = pattern == Pattern::Scatter,
+          .entry = entry,
+          .write = write_sequential};
+}
+
+/// That of generated loops is the last.
+const KernelRows& own_rows() {
+  static const KernelRows rows = joined(
+      tile_rows(),
+      {sequential_row<prim::Scan>("cuda.scan", Pattern::Scan, "scan"),
+       sequential_row<prim::ArgSort>("cuda.sort", Pattern::Sort, "sort_pass"),
+       sequential_row<prim::Scatter>("cuda.scatter", Pattern::Scatter, "scatter"),
+       sequential_row<prim::TruePositions>("cuda.find", Pattern::TruePositions, "true_positions"),
+       sequential_row<prim::Fourier>("cuda.fft", Pattern::Fourier, "fourier_pass"),
+       {.name = "cuda.loops",
+        .pattern = Pattern::Loops,
+        .types = kAllTypes,
+        .features = {Feature::Cuda},
+        .write = [](HostCode& host, const Step& step) { write_nests(host, step, launch_loops); }}});
+  return rows;
+}
+
 class LibraryExecutor : public Executor {
  public:
-  LibraryExecutor(std::string_view name, Claim (*claim)(const Trace&, const Operation&))
-      : name_(name), claim_(claim) {}
+  LibraryExecutor(std::string_view name, const KernelRows& rows, Tuning tuning)
+      : name_(name), rows_(rows), tuning_(std::move(tuning)) {}
 
   std::string_view name() const override { return name_; }
+  std::span<const KernelRow> rows() const override { return rows_; }
   bool runs_on_gpu() const override { return true; }
   Claim claim(const Trace& trace, const Operation& operation) const override {
-    return claim_(trace, operation);
+    return select_kernel(rows_, {trace, operation, tuning_}).claim(operation);
   }
   Trace prepare(Trace trace, const Picks& is_mine) const override {
     return lay_out_layers(trace, is_mine, true);
@@ -28,7 +67,8 @@ class LibraryExecutor : public Executor {
 
  private:
   std::string_view name_;
-  Claim (*claim_)(const Trace&, const Operation&);
+  const KernelRows& rows_;
+  Tuning tuning_;
 };
 
 /// The layers that go to NVIDIA's libraries, by their results.
@@ -57,9 +97,10 @@ std::map<Value, Layer> find_layers(const Assignment& assignment) {
 
 class CudaExecutor : public Executor {
  public:
-  explicit CudaExecutor(Precision precision) : precision_(precision) {}
+  explicit CudaExecutor(Tuning tuning) : tuning_(std::move(tuning)) {}
 
   std::string_view name() const override { return "cuda"; }
+  std::span<const KernelRow> rows() const override { return own_rows(); }
   bool runs_on_gpu() const override { return true; }
   bool specializes() const override { return true; }
   bool schedules(std::string_view claimant) const override {
@@ -70,8 +111,7 @@ class CudaExecutor : public Executor {
     if (const std::optional<Claim> claim = claim_for_loops(operation)) {
       return *claim;
     }
-    const std::optional<std::string> refusal = tiles_refusal(trace, operation);
-    return refusal ? Claim::no(*refusal) : Claim::yes();
+    return select_kernel(rows(), {trace, operation, tuning_}).claim(operation);
   }
 
   Trace prepare(Trace trace, const Picks& is_mine) const override {
@@ -80,11 +120,6 @@ class CudaExecutor : public Executor {
 
   void schedule(const Assignment& assignment, Schedule& schedule) const override {
     const Trace& trace = assignment.trace;
-    for (const Operation* operation : assignment.operations) {
-      if (is_sequential(*operation)) {
-        schedule.steps[operation->results[0]] = sequential_step(*operation);
-      }
-    }
     const std::map<Value, Layer> layers = find_layers(assignment);
     std::set<const Operation*> in_layers;
     for (const auto& [result, layer] : layers) {
@@ -94,41 +129,38 @@ class CudaExecutor : public Executor {
       if (const auto found = layers.find(operation.results[0]); found != layers.end()) {
         return layer_use(trace, assignment.facts, found->second);
       }
-      const bool is_tiled = !in_layers.contains(&operation) && !tiles_refusal(trace, operation);
-      return is_tiled ? std::optional(tiles_use(trace, operation)) : std::nullopt;
+      const Problem problem{trace, operation, tuning_};
+      const KernelRow* row =
+          in_layers.contains(&operation) ? nullptr : select_kernel(rows(), problem).row;
+      return row != nullptr ? std::optional(use_of(*row, problem)) : std::nullopt;
     };
-    std::set<Value> needed = assignment.needed;
-    for (Kernel& kernel : fuse_assignment(assignment, policy, needed, schedule).kernels) {
-      const auto found = layers.find(kernel.result);
-      if (found != layers.end()) {
+    for (Kernel& kernel : fuse_assignment(assignment, policy, schedule).kernels) {
+      if (kernel.library_call == nullptr) {
+        Step& step = add_loops(trace, tuning_.target, std::move(kernel), rows().back(), schedule);
+        step.takes_expectations = !step.overwrites && !step.kernel().nests.empty();
+        continue;
+      }
+      std::span<const KernelRow> candidates = rows();
+      if (const auto found = layers.find(kernel.result); found != layers.end()) {
         kernel.operations = {kernel.library_call = found->second.product};
+        candidates = kernel.library_call->is<prim::MatMul>() ? cublas_rows() : cudnn_rows();
       }
-      Step& step = schedule.steps[kernel.result] = step_for(trace, kernel);
-      if (found != layers.end()) {
-        step.write = [*this, kernel, layer = found->second](HostCode& host) {
-          write_layer(host, kernel, layer, precision_);
-        };
-      } else if (kernel.library_call != nullptr) {
-        step.write = [*this, kernel](HostCode& host) { write_tiles(host, kernel, precision_); };
-      } else {
-        step.takes_expectations = !step.overwrites && !kernel.nests.empty();
-        step.write = [kernel, base = step.overwrites](HostCode& host) {
-          write_nests(host, kernel, base, launch_loops);
-        };
-      }
+      const Problem problem{trace, *kernel.library_call, tuning_};
+      add_call(problem, std::move(kernel), select_kernel(candidates, problem), schedule);
     }
   }
 
  private:
-  Precision precision_;
+  Tuning tuning_;
 };
 
 }  // namespace
 
 Executors make_cuda_executors(Precision precision) {
-  return {std::make_shared<LibraryExecutor>("cublas", cublas_claim),
-          std::make_shared<LibraryExecutor>("cudnn", cudnn_claim),
-          std::make_shared<CudaExecutor>(precision)};
+  const Tuning tuning{cuda_target(), precision};
+  return {std::make_shared<LibraryExecutor>("cublas", cublas_rows(), tuning),
+          std::make_shared<LibraryExecutor>("cudnn", cudnn_rows(), tuning),
+          std::make_shared<CudaExecutor>(tuning)};
 }
 
 }  // namespace symtrace

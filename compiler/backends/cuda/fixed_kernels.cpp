@@ -1,15 +1,17 @@
 #include "compiler/backends/cuda/fixed_kernels.h"
 
+#include "compiler/backends/fused_steps.h"
 #include "compiler/support/text.h"
 #include "runtime/device/arguments.h"
 
 namespace symtrace {
-namespace {
 
-void write_sequential(HostCode& host, const Operation& operation) {
+void write_sequential(HostCode& host, const Step& step) {
+  const Operation& operation = *step.kernel().library_call;
+  const std::vector<StridedView>& operands = step.kernel().operands;
   const Trace& trace = host.trace();
   const TensorType& source = trace.type(operation.operands[0]);
-  const std::string from = host.buffer(operation.operands[0]);
+  const std::string from = pointer_to(host, operands[0]);
   const std::string to = host.buffer(operation.results[0]);
   const std::string element = HostCode::storage(source.dtype);
   const auto kernel = [&](std::string_view arguments, const std::string& function) {
@@ -41,10 +43,11 @@ void write_sequential(HostCode& host, const Operation& operation) {
         "scatter({}, {{{}, {}, {{{}}}, {}, {{{}}}, {{{}}}}}, {})",
         kernel("Scatter",
                fmt::format("scatter<{}, {}>", element, HostCode::combiner(scatter->how))),
-        to, host.buffer(operation.operands[1]), lines(scatter->axis, scatter->axis + axes),
+        to, pointer_to(host, operands[1]), lines(scatter->axis, scatter->axis + axes),
         host.scalars({trace.type(indices[0]).count(), axes}),
         host.scalars(sublist(source.shape, scatter->axis, scatter->axis + axes)),
-        join(indices, ", ", [&](Value index) { return host.buffer(index); }),
+        join(sublist(operands, 2), ", ",
+             [&](const StridedView& index) { return pointer_to(host, index); }),
         scatter->how == Combiner::Replace);
   } else if (const auto* positions = operation.as<prim::TruePositions>()) {
     action = fmt::format("find_true({}, {{{}, {}, nullptr, {}}})",
@@ -54,14 +57,12 @@ void write_sequential(HostCode& host, const Operation& operation) {
     action = fmt::format(
         "transform({}, {{{}, {}, {}, {}}}, {})",
         kernel("FourierPass", fmt::format("fourier_pass<{}>", element)), to, from,
-        host.buffer(operation.operands[1]),
+        pointer_to(host, operands[1]),
         host.scalars({product(sublist(source.shape, 0, -2)), source.shape[source.rank() - 2]}),
         host.scalar(source.bytes()));
   }
   out.line("if (!call.{}) return call.status();", action);
 }
-
-}  // namespace
 
 std::string define_fixed_kernel(HostCode& host, std::string_view arguments,
                                 const std::string& function, int threads, int shared_bytes) {
@@ -71,15 +72,6 @@ std::string define_fixed_kernel(HostCode& host, std::string_view arguments,
         return fmt::format("constexpr uint32_t {} = {};", name,
                            host.add_kernel(name, threads, shared_bytes, arguments, function));
       });
-}
-
-Step sequential_step(const Operation& operation) {
-  return {
-      .reads = operation.operands,
-      .description = fmt::format("{} for {}", name_of(operation.primitive), describe({&operation})),
-      .write = [&operation](HostCode& host) { write_sequential(host, operation); },
-      .overwrites =
-          operation.is<prim::Scatter>() ? std::optional(operation.operands[0]) : std::nullopt};
 }
 
 }  // namespace symtrace

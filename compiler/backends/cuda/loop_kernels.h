@@ -2,8 +2,8 @@
 // it.
 #pragma once
 
-#include "compiler/plan/host_code.h"
 #include "compiler/loops/fusion.h"
+#include "compiler/plan/host_code.h"
 
 namespace symtrace {
 

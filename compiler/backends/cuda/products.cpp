@@ -1,5 +1,6 @@
 #include "compiler/backends/cuda/products.h"
 
+#include "compiler/backends/convolution_shape.h"
 #include "compiler/backends/cuda/fixed_kernels.h"
 #include "compiler/backends/cuda/loop_kernels.h"
 #include "compiler/backends/fused_steps.h"
@@ -48,7 +49,7 @@ class Fields {
   std::string list(const Shape& sizes) const { return "{" + host_.scalars(sizes) + "}"; }
 
   std::string window(int axis) const {
-    return window_axis(host_, operation_, *operation_.as<prim::Convolution>(), shape(1), axis);
+    return ConvolutionShape(host_.trace(), operation_).window(host_, axis);
   }
 
   std::string batch(const Shape& given, Expr filler) const {
@@ -71,7 +72,9 @@ class Fields {
   const Operation& operation_;
 };
 
-void write_attention(HostCode& host, const Kernel& kernel, bool is_strict) {
+void write_attention(HostCode& host, const Step& step) {
+  const Kernel& kernel = step.kernel();
+  const bool is_strict = step.precision.is_strict;
   const Operation& operation = *kernel.library_call;
   const auto& attention = *operation.as<prim::Attention>();
   const Fields fields(host, kernel, operation);
@@ -96,31 +99,22 @@ void write_attention(HostCode& host, const Kernel& kernel, bool is_strict) {
       host.scalar(attention.scale), operands);
 }
 
-}  // namespace
-
-Claim cublas_claim(const Trace& trace, const Operation& operation) {
-  if (!operation.is<prim::MatMul>() || !is_float(trace.type(operation.operands[0]).dtype)) {
-    return Claim::no("it multiplies only matrices of floats");
-  }
-  const Shape& left = trace.type(operation.operands[0]).shape;
-  const Shape sizes = joined(sublist(left, -2), {trace.type(operation.results[0]).shape.back(),
-                                                 product(sublist(left, 0, -2))});
+Claim cublas_conditions(const Problem& problem) {
+  const Shape& left = problem.operand(0).shape;
+  const Shape sizes =
+      joined(sublist(left, -2), {problem.result().shape.back(), product(sublist(left, 0, -2))});
   return Claim::yes(joined(each_fits_int(sizes), {less(0, left.back())}));
 }
 
-Claim cudnn_claim(const Trace& trace, const Operation& operation) {
+Claim cudnn_conditions(const Problem& problem) {
+  const auto& [trace, operation, tuning] = problem;
   const auto* geometry = operation.as<prim::Convolution>();
-  if (geometry == nullptr) {
-    return Claim::no("it runs only convolutions");
-  }
-  const TensorType& image = trace.type(operation.operands[0]);
-  const TensorType& weights = trace.type(operation.operands[1]);
-  if (compute_type(image.dtype) != DType::F32 || geometry->strides.empty() ||
-      geometry->strides.size() > 2 || geometry->padding_before != geometry->padding_after ||
-      is_depthwise(trace, operation)) {
-    return Claim::no(
-        "it takes f32, f16 and bf16, in one or two dimensions, with even padding, and not "
-        "depthwise");
+  const TensorType& image = problem.operand(0);
+  const TensorType& weights = problem.operand(1);
+  if (geometry == nullptr || geometry->strides.empty() || geometry->strides.size() > 2 ||
+      geometry->padding_before != geometry->padding_after ||
+      ConvolutionShape(trace, operation).is_depthwise()) {
+    return Claim::no("it takes one or two dimensions, with even padding, and not depthwise");
   }
   const Shape geometry_sizes =
       joined(joined(geometry->strides, geometry->dilations), geometry->padding_before);
@@ -129,43 +123,18 @@ Claim cudnn_claim(const Trace& trace, const Operation& operation) {
                            {less(0, weights.count()), less(0, product(sublist(image.shape, 1)))}));
 }
 
-LibraryUse layer_use(const Trace& trace, const Facts& facts, const Layer& layer) {
-  const Operation& product = *layer.product;
-  if (product.is<prim::Convolution>()) {
-    return {{{product.operands[0], true}, {*stored_filters(trace, product), true}}};
-  }
-  LibraryUse use;
-  for (const Value operand : product.operands) {
-    use.operands.push_back(
-        {operand, false, [&facts, shape = trace.type(operand).shape](const Shape& strides) {
-           const int last = static_cast<int>(shape.size()) - 1;
-           const auto runs_along = [&](int axis, int other) {
-             return (strides[axis] == 1 || shape[axis] == 1) &&
-                    (shape[other] == 1 ||
-                     facts.proves(both(less_equal(shape[axis], strides[other]),
-                                       less_equal(strides[other], INT32_MAX))));
-           };
-           return merged_stride(shape, strides, last - 1) &&
-                  (runs_along(last, last - 1) || runs_along(last - 1, last));
-         }});
-  }
-  if (layer.bias) {
-    use.operands.push_back({*layer.bias, true});
-  }
-  return use;
-}
-
-void write_layer(HostCode& host, const Kernel& kernel, const Layer& layer, Precision precision) {
-  const Fields fields(host, kernel, *layer.product);
+void write_layer(HostCode& host, const Step& step) {
+  const Kernel& kernel = step.kernel();
+  const Fields fields(host, kernel, *kernel.library_call);
   const auto code = [](DType dtype) { return fmt::format("int64_t({})", HostCode::dtype(dtype)); };
   const Shape& left = fields.shape(0);
   const int last = static_cast<int>(left.size()) - 1;
-  if (const auto* geometry = layer.product->as<prim::Convolution>()) {
+  if (const auto* geometry = kernel.library_call->as<prim::Convolution>()) {
     host.body().line("call.convolve({{{}, {}, {}, {}, {}, {}, {}, {}}});",
                      host.buffer(kernel.result), fields.pointer(0), fields.pointer(1),
                      host.scalars({left[0], left[last], fields.result()[last], geometry->groups}),
                      fields.window(last - 3), fields.window(last - 2), code(fields.dtype()),
-                     precision.allows_tf32);
+                     step.precision.allows_tf32);
     return;
   }
   const auto matrices = [&](size_t operand) {
@@ -175,41 +144,44 @@ void write_layer(HostCode& host, const Kernel& kernel, const Layer& layer, Preci
                                      strides[last - 1], strides[last]}));
   };
   host.body().line("call.multiply({{{}, {}, {}, {}, {}, {}, {}, {}}});", host.buffer(kernel.result),
-                   layer.bias ? fields.pointer(2) : "nullptr", matrices(0), matrices(1),
+                   kernel.operands.size() == 3 ? fields.pointer(2) : "nullptr", matrices(0),
+                   matrices(1),
                    host.scalars({product(sublist(left, 0, -2)), left[last - 1], left[last],
                                  fields.result()[last]}),
                    code(fields.dtype()), code(host.trace().type(kernel.result).dtype),
-                   precision.allows_tf32);
+                   step.precision.allows_tf32);
 }
 
-std::optional<std::string> tiles_refusal(const Trace& trace, const Operation& operation) {
-  if (!operation.is<prim::MatMul, prim::GroupedMatMul, prim::Convolution, prim::Attention>()) {
-    return fmt::format("it has no kernel for {}", name_of(operation.primitive));
-  }
-  const TensorType& first = trace.type(operation.operands[0]);
-  if (compute_type(first.dtype) != DType::F32) {
-    return fmt::format("its tiles do not take {}", name_of(first.dtype));
-  }
-  if (operation.is<prim::Convolution>()) {
-    if (is_depthwise(trace, operation) || first.rank() > device::kSpatialAxes + 2) {
-      return "its tiled convolutions have at most three dimensions, and are not depthwise";
-    }
-  } else if (operation.is<prim::Attention>()) {
-    constexpr int64_t kWidest = 256;
-    const int64_t keys = first.shape[3].constant().value_or(0);
-    const int64_t values = trace.type(operation.operands[2]).shape[3].constant().value_or(0);
-    if (std::min(keys, values) < 1 || std::max(keys, values) > kWidest ||
-        device::AttentionTiles(rt::size_of(first.dtype), keys, values).bytes >
-            device::kMostSharedBytes) {
-      return "its attention needs heads of a fixed width that fit in shared memory";
-    }
-  } else if (first.rank() > device::kBatchAxes + 2) {
-    return fmt::format("its tiled matmul has at most {} batch dimensions", device::kBatchAxes);
-  }
-  return std::nullopt;
+Claim product_conditions(const Problem& problem) {
+  return problem.operand(0).rank() <= device::kBatchAxes + 2
+             ? Claim::yes()
+             : Claim::no(fmt::format("its tiled matmul has at most {} batch dimensions",
+                                     device::kBatchAxes));
 }
 
-LibraryUse tiles_use(const Trace& trace, const Operation& operation) {
+Claim convolution_conditions(const Problem& problem) {
+  const ConvolutionShape shape(problem.trace, problem.operation);
+  return shape.is_planar || shape.is_depthwise() || shape.spatial() > device::kSpatialAxes
+             ? Claim::no(
+                   "its tiled convolutions are channels-last, have at most three "
+                   "dimensions, and are not depthwise")
+             : Claim::yes();
+}
+
+Claim attention_conditions(const Problem& problem) {
+  constexpr int64_t kWidest = 256;
+  const int64_t keys = problem.operand(0).shape[3].constant().value_or(0);
+  const int64_t values = problem.operand(2).shape[3].constant().value_or(0);
+  const bool fits =
+      std::min(keys, values) >= 1 && std::max(keys, values) <= kWidest &&
+      device::AttentionTiles(rt::size_of(problem.operand(0).dtype), keys, values).bytes <=
+          device::kMostSharedBytes;
+  return fits ? Claim::yes()
+              : Claim::no("its attention needs heads of a fixed width that fit in shared memory");
+}
+
+LibraryUse tiles_use(const Problem& problem) {
+  const auto& [trace, operation, tuning] = problem;
   LibraryUse use{.takes_epilogue = !operation.is<prim::Attention>()};
   for (const Value operand : operation.operands) {
     use.operands.push_back({operand, trace.type(operand).dtype == DType::I64});
@@ -224,11 +196,9 @@ LibraryUse tiles_use(const Trace& trace, const Operation& operation) {
   return use;
 }
 
-void write_tiles(HostCode& host, const Kernel& kernel, Precision precision) {
+void write_tiles(HostCode& host, const Step& step) {
+  const Kernel& kernel = step.kernel();
   const Operation& operation = *kernel.library_call;
-  if (operation.is<prim::Attention>()) {
-    return write_attention(host, kernel, precision.is_strict);
-  }
   const Fields fields(host, kernel, operation);
   const Shape& left = fields.shape(0);
   const int last = static_cast<int>(left.size()) - 1;
@@ -258,6 +228,69 @@ void write_tiles(HostCode& host, const Kernel& kernel, Precision precision) {
                     steps[last], steps[last - 1]));
   launch_product(host, kernel, fields.dtype(), is_grouped ? "GroupedProduct" : "Product",
                  is_grouped ? fmt::format("{{{}, {}}}", whole, fields.pointer(2)) : whole);
+}
+
+KernelRow row_for(std::string_view name, Pattern pattern, Claim (*conditions)(const Problem&),
+                  std::string_view entry, void (*write)(HostCode&, const Step&)) {
+  return {
+      .name = name,
+      .pattern = pattern,
+      .types = write == write_layer && pattern == Pattern::Product ? kFloatTypes : kComputedInF32,
+      .features = {Feature::Cuda},
+      .conditions = conditions,
+      .cost = [](const Problem& problem) { return problem.at_share(arithmetic_of(problem), 1); },
+      .use = tiles_use,
+      .entry = entry,
+      .write = write};
+}
+
+}  // namespace
+
+const KernelRows& cublas_rows() {
+  static const KernelRows rows = {
+      row_for("cublas.matmul", Pattern::Product, cublas_conditions, "cublasLtMatmul", write_layer)};
+  return rows;
+}
+
+const KernelRows& cudnn_rows() {
+  static const KernelRows rows = {row_for("cudnn.conv", Pattern::Convolution, cudnn_conditions,
+                                          "cudnnConvolutionForward", write_layer)};
+  return rows;
+}
+
+LibraryUse layer_use(const Trace& trace, const Facts& facts, const Layer& layer) {
+  const Operation& product = *layer.product;
+  if (product.is<prim::Convolution>()) {
+    return {{{product.operands[0], true}, {*stored_filters(trace, product), true}}};
+  }
+  LibraryUse use;
+  for (const Value operand : product.operands) {
+    use.operands.push_back(
+        {operand, false, [&facts, shape = trace.type(operand).shape](const Shape& strides) {
+           const int last = static_cast<int>(shape.size()) - 1;
+           const auto runs_along = [&](int axis, int other) {
+             return (strides[axis] == 1 || shape[axis] == 1) &&
+                    (shape[other] == 1 ||
+                     facts.proves(both(less_equal(shape[axis], strides[other]),
+                                       less_equal(strides[other], INT32_MAX))));
+           };
+           return merged_stride(shape, strides, last - 1) &&
+                  (runs_along(last, last - 1) || runs_along(last - 1, last));
+         }});
+  }
+  if (layer.bias) {
+    use.operands.push_back({*layer.bias, true});
+  }
+  return use;
+}
+
+KernelRows tile_rows() {
+  return {
+      row_for("cuda.gemm", Pattern::Product, product_conditions, "multiply", write_tiles),
+      row_for("cuda.grouped", Pattern::GroupedProduct, nullptr, "multiply", write_tiles),
+      row_for("cuda.conv", Pattern::Convolution, convolution_conditions, "multiply", write_tiles),
+      row_for("cuda.attention", Pattern::Attention, attention_conditions, "attend",
+              write_attention)};
 }
 
 }  // namespace symtrace

@@ -6,15 +6,12 @@
 
 namespace symtrace {
 
-Claim cublas_claim(const Trace& trace, const Operation& operation);
-Claim cudnn_claim(const Trace& trace, const Operation& operation);
-/// What a layer that either has claimed reads.
+/// The rows that call NVIDIA's libraries. They read what `layer_use` says.
+const KernelRows& cublas_rows();
+const KernelRows& cudnn_rows();
 LibraryUse layer_use(const Trace& trace, const Facts& facts, const Layer& layer);
-void write_layer(HostCode& host, const Kernel& kernel, const Layer& layer, Precision precision);
 
-/// Why the tiled kernels of runtime/device do not do `operation`, if they do not.
-std::optional<std::string> tiles_refusal(const Trace& trace, const Operation& operation);
-LibraryUse tiles_use(const Trace& trace, const Operation& operation);
-void write_tiles(HostCode& host, const Kernel& kernel, Precision precision);
+/// The rows of the tiled kernels of runtime/device.
+KernelRows tile_rows();
 
 }  // namespace symtrace

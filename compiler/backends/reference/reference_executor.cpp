@@ -77,22 +77,47 @@ struct Dispatch {
 
 #undef SYMTRACE_KERNEL
 
-void write_call(HostCode& host, const Operation& operation, const ReferenceCall& call,
-                bool threaded) {
+void write_call(HostCode& host, const Step& step) {
+  const Operation& operation = *step.kernel().library_call;
+  const ReferenceCall call = reference_call(host.trace(), operation).value();
   CodeWriter& out = host.body();
   const std::vector<Value> tensors = joined(operation.results, operation.operands);
   out.open("");
   declare_tensors(host, tensors);
   out.line("const int64_t attributes[] = {{{}}};",
            call.attributes.empty() ? "0" : host.scalars(call.attributes));
-  out.line("{}::{}({}{{tensors, {}, attributes, {}}});", threaded ? "threaded" : "reference",
-           call.name, threaded ? "workers, " : "", tensors.size(), host.scalar(call.real));
+  out.line("reference::{}({{tensors, {}, attributes, {}}});", call.name, tensors.size(),
+           host.scalar(call.real));
   out.close();
+}
+
+const KernelRow kRow{.name = "reference",
+                     .pattern = Pattern::Any,
+                     .types = kAllTypes,
+                     .entry = "reference::*",
+                     .write = write_call};
+
+Step plain_step(const Trace& trace, const Operation& operation) {
+  constexpr double kCyclesPerElement = 8;
+  const Value result = operation.results[0];
+  Expr elements = trace.type(result).count();
+  for (const Value operand : operation.operands) {
+    elements = operation.is<prim::MatMul>() && operand == operation.operands[0]
+                   ? elements * trace.type(operand).shape.back()
+                   : elements + trace.type(operand).count();
+  }
+  return {.reads = operation.operands,
+          .description = fmt::format("reference {} for {}", reference_call(trace, operation)->name,
+                                     describe({&operation})),
+          .selection = {.row = &kRow, .cost = {0, kCyclesPerElement * trace.estimate(elements)}},
+          .kernels = {{.result = result, .operations = {&operation}, .library_call = &operation}},
+          .slowness = "the reference executor has neither vectors nor threads"};
 }
 
 class ReferenceExecutor : public Executor {
  public:
   std::string_view name() const override { return "reference"; }
+  std::span<const KernelRow> rows() const override { return {&kRow, 1}; }
 
   Claim claim(const Trace& trace, const Operation& operation) const override {
     return reference_call(trace, operation) ? Claim::yes() : Claim::no("it runs only primitives");
@@ -104,22 +129,12 @@ class ReferenceExecutor : public Executor {
         schedule.aliases[operation->results[0]] = operation->operands[0];
         continue;
       }
-      schedule.steps[operation->results[0]] = plain_step(assignment.trace, *operation, false);
+      schedule.steps[operation->results[0]] = plain_step(assignment.trace, *operation);
     }
   }
 };
 
 }  // namespace
-
-Step plain_step(const Trace& trace, const Operation& operation, bool threaded) {
-  const ReferenceCall call = reference_call(trace, operation).value();
-  return {.reads = operation.operands,
-          .description = fmt::format("{}{} for {}", threaded ? "" : "reference ", call.name,
-                                     describe({&operation})),
-          .write = [&operation, call, threaded](HostCode& host) {
-            write_call(host, operation, call, threaded);
-          }};
-}
 
 std::optional<ReferenceCall> reference_call(const Trace& trace, const Operation& operation) {
   if (operation.is<prim::Reshape, prim::Permute, prim::Broadcast, prim::Slice>()) {

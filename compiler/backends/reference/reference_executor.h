@@ -8,9 +8,6 @@ namespace symtrace {
 
 std::shared_ptr<const Executor> make_reference_executor();
 
-/// Calls the reference kernel, or the one of that name in runtime/kernels/sort/sequential.h.
-Step plain_step(const Trace& trace, const Operation& operation, bool threaded);
-
 /// Declares `tensors`, an array that describes these stored values.
 void declare_tensors(HostCode& host, const std::vector<Value>& values);
 

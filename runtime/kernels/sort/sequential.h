@@ -3,8 +3,8 @@
 // They take the arguments of the reference kernels of the same names.
 #pragma once
 
-#include "runtime/threads/workers.h"
 #include "runtime/reference/reference.h"
+#include "runtime/threads/workers.h"
 
 namespace symtrace::rt::threaded {
 

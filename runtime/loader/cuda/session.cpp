@@ -32,7 +32,7 @@ Session::Session(const Module& module, std::shared_ptr<const Program> program, H
   const Gpu::Current current(*gpu);
   current.check();
   pool_ = std::make_shared<BlockCache>([gpu](size_t bytes) { return gpu->try_allocate(bytes); },
-                                 [gpu](void* memory) { gpu->free(memory); });
+                                       [gpu](void* memory) { gpu->free(memory); });
   state_ = gpu->allocate(module.state_bytes, "state");
   // Addresses are unified, so kernels use the host's pointer. Until the last member is made, these
   // are locals, so that a failure destroys them while the context is current.

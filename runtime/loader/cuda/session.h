@@ -3,8 +3,8 @@
 
 #include <deque>
 
-#include "runtime/loader/cuda/queue.h"
 #include "runtime/loader/block_cache.h"
+#include "runtime/loader/cuda/queue.h"
 
 namespace symtrace::rt::cuda {
 

@@ -128,7 +128,7 @@ Epilogue into_image(const ConvolutionArguments& next) {
             const auto& to = *static_cast<const ConvolutionArguments*>(erased);
             auto* image = static_cast<float*>(const_cast<void*>(to.image));
             for (int64_t row = 0; row < block.rows; ++row) {
-              std::copy_n(block.data + row * block.stride, block.columns,
+              std::copy_n(static_cast<const float*>(block.data) + row * block.stride, block.columns,
                           image + (block.first_row + row) * to.channels + block.first_column);
             }
           },

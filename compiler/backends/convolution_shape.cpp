@@ -1,0 +1,50 @@
+#include "compiler/backends/convolution_shape.h"
+
+namespace symtrace {
+
+ConvolutionShape::ConvolutionShape(const Trace& trace, const Operation& operation) {
+  const Shape& image = trace.type(operation.operands[0]).shape;
+  Shape weights = trace.type(operation.operands[1]).shape;
+  if (const auto* winograd = operation.as<prim::Winograd>()) {
+    geometry = {{1, 1}, winograd->padding_before, winograd->padding_after, {1, 1}, 1};
+    weights = {3, 3, image.back(), winograd->filters};
+  } else if (const auto* planar = operation.as<prim::PlanarConvolution>()) {
+    geometry = {planar->strides, planar->padding_before, planar->padding_after, planar->dilations,
+                planar->groups};
+    is_planar = true;
+  } else {
+    geometry = *operation.as<prim::Convolution>();
+  }
+  const auto spatial_axes = [&](const Shape& shape) {
+    return is_planar ? sublist(shape, 2) : sublist(shape, 1, -1);
+  };
+  batch = image[0];
+  channels = is_planar ? image[1] : image.back();
+  group_channels = weights[weights.size() - 2];
+  filters = weights.back();
+  input = spatial_axes(image);
+  output = spatial_axes(trace.type(operation.results[0]).shape);
+  kernel = sublist(weights, 0, -2);
+}
+
+bool ConvolutionShape::is_depthwise() const {
+  return geometry.groups != 1 && group_channels == 1 && filters == geometry.groups;
+}
+
+bool ConvolutionShape::is_pointwise() const {
+  const Shape ones(spatial(), 1);
+  const Shape zeros(spatial(), 0);
+  return kernel == ones && geometry.strides == ones && geometry.padding_before == zeros &&
+         geometry.padding_after == zeros;
+}
+
+std::string ConvolutionShape::window(const HostCode& host, int axis) const {
+  return "{" +
+         host.scalars(axis < 0
+                          ? Shape{1, 1, 1, 1, 0, 1}
+                          : Shape{input[axis], output[axis], kernel[axis], geometry.strides[axis],
+                                  geometry.padding_before[axis], geometry.dilations[axis]}) +
+         "}";
+}
+
+}  // namespace symtrace

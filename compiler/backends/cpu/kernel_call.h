@@ -1,0 +1,51 @@
+// Writes the call of a prebuilt kernel, whose arguments are one struct with designated fields.
+#pragma once
+
+#include "compiler/backends/fused_steps.h"
+
+namespace symtrace {
+
+class KernelCall {
+ public:
+  KernelCall(HostCode& host, const Kernel& kernel) : host_(host), kernel_(kernel) {}
+
+  const Operation& operation() const { return *kernel_.library_call; }
+  const TensorType& operand(size_t index) const {
+    return host_.trace().type(operation().operands[index]);
+  }
+  const TensorType& result(size_t index = 0) const {
+    return host_.trace().type(operation().results[index]);
+  }
+  /// These count the operands that the row's `use` asked for.
+  const Shape& strides(size_t index) const { return kernel_.operands[index].strides; }
+  std::string pointer(size_t index) const { return pointer_to(host_, kernel_.operands[index]); }
+  /// The initialiser of a Strided.
+  std::string strided(size_t index, const std::optional<Shape>& other_strides = {}) const;
+  /// "nullptr" for a result that nothing reads. Not for a kernel with an epilogue.
+  std::string result_pointer(size_t index = 0) const;
+  /// "{a, b}"
+  std::string list(const Shape& sizes) const { return "{" + host_.scalars(sizes) + "}"; }
+
+  /// In the order of the struct.
+  KernelCall& field(std::string_view name, const std::string& value);
+  KernelCall& field(std::string_view name, Expr value) { return field(name, host_.scalar(value)); }
+  KernelCall& flag(std::string_view name, bool value) {
+    return field(name, std::string(value ? "true" : "false"));
+  }
+  /// The field "epilogue".
+  KernelCall& epilogue();
+
+  /// Writes `entry(workers, {fields});`.
+  void call(std::string_view entry);
+  /// Declares the arguments as a variable instead.
+  void declare(std::string_view type, std::string_view variable);
+
+ private:
+  void write(const std::string& head, std::string_view closer, std::string_view epilogue_name);
+
+  HostCode& host_;
+  const Kernel& kernel_;
+  std::vector<std::pair<std::string, std::string>> fields_;
+};
+
+}  // namespace symtrace

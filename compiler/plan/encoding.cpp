@@ -1,0 +1,146 @@
+#include "compiler/plan/encoding.h"
+
+#include <cfloat>
+
+#include "compiler/trace/tensor_ops.h"
+#include "runtime/kernels/conv/conv.h"
+
+namespace symtrace {
+namespace {
+
+Tensor packed(Tensor factor) {
+  const Shape shape = factor.shape();
+  const int last = factor.rank() - 1;
+  const Expr panels = ceil_div(shape[last], rt::kPanel);
+  // Cutting the columns where they lie in the file makes the packing a single copy.
+  const auto* permutation = factor.from<prim::Permute>();
+  const Axes order = permutation != nullptr ? permutation->order : axis_range(0, factor.rank());
+  const int axis = order[last];
+  const Tensor padded = pad(permutation != nullptr ? factor.operand() : factor, axis, 0,
+                            panels * rt::kPanel - shape[last]);
+  Shape cut = replaced(padded.shape(), axis, rt::kPanel);
+  cut.insert(cut.begin() + axis, panels);
+  Axes layout = {axis};
+  for (const int each : order) {
+    layout.push_back(each < axis ? each : each + 1);
+  }
+  const Tensor stored = reshape(permute(reshape(padded, cut), layout),
+                                {panels, product(sublist(shape, 0, last)), rt::kPanel});
+  return reshape(factor.builder->emit(prim::Unpack{shape[last]}, {stored}), shape);
+}
+
+Encoded compressed(Tensor factor, DType element) {
+  constexpr int kLargest = INT8_MAX;
+  const bool is_transposed = factor.from<prim::Permute>() != nullptr;
+  const auto as_factor = [&](Tensor x) { return transpose(x, 0, is_transposed ? 1 : 0); };
+  const Tensor saved = is_transposed ? factor.operand() : factor;
+  if (element != DType::I8) {
+    return {widen(packed(as_factor(convert(saved, element))))};
+  }
+  const Tensor scales =
+      maximum(reduce(abs(saved), Combiner::Max, {is_transposed ? 1 : 0}) / kLargest, FLT_MIN);
+  const Tensor whole = convert(map(Function::Rint, {saved / scales}), DType::I8);
+  return {convert(packed(as_factor(whole)), DType::F32), reshape(scales, {factor.size(1)})};
+}
+
+/// Each 3 by 3 filter as a polynomial in two variables, evaluated at the points of runtime/kernels.
+Tensor winograd_weights(Tensor weights, int tile) {
+  Builder& builder = *weights.builder;
+  const auto [near, far] = rt::kWinogradPoints;
+  const std::vector<double> points =
+      tile == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, near, -near, far, -far};
+  Tensors entries;
+  for (const double point : points) {
+    double divisor = 1;
+    for (const double other : points) {
+      divisor *= other == point ? 1 : point - other;
+    }
+    for (const double power : {1.0, point, point * point}) {
+      entries.push_back(fill(builder, Expr::real(power / divisor), DType::F64, {1}));
+    }
+  }
+  for (const int at_infinity : {0, 0, 1}) {
+    entries.push_back(fill(builder, at_infinity, DType::F64, {1}));
+  }
+  const Expr side = tile + 2;
+  const Tensor line = concat(entries, 0);
+  const Tensor both = convert(
+      reshape(reshape(line, {side, 1, 3, 1}) * reshape(line, {1, side, 1, 3}), {side * side, 9}),
+      DType::F32);
+  const Tensor padded = pad(weights, 3, 0, mod(-weights.size(3), rt::kPanel));
+  const Tensor values =
+      builder.emit(prim::MatMul{}, {both, reshape(padded, {9, padded.size(2) * padded.size(3)})});
+  return reshape(transpose(reshape(values, {side * side, padded.size(2), padded.size(3)}), 0, 1),
+                 {padded.size(2), side * side * padded.size(3)});
+}
+
+/// The panels that `factor` is unpacked from, perhaps with a widening or a reshape between.
+std::optional<Value> panels_behind(const Trace& trace, Value factor, bool is_convolution) {
+  const Operation* producer = trace.producer(factor);
+  if (producer != nullptr && producer->is<prim::Convert>() && !is_convolution) {
+    const DType stored = trace.type(producer->operands[0]).dtype;
+    const bool widens =
+        trace.type(factor).dtype == DType::F32 && (is_half(stored) || stored == DType::I8);
+    producer = widens ? trace.producer(producer->operands[0]) : nullptr;
+  }
+  if (producer != nullptr && producer->is<prim::Reshape>() && is_convolution) {
+    producer = trace.producer(producer->operands[0]);
+  }
+  const auto* unpack = producer != nullptr ? producer->as<prim::Unpack>() : nullptr;
+  if (unpack == nullptr || unpack->columns != trace.type(factor).shape.back() ||
+      trace.type(producer->operands[0]).shape[2] != rt::kPanel) {
+    return std::nullopt;
+  }
+  return producer->operands[0];
+}
+
+}  // namespace
+
+Encoding Encoding::panels(DType element) {
+  return {Layout::Panels, element, rt::kPanel};
+}
+
+Encoding Encoding::winograd(int tile) {
+  return {Layout::Winograd, DType::F32, rt::kPanel, tile};
+}
+
+std::string to_string(const Encoding& encoding) {
+  if (encoding.is_plain()) {
+    return "plain";
+  }
+  return fmt::format("{}{} panels(n={}){}",
+                     encoding.tile == 0 ? "" : fmt::format("winograd(tile={}) ", encoding.tile),
+                     name_of(encoding.element), encoding.width,
+                     encoding.has_scales() ? ", scaled by column" : "");
+}
+
+Encoded encode(Tensor weights, const Encoding& encoding) {
+  if (encoding.layout != Encoding::Layout::Panels) {
+    return {encoding.is_plain() ? weights : packed(winograd_weights(weights, encoding.tile))};
+  }
+  return encoding.element == weights.dtype() ? Encoded{packed(weights)}
+                                             : compressed(weights, encoding.element);
+}
+
+std::optional<StoredWeight> stored_weight(const Trace& trace, const Operation& operation) {
+  if (!operation.is<prim::MatMul, prim::GroupedMatMul, prim::Convolution, prim::Winograd>()) {
+    return std::nullopt;
+  }
+  const std::optional<Value> panels =
+      panels_behind(trace, operation.operands[1], operation.is<prim::Convolution>());
+  if (!panels) {
+    return std::nullopt;
+  }
+  const DType element = trace.type(*panels).dtype;
+  const auto* winograd = operation.as<prim::Winograd>();
+  if (winograd == nullptr) {
+    return StoredWeight{*panels, Encoding::panels(element)};
+  }
+  const Expr columns = (winograd->tile + 2) * (winograd->tile + 2) *
+                       ceil_div(winograd->filters, rt::kPanel) * rt::kPanel;
+  return element == DType::F32 && trace.type(operation.operands[1]).shape[1] == columns
+             ? std::optional(StoredWeight{*panels, Encoding::winograd(winograd->tile)})
+             : std::nullopt;
+}
+
+}  // namespace symtrace

@@ -1,0 +1,141 @@
+#include "compiler/plan/kernel_table.h"
+
+#include <algorithm>
+
+#include "compiler/support/text.h"
+
+namespace symtrace {
+namespace {
+
+Encodings as_stored(const Problem& problem) {
+  const std::optional<StoredWeight> stored = stored_weight(problem.trace, problem.operation);
+  const bool is_transformed = problem.operation.is<prim::Winograd>();
+  return [=](const Encoding& encoding) {
+    return encoding.is_plain() ? !is_transformed : stored && stored->encoding == encoding;
+  };
+}
+
+Claim claim_of(const KernelRow& row, const Problem& problem, const Encodings& is_available) {
+  if (const std::optional<std::string> reason = mismatch(row, problem)) {
+    return Claim::no(*reason);
+  }
+  if (!is_available(row.encoding)) {
+    return Claim::no("the weights are not " + to_string(row.encoding));
+  }
+  return row.conditions != nullptr ? row.conditions(problem) : Claim::yes();
+}
+
+}  // namespace
+
+std::string_view name_of(Pattern pattern) {
+  constexpr std::string_view kNames[] = {
+      "product",   "grouped_product", "convolution", "attention", "resample",       "scan",
+      "sort",      "search",          "scatter",     "bag",       "true_positions", "fourier",
+      "separable", "loops",           "any"};
+  return kNames[static_cast<int>(pattern)];
+}
+
+std::optional<Pattern> pattern_of(const Operation& operation) {
+  const std::pair<bool, Pattern> patterns[] = {
+      {operation.is<prim::MatMul>(), Pattern::Product},
+      {operation.is<prim::GroupedMatMul>(), Pattern::GroupedProduct},
+      {operation.is<prim::Convolution, prim::PlanarConvolution, prim::Winograd>(),
+       Pattern::Convolution},
+      {operation.is<prim::Attention>(), Pattern::Attention},
+      {operation.is<prim::Resample>(), Pattern::Resample},
+      {operation.is<prim::Scan>(), Pattern::Scan},
+      {operation.is<prim::Sort, prim::ArgSort>(), Pattern::Sort},
+      {operation.is<prim::Search>(), Pattern::Search},
+      {operation.is<prim::Scatter>(), Pattern::Scatter},
+      {operation.is<prim::Bag>(), Pattern::Bag},
+      {operation.is<prim::TruePositions>(), Pattern::TruePositions},
+      {operation.is<prim::Fourier, prim::Spectrum>(), Pattern::Fourier}};
+  for (const auto& [matches, pattern] : patterns) {
+    if (matches) {
+      return pattern;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> mismatch(const KernelRow& row, const Problem& problem) {
+  if (row.pattern < Pattern::Separable && pattern_of(problem.operation) != row.pattern) {
+    return fmt::format("it is for a {}", name_of(row.pattern));
+  }
+  if (!problem.tuning.target.features.includes(row.features)) {
+    return "it needs " + to_string(row.features);
+  }
+  if (!problem.operation.operands.empty() && !row.types.contains(problem.operand(0).dtype)) {
+    return fmt::format("it does not take {}", name_of(problem.operand(0).dtype));
+  }
+  return std::nullopt;
+}
+
+Selection select_kernel(std::span<const KernelRow> rows, const Problem& problem,
+                        const Encodings& is_available) {
+  const std::optional<Pattern> pattern = pattern_of(problem.operation);
+  if (!pattern) {
+    return {};
+  }
+  const Encodings encodings = is_available ? is_available : as_stored(problem);
+  const auto rank = [&](const Selection& candidate) {
+    const std::vector<std::string>& preferred = problem.tuning.preferred;
+    return std::pair(std::count(preferred.begin(), preferred.end(), candidate.row->name) == 0,
+                     candidate.cost.cycles);
+  };
+  std::vector<Selection> candidates;
+  std::vector<Selection::Loser> losers;
+  for (const KernelRow& row : rows) {
+    if (row.pattern != *pattern) {
+      continue;
+    }
+    Claim claim = claim_of(row, problem, encodings);
+    if (claim.refusal) {
+      losers.push_back({&row, std::move(*claim.refusal)});
+    } else {
+      candidates.push_back({&row, std::move(claim.checks), row.cost(problem)});
+    }
+  }
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [&](const Selection& a, const Selection& b) { return rank(a) < rank(b); });
+  Selection best = candidates.empty() ? Selection() : candidates[0];
+  for (size_t index = 1; index < candidates.size(); ++index) {
+    best.losers.push_back(
+        {candidates[index].row, fmt::format("it would take {:.2f} times as long",
+                                            candidates[index].cost.cycles / best.cost.cycles)});
+  }
+  best.losers = joined(std::move(best.losers), losers);
+  return best;
+}
+
+Claim Selection::claim(const Operation& operation) const {
+  if (row != nullptr) {
+    return Claim::yes(checks);
+  }
+  std::vector<std::string> reasons;
+  for (const Loser& loser : losers) {
+    if (std::count(reasons.begin(), reasons.end(), loser.reason) == 0) {
+      reasons.push_back(loser.reason);
+    }
+  }
+  return Claim::no(reasons.empty()
+                       ? fmt::format("it has no kernel for {}", name_of(operation.primitive))
+                       : join(reasons, ", or "));
+}
+
+LibraryUse use_of(const KernelRow& row, const Problem& problem) {
+  LibraryUse use;
+  if (row.use != nullptr) {
+    use = row.use(problem);
+  } else {
+    for (const Value operand : problem.operation.operands) {
+      use.operands.push_back({operand, true});
+    }
+  }
+  if (!row.encoding.is_plain()) {
+    use.operands[1] = {stored_weight(problem.trace, problem.operation)->buffer, true};
+  }
+  return use;
+}
+
+}  // namespace symtrace

@@ -1,0 +1,155 @@
+// A row of the kernel table says all that the compiler knows of one kernel. Each back end gives its
+// rows, and one function chooses among them.
+#pragma once
+
+#include <span>
+
+#include "compiler/loops/fusion.h"
+#include "compiler/plan/encoding.h"
+#include "compiler/target/target.h"
+
+namespace symtrace {
+
+class HostCode;
+struct Step;
+
+/// "No, because...", "yes", or "yes, given these checks".
+struct Claim {
+  std::optional<std::string> refusal;
+  /// Conditions on the inputs' sizes, values and layout (trace/layout.h). They join the prologue
+  /// only if this claim is the one that stands, and choose between variants there.
+  std::vector<Expr> checks;
+
+  static Claim yes(std::vector<Expr> checks = {}) { return {std::nullopt, std::move(checks)}; }
+  static Claim no(std::string reason) { return {std::move(reason), {}}; }
+};
+
+enum class WeightFormat : uint8_t { AsSaved, BFloat16, Int8 };
+
+/// What the executors may trade for speed.
+struct Precision {
+  /// Forbids what changes where a NaN spreads: Winograd's method, and skipping masked keys.
+  bool is_strict = false;
+  /// Of the f32 weights of matrix products.
+  WeightFormat weights = WeightFormat::AsSaved;
+  /// Lets cuBLASLt and cuDNN round the factors of f32 products to TF32.
+  bool allows_tf32 = false;
+};
+
+/// All that the choice of a kernel depends on, besides the operation.
+struct Tuning {
+  Target target;
+  Precision precision;
+  /// Rows, by name, that win wherever they apply.
+  std::vector<std::string> preferred;
+};
+
+enum class Pattern : uint8_t {
+  Product,
+  GroupedProduct,
+  Convolution,
+  Attention,
+  Resample,
+  Scan,
+  Sort,
+  Search,
+  Scatter,
+  Bag,
+  TruePositions,
+  Fourier,
+  // No single operation has these. A back end makes such steps itself.
+  Separable,  // a depthwise convolution with its neighbours
+  Loops,      // fused operations that have a loop form
+  Any,
+};
+
+std::string_view name_of(Pattern pattern);
+std::optional<Pattern> pattern_of(const Operation& operation);
+
+struct Cost {
+  /// Those of the plain method, with a multiply-add as two.
+  Expr operations;
+  /// Of one core, at the example's sizes. Reading operands and writing results once is left out.
+  double cycles = 0;
+  /// Set if that is far from the machine's limit: the reason, for the summary.
+  std::string slowness;
+};
+
+/// An operation in need of a kernel.
+struct Problem {
+  const Trace& trace;
+  const Operation& operation;
+  const Tuning& tuning;
+
+  const TensorType& operand(size_t index) const { return trace.type(operation.operands[index]); }
+  const TensorType& result(size_t index = 0) const { return trace.type(operation.results[index]); }
+  double estimate(Expr size) const { return std::max(trace.estimate(size), 1.0); }
+  double lanes() const { return tuning.target.lanes; }
+  /// For a kernel that runs at `share` of the target's peak.
+  Cost at_share(Expr operations, double share) const {
+    return {operations, estimate(operations) / (share * tuning.target.peak())};
+  }
+};
+
+using DTypes = EnumSet<DType>;
+inline constexpr DTypes kComputedInF32 = {DType::F32, DType::F16, DType::BF16};
+inline constexpr DTypes kFloatTypes = {DType::F64, DType::F32, DType::F16, DType::BF16};
+inline constexpr DTypes kAllTypes = {DType::F64, DType::F32, DType::F16, DType::BF16, DType::I64,
+                                     DType::I32, DType::I16, DType::I8,  DType::U8,   DType::B8};
+
+struct KernelRow {
+  std::string_view name;
+  Pattern pattern{};
+  /// Of the first operand.
+  DTypes types;
+  Features features;
+  /// Of the second operand.
+  Encoding encoding;
+  /// What is legal beyond the above; null if anything is. What is profitable belongs in `cost`.
+  Claim (*conditions)(const Problem&) = nullptr;
+  Cost (*cost)(const Problem&) = nullptr;
+  /// In bytes for each worker; null for none.
+  Expr (*scratch)(const Problem&) = nullptr;
+  /// How it reads its operands; null if all are dense and it has no epilogue.
+  LibraryUse (*use)(const Problem&) = nullptr;
+  /// Whether its result may take the memory of its first operand.
+  bool may_overwrite = false;
+  /// The function to link, and the header under runtime/kernels that declares it.
+  std::string_view entry;
+  std::string_view header;
+  void (*write)(HostCode& host, const Step& step) = nullptr;
+};
+
+using KernelRows = std::vector<KernelRow>;
+
+struct Selection {
+  struct Loser {
+    const KernelRow* row;
+    std::string reason;
+  };
+
+  /// Null if no row applies.
+  const KernelRow* row = nullptr;
+  std::vector<Expr> checks;
+  Cost cost;
+  /// The other rows of the pattern.
+  std::vector<Loser> losers;
+
+  Claim claim(const Operation& operation) const;
+};
+
+/// Says whether the weights are in an encoding, or can be put in it.
+using Encodings = std::function<bool(const Encoding&)>;
+
+/// Of the rows that match, and whose features the target has, takes the cheapest. By default the
+/// weights stay as they are.
+Selection select_kernel(std::span<const KernelRow> rows, const Problem& problem,
+                        const Encodings& is_available = {});
+
+/// Why the row's pattern, types and features do not fit, if they do not.
+std::optional<std::string> mismatch(const KernelRow& row, const Problem& problem);
+
+/// The row's `use`, with encoded weights read where they are stored.
+LibraryUse use_of(const KernelRow& row, const Problem& problem);
+
+}  // namespace symtrace
