@@ -1,6 +1,7 @@
 // The loops and accumulators that generated kernels are written in.
 #pragma once
 
+#include "runtime/simd/indexing.h"
 #include "runtime/simd/vector_math.h"
 
 namespace symtrace::rt {
@@ -24,6 +25,19 @@ void for_vectors(int64_t begin, int64_t end, const Body& body) {
   }
 }
 
+/// Reduces the lanes of a vector to one, as a tree.
+template <Combiner kHow, Vectorial V>
+LaneOf<V> combine_lanes(V lanes) {
+  if constexpr (std::is_class_v<V>) {
+    return combine_lanes<kHow>(fn::combine<kHow>(lanes.low, lanes.high));
+  } else if constexpr (constexpr int kHalf = sizeof(V) / sizeof(LaneOf<V>) / 2; kHalf == 1) {
+    return fn::combine<kHow, LaneOf<V>>(lanes[0], lanes[1]);
+  } else {
+    return combine_lanes<kHow>(
+        fn::combine<kHow>(lanes_of<kHalf, 0>(lanes, lanes), lanes_of<kHalf, kHalf>(lanes, lanes)));
+  }
+}
+
 /// Reduces each lane on its own. `across_lanes` then reduces those results to one.
 template <Combiner kHow, class T>
 class VectorAccumulator {
@@ -33,26 +47,22 @@ class VectorAccumulator {
     add(fn::where(first_lanes(count), value, splat(fn::identity<kHow, T>())));
   }
   Vector<T> result() const { return total_; }
-  T across_lanes() const {
-    Accumulator<kHow, T> all;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      all.add(total_[lane]);
-    }
-    return all.result();
-  }
+  T across_lanes() const { return combine_lanes<kHow>(total_); }
 
  private:
   Vector<T> total_ = splat(fn::identity<kHow, T>());
 };
+
+/// How many terms of a sum are added in float.
+inline constexpr int kFloatRun = 64;
 
 /// Adds a few vectors at a time in float, and those partial sums in double.
 template <>
 class VectorAccumulator<Combiner::Sum, float> {
  public:
   void add(Floats value, AllLanes /*count*/ = {}) {
-    constexpr int kRun = 64;
     recent_ += value;
-    if (__builtin_expect(++pending_ == kRun, 0)) {
+    if (__builtin_expect(++pending_ == kFloatRun, 0)) {
       total_ = total();
       recent_ = Floats{};
       pending_ = 0;
@@ -60,25 +70,64 @@ class VectorAccumulator<Combiner::Sum, float> {
     }
   }
   void add(Floats value, int64_t count) { add(fn::where(first_lanes(count), value, Floats{})); }
-  Floats result() const { return spilled_ ? __builtin_convertvector(total(), Floats) : recent_; }
-  float across_lanes() const {
-    Floats lanes = result();
-#pragma GCC unroll 4
-    for (int half = kLanes / 2; half > 0; half /= 2) {
-      lanes += from_lanes(AllLanes(), [&](int lane) { return lanes[lane ^ half]; });
-    }
-    return lanes[0];
-  }
+  Floats result() const { return spilled_ ? from_halves<float>(total()) : recent_; }
+  float across_lanes() const { return combine_lanes<Combiner::Sum>(result()); }
 
  private:
-  Vector<double> total() const {
-    return total_ + __builtin_convertvector(recent_, Vector<double>);
-  }
+  Vector<double> total() const { return total_ + to_halves<double>(recent_); }
 
   Vector<double> total_{};
   Floats recent_{};
   int pending_ = 0;
   bool spilled_ = false;
+};
+
+/// Reduces up to `kColumns` columns, a row at a time, so that memory is read in order. Each column
+/// comes out as a lane of a VectorAccumulator would.
+template <Combiner kHow, class T, int kColumns>
+class ColumnAccumulator {
+ public:
+  explicit ColumnAccumulator(int64_t columns) : vectors_(ceil_div(columns, kLanes)) {
+    for (int64_t index = 0; index < vectors_; ++index) {
+      recent_[index] = splat(fn::identity<kHow, T>());
+    }
+  }
+
+  /// `column` is a multiple of kLanes.
+  void add(int64_t column, Vector<T> value) {
+    Vector<T>& total = recent_[static_cast<uint64_t>(column) / kLanes];
+    total = fn::combine<kHow>(total, value);
+  }
+
+  void end_row() {
+    if constexpr (kSpills) {
+      if (__builtin_expect(++rows_ % kFloatRun == 0, 0)) {
+        for (int64_t index = 0; index < vectors_; ++index) {
+          const Vector<double> more = to_halves<double>(std::exchange(recent_[index], Floats{}));
+          spilled_[index] = rows_ == kFloatRun ? more : spilled_[index] + more;
+        }
+      }
+    }
+  }
+
+  /// Comes after the last row, and before any result is read.
+  void finish() {
+    if constexpr (kSpills) {
+      for (int64_t index = 0; rows_ >= kFloatRun && index < vectors_; ++index) {
+        recent_[index] = from_halves<float>(spilled_[index] + to_halves<double>(recent_[index]));
+      }
+    }
+  }
+
+  Vector<T> result(int64_t column) const { return recent_[static_cast<uint64_t>(column) / kLanes]; }
+
+ private:
+  static constexpr bool kSpills = kHow == Combiner::Sum && std::is_same_v<T, float>;
+
+  Vector<T> recent_[kColumns / kLanes];
+  Vector<double> spilled_[kSpills ? kColumns / kLanes : 1];
+  int64_t vectors_;
+  int64_t rows_ = 0;
 };
 
 }  // namespace symtrace::rt

@@ -1,201 +1,164 @@
-// Vectors as wide as the target's registers, in the compiler's vector extensions.
-//
-// <immintrin.h> would add most of a second to each model's compile, and would serve x86 alone.
+// Vectors, and their loads and stores of consecutive elements.
 #pragma once
 
-#include "runtime/common/functions.h"
+#include "runtime/simd/widths.h"
 
 namespace symtrace::rt {
+namespace masked {
 
-#if defined(SYMTRACE_LANES)  // lets tests run another target's widths on this one
-inline constexpr int kLanes = SYMTRACE_LANES;
-#elif defined(__AVX512F__)
-inline constexpr int kLanes = 16;
-#elif defined(__AVX2__)
-inline constexpr int kLanes = 8;
-#else
-inline constexpr int kLanes = 4;
-#endif
+/// The pointer that a builtin takes has another type in each compiler.
+struct Address {
+  const void* address;
 
-#if !defined(__clang__) && !defined(SYMTRACE_LANES)
-#if defined(__AVX512F__)
-#define SYMTRACE_GNU_AVX512
-#elif defined(__AVX2__)
-#define SYMTRACE_GNU_AVX2
-#endif
-#endif
-
-template <class T, int kCount = kLanes>
-struct VectorOf {
-  // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from a dependent alias
-  typedef T Type __attribute__((vector_size(kCount * sizeof(T))));
-};
-
-/// A lane of a vector of bools is 0 or -1.
-template <int kCount>
-struct VectorOf<bool, kCount> : VectorOf<int32_t, kCount> {};
-
-/// Every vector has kLanes lanes, whatever its element type.
-template <class T>
-using Vector = typename VectorOf<T>::Type;
-using Floats = Vector<float>;
-using Mask = Vector<bool>;
-
-template <class V>
-concept Vectorial = !std::is_pointer_v<V> && requires(V vector) {
-  vector[0];
-};
-
-template <Vectorial V>
-using LaneOf = std::remove_cvref_t<decltype(V{}[0])>;
-
-/// The lane count of a whole vector. The last vector of a loop has a plain integer instead.
-using AllLanes = std::integral_constant<int64_t, kLanes>;
-
-template <Scalar T>
-Vector<T> splat(T value) {
-  if constexpr (std::is_same_v<T, bool>) {
-    return Mask{} - static_cast<int32_t>(value);
-  } else {
-    return value - Vector<T>{};  // adding 0 would lose the sign of -0.0
+  template <class T>
+  operator T*() const {  // NOLINT(google-explicit-constructor)
+    return static_cast<T*>(const_cast<void*>(address));
   }
+};
+
+/// A bit for each of the first `count` lanes.
+inline uint16_t first_bits(int64_t count) {
+  return static_cast<uint16_t>((1U << (count < 0 ? 0 : (count > kLanes ? kLanes : count))) - 1);
 }
 
-/// The vector whose first `count` lanes are `value_of(lane)`. The rest are 0.
-template <class Count, class Function>
-auto from_lanes(Count count, Function value_of) {
-  using T = decltype(value_of(0));
-  Vector<T> vector{};
+/// The first `count` lanes of a vector that fits one register.
+template <class V>
+V load_first(const void* from, int64_t count) {
+  using Lane = LaneOf<V>;
+  [[maybe_unused]] const Address at{from};
+#if defined(SYMTRACE_AVX512)
+  const uint16_t bits = first_bits(count);
+  if constexpr (sizeof(Lane) == 1) {
+    return __builtin_bit_cast(V, __builtin_ia32_loaddquqi128_mask(at, Vector<char>{}, bits));
+  } else if constexpr (sizeof(Lane) == 2) {
+    return __builtin_bit_cast(V, __builtin_ia32_loaddquhi256_mask(at, Vector<int16_t>{}, bits));
+  } else if constexpr (sizeof(Lane) == 4) {
+    return __builtin_bit_cast(V, __builtin_ia32_loadups512_mask(at, Floats{}, bits));
+  } else {
+    return __builtin_bit_cast(V, __builtin_ia32_loadupd512_mask(at, HalfVector<double>{}, bits));
+  }
+#else
+#if defined(SYMTRACE_AVX2)
+  if constexpr (sizeof(Lane) >= 4) {
+    const Mask words = first_lanes(count * (sizeof(Lane) / 4));
+    return __builtin_bit_cast(V, __builtin_ia32_maskloadps256(at, words));
+  }
+#endif
+  V vector{};
 #pragma GCC unroll 16
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for (int lane = 0; lane < static_cast<int>(sizeof(V) / sizeof(Lane)); ++lane) {
     if (lane < count) {
-      const T value = value_of(lane);
-      vector[lane] = std::is_same_v<T, bool> ? -static_cast<LaneOf<Vector<T>>>(value) : value;
+      Lane value;
+      __builtin_memcpy(&value, static_cast<const Lane*>(from) + lane, sizeof value);
+      vector[lane] = value;
     }
   }
   return vector;
-}
-
-inline bool any(Mask mask) {
-  const auto words = __builtin_bit_cast(VectorOf<int64_t, kLanes / 2>::Type, mask);
-  int64_t all = 0;
-#pragma GCC unroll 8
-  for (int word = 0; word < kLanes / 2; ++word) {
-    all |= words[word];
-  }
-  return all != 0;
-}
-
-inline Mask first_lanes(int64_t count) {
-  return from_lanes(AllLanes(), [](int lane) { return lane; }) < static_cast<int32_t>(count);
-}
-
-/// g++ 12 would take the vector apart to convert it, where AVX has one instruction.
-template <class Narrow>
-Vector<int32_t> load_extended(const Narrow* from) {
-  Vector<Narrow> narrow;
-  __builtin_memcpy(&narrow, from, sizeof narrow);
-#if defined(SYMTRACE_GNU_AVX2)
-  if constexpr (sizeof(Narrow) == 1) {
-    const VectorOf<int64_t, 2>::Type low = {__builtin_bit_cast(int64_t, narrow), 0};
-    return __builtin_ia32_pmovsxbd256(__builtin_bit_cast(VectorOf<char, 16>::Type, low));
-  } else {
-    return __builtin_ia32_pmovsxwd256(narrow);
-  }
-#elif defined(SYMTRACE_GNU_AVX512)
-  if constexpr (sizeof(Narrow) == 1) {
-    return __builtin_ia32_pmovsxbd512_mask(__builtin_bit_cast(Vector<char>, narrow), Mask{}, -1);
-  } else {
-    return __builtin_ia32_pmovsxwd512_mask(narrow, Mask{}, -1);
-  }
-#else
-  return __builtin_convertvector(narrow, Vector<int32_t>);
 #endif
 }
 
-inline Floats load_halves(const Float16* from) {
-#if defined(SYMTRACE_GNU_AVX2) && defined(__F16C__)
-  Vector<int16_t> bits;
-  __builtin_memcpy(&bits, from, sizeof bits);
-  return __builtin_ia32_vcvtph2ps256(bits);
-#elif defined(SYMTRACE_GNU_AVX512)
-  constexpr int kCurrentRounding = 4;
-  Vector<int16_t> bits;
-  __builtin_memcpy(&bits, from, sizeof bits);
-  return __builtin_ia32_vcvtph2ps512_mask(bits, Floats{}, -1, kCurrentRounding);
+template <class V>
+void store_first(void* to, V vector, int64_t count) {
+  using Lane = LaneOf<V>;
+  [[maybe_unused]] const Address at{to};
+#if defined(SYMTRACE_AVX512)
+  const uint16_t bits = first_bits(count);
+  if constexpr (sizeof(Lane) == 1) {
+    __builtin_ia32_storedquqi128_mask(at, __builtin_bit_cast(Vector<char>, vector), bits);
+  } else if constexpr (sizeof(Lane) == 2) {
+    __builtin_ia32_storedquhi256_mask(at, __builtin_bit_cast(Vector<int16_t>, vector), bits);
+  } else if constexpr (sizeof(Lane) == 4) {
+    __builtin_ia32_storeups512_mask(at, __builtin_bit_cast(Floats, vector), bits);
+  } else {
+    __builtin_ia32_storeupd512_mask(at, __builtin_bit_cast(HalfVector<double>, vector), bits);
+  }
 #else
-  return from_lanes(AllLanes(), [&](int lane) { return widen(from[lane]); });
+#if defined(SYMTRACE_AVX2)
+  if constexpr (sizeof(Lane) >= 4) {
+    const Mask words = first_lanes(count * (sizeof(Lane) / 4));
+    return __builtin_ia32_maskstoreps256(at, words, __builtin_bit_cast(Floats, vector));
+  }
+#endif
+#pragma GCC unroll 16
+  for (int lane = 0; lane < static_cast<int>(sizeof(V) / sizeof(Lane)); ++lane) {
+    if (lane < count) {
+      const Lane value = vector[lane];
+      __builtin_memcpy(static_cast<Lane*>(to) + lane, &value, sizeof value);
+    }
+  }
 #endif
 }
 
-/// Reads `count` consecutive elements and no further. The remaining lanes are 0.
-template <class Storage, class Count = AllLanes>
-Vector<Computed<Storage>> load(const Storage* from, Count count = {}) {
-  if constexpr (!std::is_same_v<Count, AllLanes>) {
-    return from_lanes(count, [&](int lane) { return widen(from[lane]); });
-  } else if constexpr (std::is_same_v<Storage, Float16>) {
-    return load_halves(from);
-  } else if constexpr (std::is_same_v<Storage, BFloat16>) {
-    return __builtin_bit_cast(Floats, load_extended(reinterpret_cast<const int16_t*>(from)) << 16);
-  } else if constexpr (std::is_same_v<Storage, Bool>) {
-    return load_extended(reinterpret_cast<const int8_t*>(from)) != 0;
-  } else {
-    Vector<Storage> vector;
+}  // namespace masked
+
+/// `count` lanes of a vector that fits one register. The rest are 0.
+template <class V, class Count>
+V load_register(const void* from, Count count) {
+  if constexpr (std::is_same_v<Count, AllLanes>) {
+    V vector;
     __builtin_memcpy(&vector, from, sizeof vector);
     return vector;
+  } else {
+    return masked::load_first<V>(from, count);
+  }
+}
+
+template <class V, class Count>
+void store_register(void* to, V vector, Count count) {
+  if constexpr (std::is_same_v<Count, AllLanes>) {
+    __builtin_memcpy(to, &vector, sizeof vector);
+  } else {
+    masked::store_first(to, vector, count);
+  }
+}
+
+/// What `count` leaves for the second of two halves.
+template <class Count>
+auto in_high_half(Count count) {
+  if constexpr (std::is_same_v<Count, AllLanes>) {
+    return count;
+  } else {
+    return static_cast<int64_t>(count) - kLanes / 2;
+  }
+}
+
+template <class Narrow, class Count = AllLanes>
+Vector<int32_t> load_extended(const Narrow* from, Count count = {}) {
+  return extend_lanes(load_register<Vector<Narrow>>(from, count));
+}
+
+/// Reads `count` consecutive elements and no further. The remaining lanes are 0. A count below 0 or
+/// above kLanes, if it fits 30 bits, means none or all.
+template <class Storage, class Count = AllLanes>
+Vector<Computed<Storage>> load(const Storage* from, Count count = {}) {
+  if constexpr (sizeof(Storage) == 8) {
+    return {load_register<HalfVector<Storage>>(from, count),
+            load_register<HalfVector<Storage>>(from + kLanes / 2, in_high_half(count))};
+  } else {
+    return unpack_lanes<Storage>(load_register<Vector<Packed<Storage>>>(from, count));
+  }
+}
+
+template <class Storage, class Count = AllLanes>
+void store(Storage* to, Vector<Computed<Storage>> vector, Count count = {}) {
+  if constexpr (sizeof(Storage) == 8) {
+    store_register(to, vector.low, count);
+    store_register(to + kLanes / 2, vector.high, in_high_half(count));
+  } else {
+    store_register(to, pack_lanes<Storage>(vector), count);
   }
 }
 
 /// Writes the first `count` lanes to `to[offset_of(lane)]`.
 template <class Storage, class Count, class Function>
 void store_lanes(Storage* to, Vector<Computed<Storage>> vector, Count count, Function offset_of) {
-#pragma GCC unroll 16
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if (lane < count) {
-      to[offset_of(lane)] = narrow<Storage>(static_cast<Computed<Storage>>(vector[lane]));
-    }
+  Storage elements[kLanes];
+  store(elements, vector);
+  const int64_t live = count < kLanes ? count : kLanes;
+#pragma GCC unroll 4
+  for (int lane = 0; lane < live; ++lane) {
+    to[offset_of(lane)] = elements[lane];
   }
-}
-
-/// The bits of the nearest bf16, in the upper half of each lane.
-inline Vector<uint32_t> round_to_bfloat16(Floats value) {
-  const auto bits = __builtin_bit_cast(Vector<uint32_t>, value);
-  const Vector<uint32_t> rounded = (bits + 0x7fffU + ((bits >> 16U) & 1U)) & 0xffff0000U;
-  return value != value ? splat(0x7fc00000U) : rounded;
-}
-
-template <class Storage, class Count = AllLanes>
-void store(Storage* to, Vector<Computed<Storage>> vector, Count count = {}) {
-  if constexpr (!std::is_same_v<Count, AllLanes> || std::is_same_v<Storage, Float16>) {
-    store_lanes(to, vector, count, [](int lane) { return lane; });
-  } else if constexpr (std::is_same_v<Storage, BFloat16>) {
-    store(reinterpret_cast<uint16_t*>(to),
-          __builtin_convertvector(round_to_bfloat16(vector) >> 16U, Vector<uint16_t>));
-  } else if constexpr (std::is_same_v<Storage, Bool>) {
-    store(reinterpret_cast<uint8_t*>(to), __builtin_convertvector(vector & 1, Vector<uint8_t>));
-  } else {
-    __builtin_memcpy(to, &vector, sizeof vector);
-  }
-}
-
-/// a*b + c, rounded once where the target can. Nothing else is contracted: a value that two loops
-/// both compute must come out the same in each, or `x - max(x)` could be positive.
-inline Floats multiply_add(Floats a, Floats b, Floats c) {
-#if defined(__clang__)
-#pragma clang fp contract(on)
-  return a * b + c;
-#elif defined(SYMTRACE_LANES)
-  return a * b + c;
-#elif defined(__AVX512F__)
-  constexpr int kCurrentRounding = 4;
-  return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, kCurrentRounding);
-#elif defined(__AVX2__)
-  return __builtin_ia32_vfmaddps256(a, b, c);
-#elif defined(__aarch64__)
-  return __builtin_aarch64_fmav4sf(a, b, c);
-#else
-  return a * b + c;
-#endif
 }
 
 }  // namespace symtrace::rt

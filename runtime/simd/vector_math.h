@@ -6,79 +6,22 @@
 
 #include <initializer_list>
 
-#include "runtime/simd/vector.h"
+#include "runtime/simd/arithmetic.h"
 
 namespace symtrace::rt::fn {
 
-#define X(enumerator, name, arity, domain)                                                 \
-  template <Vectorial V, Vectorial... More>                                                \
-  V name(V a, More... more) {                                                              \
-    return from_lanes(AllLanes(), [&](int lane) { return name(a[lane], more[lane]...); }); \
+#define X(enumerator, name, arity, domain)                                        \
+  template <Vectorial V, Vectorial... More>                                       \
+  V name(V a, More... more) requires std::is_floating_point_v<LaneOf<V>> {        \
+    for (int lane = 0; lane < static_cast<int>(sizeof a / sizeof a[0]); ++lane) { \
+      a[lane] = name(a[lane], more[lane]...);                                     \
+    }                                                                             \
+    return a;                                                                     \
   }
 SYMTRACE_LIBM_FUNCTIONS(X)
 X(, remainder, , )
 X(, power, , )
-X(, gcd, , )
-X(, shift_left, , )
-X(, shift_right, , )
 #undef X
-
-#define SYMTRACE_COMPARISON(name, sign)             \
-  template <Vectorial V>                            \
-  Mask name(V a, V b) {                             \
-    return __builtin_convertvector(a sign b, Mask); \
-  }
-SYMTRACE_COMPARISON(equal, ==)
-SYMTRACE_COMPARISON(not_equal, !=)
-SYMTRACE_COMPARISON(less, <)
-SYMTRACE_COMPARISON(less_equal, <=)
-#undef SYMTRACE_COMPARISON
-
-template <Vectorial V>
-V where(Mask condition, V a, V b) {
-  using Bits = decltype(a < b);
-  const auto chosen = __builtin_convertvector(condition, Bits);
-  return __builtin_bit_cast(
-      V, (chosen & __builtin_bit_cast(Bits, a)) | (~chosen & __builtin_bit_cast(Bits, b)));
-}
-
-template <Vectorial V>
-V random_bits(V seed, V counter) {
-  using Bits = Vector<uint64_t>;
-  return __builtin_convertvector(
-      split_mix(__builtin_convertvector(seed, Bits), __builtin_convertvector(counter, Bits)), V);
-}
-
-template <Vectorial V>
-V abs(V a) {
-  if constexpr (std::is_floating_point_v<LaneOf<V>>) {
-    using Bits = decltype(a < a);
-    return __builtin_bit_cast(V, __builtin_bit_cast(Bits, a) & ~__builtin_bit_cast(Bits, -V{}));
-  } else {
-    return a > 0 ? a : -a;
-  }
-}
-
-template <Vectorial V>
-V divide(V a, V b) {
-  if constexpr (std::is_floating_point_v<LaneOf<V>>) {
-    return a / b;
-  } else {
-    return from_lanes(AllLanes(), [&](int lane) { return divide(a[lane], b[lane]); });
-  }
-}
-
-template <class Storage, Vectorial V>
-Vector<Computed<Storage>> convert(V a) {
-  if constexpr (std::is_same_v<Storage, BFloat16>) {
-    return __builtin_bit_cast(Floats, round_to_bfloat16(__builtin_convertvector(a, Floats)));
-  } else if constexpr (std::is_same_v<Storage, Float16> ||
-                       (std::is_integral_v<Storage> && std::is_floating_point_v<LaneOf<V>>)) {
-    return from_lanes(AllLanes(), [&](int lane) { return convert<Storage>(a[lane]); });
-  } else {
-    return __builtin_convertvector(a, Vector<Storage>);
-  }
-}
 
 namespace detail {
 
@@ -232,5 +175,16 @@ SYMTRACE_THROUGH_VECTOR(sin)
 SYMTRACE_THROUGH_VECTOR(cos)
 SYMTRACE_THROUGH_VECTOR(tanh)
 #undef SYMTRACE_THROUGH_VECTOR
+
+// These come last, since they find only the overloads that are declared before them.
+#define X(enumerator, name, arity, domain)                         \
+  template <class... More>                                         \
+  Vector<double> name(Vector<double> a, More... more) {            \
+    return {name(a.low, more.low...), name(a.high, more.high...)}; \
+  }
+SYMTRACE_LIBM_FUNCTIONS(X)
+X(, remainder, , )
+X(, power, , )
+#undef X
 
 }  // namespace symtrace::rt::fn
