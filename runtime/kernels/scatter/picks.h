@@ -1,0 +1,27 @@
+// The part of a scatter that is the same for every type: where each value goes, and on which
+// thread.
+#pragma once
+
+#include "runtime/kernels/scatter/scatter.h"
+
+namespace symtrace::rt {
+
+/// Some rows of `width` neighbouring values, by their places in elements.
+struct Picks {
+  static constexpr int64_t kMost = 256;
+
+  alignas(kAlignment) int64_t to[kMost];
+  alignas(kAlignment) int64_t from[kMost];
+  alignas(kAlignment) int64_t weight[kMost];
+  int64_t count;
+  int64_t width;
+};
+
+struct ScatterKernel {
+  int64_t element_bytes;
+  void (*combine)(const ScatterArguments& arguments, const Picks& picks);
+};
+
+void run_scatter(const Workers& workers, const ScatterArguments& arguments, ScatterKernel kernel);
+
+}  // namespace symtrace::rt

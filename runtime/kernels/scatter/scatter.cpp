@@ -1,0 +1,90 @@
+#include "runtime/kernels/scatter/scatter.h"
+
+#include "runtime/kernels/scatter/picks.h"
+#include "runtime/kernels/scatter/rows.h"
+
+namespace symtrace::rt {
+namespace {
+
+template <class Storage, Combiner kHow, bool kIsWeighted>
+class Combination {
+ public:
+  static void run(const ScatterArguments& arguments, const Picks& picks) {
+    auto* result = static_cast<Storage*>(arguments.result);
+    const auto* values = static_cast<const Storage*>(arguments.values);
+    const auto* weights = static_cast<const Storage*>(arguments.weights);
+    const auto weight_of = [&](int64_t at) {
+      return kIsWeighted ? weights[picks.weight[at]] : Storage{};
+    };
+    const int64_t count = picks.count;
+    const int64_t width = picks.width;
+    if (width == 1) {
+      for (int64_t at = 0; at < count; ++at) {
+        one(result[picks.to[at]], values[picks.from[at]], weight_of(at));
+      }
+      return;
+    }
+    for (int64_t at = -kRowsAhead; at < count; ++at) {
+      if (at + kRowsAhead < count) {
+        prefetch_row(result + picks.to[at + kRowsAhead], width * sizeof(Storage));
+        prefetch_row(values + picks.from[at + kRowsAhead], width * sizeof(Storage));
+      }
+      if (at >= 0) {
+        row(result + picks.to[at], values + picks.from[at], weight_of(at), width);
+      }
+    }
+  }
+
+ private:
+  static void one(Storage& to, Storage value, Storage weight) {
+    if constexpr (kHow == Combiner::Replace) {
+      to = value;
+    } else if constexpr (kIsWeighted) {
+      to += value * weight;
+    } else {
+      to = narrow<Storage>(fn::combine<kHow>(widen(to), widen(value)));
+    }
+  }
+
+  static void row(Storage* to, const Storage* from, Storage weight, int64_t width) {
+    int64_t at = 0;
+    if constexpr (kHow == Combiner::Replace) {
+      __builtin_memcpy(to, from, width * sizeof(Storage));
+      return;
+    } else if constexpr (sizeof(Storage) >= 4) {
+      for (; at + kNativeLanes<Storage> <= width; at += kNativeLanes<Storage>) {
+        const Native<Storage> next = load_native(from + at);
+        store_native(to + at,
+                     fn::combine<kHow>(load_native(to + at), kIsWeighted ? next * weight : next));
+      }
+    } else if constexpr (std::is_same_v<Computed<Storage>, float>) {
+      for (; at + kLanes <= width; at += kLanes) {
+        store(to + at, fn::combine<kHow>(load(to + at), load(from + at)));
+      }
+    }
+    for (; at < width; ++at) {
+      one(to[at], from[at], weight);
+    }
+  }
+};
+
+}  // namespace
+
+template <class Storage, Combiner kHow>
+void scatter(const Workers& workers, const ScatterArguments& arguments) {
+  constexpr bool kTakesWeights = kHow == Combiner::Sum && std::is_floating_point_v<Storage>;
+  run_scatter(workers, arguments,
+              {sizeof(Storage), arguments.weights != nullptr
+                                    ? Combination<Storage, kHow, kTakesWeights>::run
+                                    : Combination<Storage, kHow, false>::run});
+}
+
+#define ONE(storage, how) \
+  template void scatter<storage, Combiner::how>(const Workers&, const ScatterArguments&);
+#define X(enumerator, name, storage, code) \
+  ONE(storage, Sum) ONE(storage, Product) ONE(storage, Max) ONE(storage, Min) ONE(storage, Replace)
+SYMTRACE_DTYPES(X)
+#undef X
+#undef ONE
+
+}  // namespace symtrace::rt
