@@ -1,6 +1,7 @@
 #include "compiler/ops/composites.h"
 
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/sequence_composites.h"
 
 namespace symtrace {
 namespace {
@@ -109,6 +110,9 @@ Tensor only_result(const Operation& composite, const Tensors& operands) {
 }  // namespace
 
 Tensors decompose(const Operation& composite, const Tensors& operands) {
+  if (Tensors results = decompose_sequence(composite, operands); !results.empty()) {
+    return results;
+  }
   return {only_result(composite, operands)};
 }
 

@@ -1,6 +1,4 @@
 // Fourier transforms, and the short-time transform of audio front ends.
-#include <numbers>
-
 #include "compiler/ops/complex.h"
 
 namespace symtrace {
@@ -23,45 +21,37 @@ Tensor resized(Tensor x, int axis, Expr length) {
   return pad(slice(x, axis, 0, kept), axis, 0, length - kept);
 }
 
-Tensor along(Tensor pairs, int axis, bool is_inverse) {
-  Builder& builder = *pairs.builder;
-  const Expr length = pairs.size(axis);
-  const Tensor angle = convert(iota(builder, length), DType::F64) *
-                       ((is_inverse ? 2 : -2) * std::numbers::pi) / length;
-  const Tensor roots = convert(
-      from_parts(map(Function::Cos, {angle}), map(Function::Sin, {angle})).pairs, pairs.dtype());
-  const int last = pairs.rank() - 2;
-  return move_axis(builder.emit(prim::Fourier{}, {move_axis(pairs, axis, last), roots}), last,
-                   axis);
+/// What the whole transform is multiplied by.
+Expr scale_of(const Transform& how) {
+  const Expr count = to_real(product(how.lengths));
+  return how.scaling == 0 ? Expr::real(1) : true_div(1, how.scaling == 1 ? sqrt(count) : count);
 }
 
-/// The whole spectrum of a real signal, from its first half.
-Tensor mirrored(Tensor half, int axis, Expr length) {
-  const Tensor position = iota(*half.builder, length);
-  const Parts z = parts_of({gather(half, axis, {minimum(position, length - position)})});
-  return from_parts(z.real, where(padded_to_rank(position * 2 > length, z.real.rank() - axis),
-                                  -z.imaginary, z.imaginary))
-      .pairs;
+/// `more` are the weights, and the starts of frames if there are any.
+Tensor along(Tensor x, int axis, Symmetry symmetry, bool is_inverse, const Tensors& more) {
+  const prim::Spectrum spectrum{axis, symmetry == Symmetry::RealInput,
+                                symmetry == Symmetry::RealResult};
+  return x.builder->emit(spectrum,
+                         joined({x, fill(*x.builder, is_inverse ? 1 : -1, x.dtype())}, more));
 }
 
 Argument transformed(Builder& builder, const Argument& input, const Transform& how) {
-  Tensor z = as_complex(builder, input, part_type({input})).pairs;
+  const DType dtype = part_type({input});
   const int count = static_cast<int>(how.axes.size());
+  Tensor z = how.symmetry == Symmetry::RealInput && count > 0
+                 ? as_tensor(builder, input, dtype)
+                 : as_complex(builder, input, dtype).pairs;
   for (int step = 0; step < count; ++step) {
     const int index = how.symmetry == Symmetry::RealInput ? count - 1 - step : step;
     const int axis = how.axes[index];
     const Expr length = how.lengths[index];
-    const Expr half = floor_div(length, 2) + 1;
     const Symmetry symmetry = index == count - 1 ? how.symmetry : Symmetry::None;
     builder.require(less(0, length));
-    z = along(symmetry == Symmetry::RealResult ? mirrored(resized(z, axis, half), axis, length)
-                                               : resized(z, axis, length),
-              axis, how.is_inverse);
-    z = symmetry == Symmetry::RealInput ? slice(z, axis, 0, half) : z;
+    z = resized(z, axis, symmetry == Symmetry::RealResult ? floor_div(length, 2) + 1 : length);
+    z = along(z, axis, symmetry, how.is_inverse,
+              {fill(builder, step == count - 1 ? scale_of(how) : 1, dtype, {length})});
   }
-  z = how.scaling == 0 ? z
-                       : z / (how.scaling == 1 ? sqrt(product(how.lengths)) : product(how.lengths));
-  return how.symmetry == Symmetry::RealResult ? Argument(parts_of({z}).real) : Complex{z};
+  return how.symmetry == Symmetry::RealResult ? Argument(z) : Complex{z};
 }
 
 Shape shape_of(const Argument& value) {
@@ -139,6 +129,11 @@ struct Framing {
     return iota_along(*window.builder, frames, 0, 2) * hop + iota(*window.builder, length);
   }
 
+  /// The window, divided by that power of the root of the length.
+  Tensor weights(int power) const {
+    return power == 0 ? window : window * scale_of({.lengths = {length}, .scaling = power});
+  }
+
   Expr length;
   Expr hop;
   int scaling;
@@ -158,16 +153,12 @@ Argument short_time_transform(Invocation& call) {
     throw Unsupported("its argument 'align_to_window' is not supported");
   }
   call.builder().require(less_equal(framing.length, x.size(last)));
-  const Tensor frames = gather(
-      x, last, {framing.positions(floor_div(x.size(last) - framing.length, framing.hop) + 1)});
-  const Transform how{{last + 1},
-                      {framing.length},
-                      call.flag("onesided", true) ? Symmetry::RealInput : Symmetry::None,
-                      false,
-                      framing.scaling};
-  const Tensor spectrum =
-      transpose(transformed(call.builder(), frames * framing.window, how).as<Complex>()->pairs,
-                last, last + 1);
+  const Tensor starts =
+      iota(call.builder(), floor_div(x.size(last) - framing.length, framing.hop) + 1) * framing.hop;
+  const bool is_half = call.flag("onesided", true);
+  const Tensor spectrum = along(is_half ? x : as_complex(call.builder(), x, x.dtype()).pairs, last,
+                                is_half ? Symmetry::RealInput : Symmetry::None, false,
+                                {framing.weights(framing.scaling), starts});
   return call.flag("return_complex") ? Argument(Complex{spectrum}) : spectrum;
 }
 
@@ -181,10 +172,9 @@ Argument inverse_short_time_transform(Invocation& call) {
   if (call.flag("return_complex")) {
     throw Unsupported("a complex signal is not supported");
   }
-  const Transform how{
-      {last + 1}, {framing.length}, Symmetry::RealResult, true, 2 - framing.scaling};
-  const Tensor frames =
-      *transformed(builder, Complex{transpose(spectrum, last, last + 1)}, how).as<Tensor>();
+  const Tensor half = resized(spectrum, last, floor_div(framing.length, 2) + 1);
+  const Tensor frames = along(transpose(half, last, last + 1), last + 1, Symmetry::RealResult, true,
+                              {framing.weights(2 - framing.scaling)});
   const Expr total = framing.length + framing.hop * (frames.size(last) - 1);
   const Expr start = call.flag("center", true) ? floor_div(framing.length, 2) : 0;
   const Expr wanted = call.scalar("length", total - 2 * start);
@@ -197,7 +187,7 @@ Argument inverse_short_time_transform(Invocation& call) {
   };
   const Tensor cover = overlapped(framing.window * framing.window, 0);
   expect_within(cover >= kLeastCover, 1, 1, "the windows do not cover the signal");
-  return resized(overlapped(frames * framing.window, last) / cover, last, wanted);
+  return resized(overlapped(frames, last) / cover, last, wanted);
 }
 
 }  // namespace

@@ -67,6 +67,23 @@ std::optional<Tensor> lone_mask(Invocation& call, Tensor x) {
                  joined(mask->shape(), Shape(x.rank() - axis - mask->rank(), 1)));
 }
 
+/// `x[:, mask]` takes the axes of the mask as one, so that no position is divided into coordinates.
+Argument index_by_tensors(Invocation& call) {
+  const Tensor x = call.tensor();
+  const Arguments entries = call.get<Arguments>("indices");
+  const auto is_given = [](const Argument& entry) { return !entry.is_none(); };
+  const auto first = std::find_if(entries.begin(), entries.end(), is_given);
+  if (const auto mask = lone_mask(call, x); mask && first->as<Tensor>()->rank() > 1) {
+    const auto axis = static_cast<int>(first - entries.begin());
+    const int end = axis + first->as<Tensor>()->rank();
+    const Shape merged =
+        joined(joined(sublist(x.shape(), 0, axis), {mask->count()}), sublist(x.shape(), end));
+    return gather(reshape(x, merged), axis, nonzero_coordinates(flatten(*mask)));
+  }
+  const Subscript subscript = subscript_of(call, x);
+  return gather(permute(x, subscript.order), subscript.axis, subscript.indices);
+}
+
 Argument index_put(Invocation& call) {
   const Tensor x = call.tensor();
   Tensor values = convert(call.tensor("values"), x.dtype());
@@ -92,6 +109,10 @@ Tensor elementwise_index(Invocation& call, Tensor x, int axis) {
   }
   for (int other = 0; other < x.rank(); ++other) {
     call.builder().require(other == axis ? 1 : less_equal(index.size(other), x.size(other)));
+  }
+  if (index.from<prim::Broadcast>() != nullptr && call.builder().proves(less(0, index.count()))) {
+    // An index that was expanded over the features is checked, and stored, once for all of them.
+    return broadcast_to(checked_indices(index.operand(), x.size(axis), false), index.shape());
   }
   return checked_indices(index, x.size(axis), false);
 }
@@ -216,10 +237,7 @@ void add_indexing(Registry& registry) {
     call.ignore("padding_idx scale_grad_by_freq sparse");  // they concern gradients
     return gather(table, 0, {checked_indices(call.tensor("indices"), table.size(0), false)});
   });
-  registry.add("index _unsafe_index", [](Invocation& call) {
-    const Subscript subscript = subscript_of(call, call.tensor());
-    return gather(permute(call.tensor(), subscript.order), subscript.axis, subscript.indices);
-  });
+  registry.add("index _unsafe_index", index_by_tensors);
   registry.add("index_put _unsafe_index_put", index_put);
   registry.add("index_select", index_select);
   registry.add("index_copy index_fill", slices_rule(Combiner::Replace));

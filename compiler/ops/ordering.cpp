@@ -1,6 +1,4 @@
 // Sorting, and what is built on it.
-#include <bit>
-
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/regions.h"
 
@@ -13,26 +11,49 @@ Tensors sorted(Invocation& call, bool descending, std::optional<Expr> count = {}
   const int axis = call.axis("dim", x.rank(), -1);
   const int last = x.rank() - 1;
   call.ignore("stable sorted");  // it always is
-  const Tensor order = call.builder().emit(prim::ArgSort{descending, count.value_or(x.size(axis))},
-                                           {move_axis(x, axis, last)});
-  const Tensor indices = move_axis(order, last, axis);
-  const Axes added = call.tensor().rank() == 0 ? Axes{0} : Axes();
-  return {remove_axes(take_along(x, axis, indices), added), remove_axes(indices, added)};
+  Tensors results = call.builder().emit_all(prim::Sort{descending, 0, count.value_or(x.size(axis))},
+                                            {move_axis(x, axis, last)});
+  for (Tensor& result : results) {
+    result =
+        remove_axes(move_axis(result, last, axis), call.tensor().rank() == 0 ? Axes{0} : Axes());
+  }
+  return results;
+}
+
+/// The elements of a vector in order, and where they came from.
+Tensors in_order(Tensor vector) {
+  return vector.builder->emit_all(prim::Sort{false, 0, vector.count()}, {vector});
 }
 
 /// The order of the rows of a matrix, as in a dictionary: a stable sort by each column from the
 /// last.
 Tensor order_of_rows(Tensor rows) {
   const Expr width = rows.size(1);
-  if (width == 1) {
-    return stable_order(flatten(rows));
-  }
   const auto refine = [&](Expr trip, const Arguments& now) -> Arguments {
     const Tensor order = *now[0].as<Tensor>();
     return {gather(order, 0, {stable_order(gather(pick(rows, 1, width - 1 - trip), 0, {order}))})};
   };
   return *emit_for(*rows.builder, width, {iota(*rows.builder, rows.size(0))}, refine)[0]
               .as<Tensor>();
+}
+
+/// The rows of a matrix in order, and where they came from.
+Tensors rows_in_order(Tensor rows) {
+  if (rows.size(1) == 1) {
+    const Tensors sorted = in_order(flatten(rows));
+    return {reshape(sorted[0], rows.shape()), sorted[1]};
+  }
+  const Tensor order = order_of_rows(rows);
+  return {gather(rows, 0, {order}), order};
+}
+
+/// Whether each row differs from the one before it.
+Tensor starts_run(Tensor rows) {
+  const Expr first = min(rows.size(0), 1);
+  const Expr others = rows.size(0) - first;
+  const Tensor changes =
+      differs(widen(slice(rows, 0, first, others)), widen(slice(rows, 0, 0, others)));
+  return pad(flatten(reduce(changes, Combiner::Max, {1})), 0, first, 0, 1);
 }
 
 Rule unique_rule(bool sorts, size_t results) {
@@ -43,13 +64,11 @@ Rule unique_rule(bool sorts, size_t results) {
     const Tensor x = is_flat ? flatten(call.tensor()) : move_axis(call.tensor(), axis, 0);
     const Expr length = x.size(0);
     call.ignore("sorted");
-    const Tensor rows = widen(reshape(x, {length, product(sublist(x.shape(), 1))}));
+    const Tensor rows = reshape(x, {length, product(sublist(x.shape(), 1))});
     const Tensor position = iota(builder, length);
-    const Tensor order = sorts ? order_of_rows(rows) : position;
-    const Tensor values = gather(rows, 0, {order});
-    const Tensor previous = gather(values, 0, {maximum(position - 1, 0)});
-    const Tensor is_first =
-        equals(position, 0) | flatten(reduce(differs(values, previous), Combiner::Max, {1}));
+    const Tensors sorted = sorts ? rows_in_order(rows) : Tensors{rows, position};
+    const Tensor order = sorted[1];
+    const Tensor is_first = starts_run(sorted[0]);
     const Tensor starts = nonzero_coordinates(is_first)[0];
     const Tensor inverse = scatter(
         position, 0, {order}, scan(as_index(is_first), Combiner::Sum, 0) - 1, Combiner::Replace);
@@ -58,7 +77,7 @@ Rule unique_rule(bool sorts, size_t results) {
     const bool counts = call.flag("return_counts") || !is_flat;
     const bool inverts = call.flag("return_inverse") || !is_flat;
     Tensors all = {
-        move_axis(gather(x, 0, {gather(order, 0, {starts})}), 0, axis),
+        move_axis(gather(reshape(sorted[0], x.shape()), 0, {starts}), 0, axis),
         inverts ? reshape(inverse, is_flat ? call.tensor().shape() : inverse.shape()) : nothing,
         counts ? ends - starts : nothing};
     all.resize(results);
@@ -80,43 +99,42 @@ Argument search_sorted(Invocation& call) {
                  call.flag("out_int32") ? DType::I32 : DType::I64);
 }
 
+/// Looks each element up among the sorted tests, of which there is at least one.
+Tensor is_among_many(Tensor x, Tensor tests) {
+  const Tensor sorted = in_order(tests)[0];
+  // A search would pass over all that lies before a NaN.
+  const Tensor probes = is_float(x.dtype()) ? where(is_nan(sorted), INFINITY, sorted) : sorted;
+  return equals(gather(sorted, 0, {count_before(probes, x, false)}), x);
+}
+
 Argument is_in(Invocation& call) {
   const DType dtype = result_type({call["elements|element"], call["test_elements|test_element"]});
   const Tensor x = widen(as_tensor(call.builder(), call["elements|element"], dtype));
   const Tensor tests =
       flatten(widen(as_tensor(call.builder(), call["test_elements|test_element"], dtype)));
   call.ignore("assume_unique");
-  const Tensor found = remove_axes(
-      reduce(equals(insert_axis(x, x.rank()), tests), Combiner::Max, {x.rank()}), {x.rank()});
+  constexpr double kMostToCompare = 64;
+  const bool are_many = dtype != DType::B8 && call.builder().proves(less(0, tests.count())) &&
+                        call.builder().trace().estimate(tests.count()) > kMostToCompare;
+  const Tensor found =
+      are_many
+          ? is_among_many(x, tests)
+          : remove_axes(reduce(equals(insert_axis(x, x.rank()), tests), Combiner::Max, {x.rank()}),
+                        {x.rank()});
   return call.flag("invert") ? ~found : found;
 }
 
 }  // namespace
 
 Tensor count_before(Tensor sorted, Tensor values, bool counts_equal) {
-  Builder& builder = *sorted.builder;
-  const Expr length = sorted.size(-1);
-  const int last = sorted.rank() - 1;
-  const Tensor padded = pad(sorted, last, 0, 1);
-  if (last > 0) {
+  if (const int last = sorted.rank() - 1; last > 0) {
     values = broadcast_to(values, replaced(sorted.shape(), last, values.size(-1)));
   }
-  // The same probes as PyTorch makes, so that even an unsorted sequence gives its answer.
-  const LoopBody halve = [&](Expr /*trip*/, const Arguments& now) -> Arguments {
-    const Tensor low = *now[0].as<Tensor>();
-    const Tensor high = *now[1].as<Tensor>();
-    const Tensor middle = (low + high) / 2;
-    const Tensor probe = last == 0 ? gather(padded, 0, {middle}) : take_along(padded, last, middle);
-    const Tensor goes_up = (low < high) & ~(counts_equal ? probe > values : probe >= values);
-    return {where(goes_up, middle + 1, low), where(goes_up, high, middle)};
-  };
-  const Expr halvings =
-      length.constant()
-          ? Expr(std::bit_width(static_cast<uint64_t>(*length.constant())))
-          : item(as_index(map(Function::LogB, {fill(builder, 2 * length + 1, DType::F64)})));
-  const Arguments bounds = {fill(builder, 0, DType::I64, values.shape()),
-                            fill(builder, length, DType::I64, values.shape())};
-  return *emit_for(builder, halvings, bounds, halve)[0].as<Tensor>();
+  if (sorted.dtype() == DType::B8) {
+    sorted = convert(sorted, DType::U8);
+    values = convert(values, DType::U8);
+  }
+  return sorted.builder->emit(prim::Search{counts_equal}, {sorted, values});
 }
 
 void add_ordering(Registry& registry) {

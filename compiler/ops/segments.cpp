@@ -32,6 +32,28 @@ Tensor segment_sizes(Tensor numbers, Expr count, Tensor like) {
                         like.rank());
 }
 
+/// What the Bag primitive takes after its table.
+struct Bags {
+  /// Moves the entries that are kept to the front.
+  void keep_only(Tensor is_kept) {
+    const Tensor kept = nonzero_coordinates(is_kept, is_kept.count())[0];
+    bounds = gather(pad(scan(as_index(is_kept), Combiner::Sum, 0), 0, 1, 0), 0, {bounds});
+    indices = gather(indices, 0, {kept});
+    for (Tensor& each : weights) {
+      each = gather(each, 0, {kept});
+    }
+  }
+
+  Tensor sizes() const {
+    const Expr count = bounds.count() - 1;
+    return slice(bounds, 0, 1, count) - slice(bounds, 0, 0, count);
+  }
+
+  Tensor indices;
+  Tensor bounds;
+  Tensors weights;  // none or one
+};
+
 /// The other results serve the backward pass.
 Argument embedding_bag(Invocation& call, bool counts_from_end) {
   enum class Mode : uint8_t { Sum, Mean, Max };
@@ -39,26 +61,28 @@ Argument embedding_bag(Invocation& call, bool counts_from_end) {
   const Tensor table = call.tensor("weight");
   const Tensor index = checked_indices(flatten(call.tensor("indices")), table.size(0), false);
   const Tensor offsets = as_index(call.tensor("offsets"));
-  const Expr bags = offsets.size(0) - Expr(call.flag("include_last_offset"));
   call.ignore("scale_grad_by_freq sparse");
   expect_within(slice(offsets, 0, 0, min(offsets.size(0), 1)), 0, 0, "first offset");
-  Tensor bag = maximum(segment_numbers(offsets, index.count()) - 1, 0);
-  if (call.has("padding_idx")) {
-    const Expr padding = call.scalar("padding_idx");
-    bag = where(equals(index, counts_from_end ? mod(padding, max(table.size(0), 1)) : padding),
-                bags, bag);
-  }
-  Tensor rows = widen(gather(table, 0, {index}));
+  expect_within(offsets, 0, index.count(), "offset");
+  Bags bags{index,
+            call.flag("include_last_offset") ? offsets : pad(offsets, 0, 0, 1, index.count())};
+  expect_within(bags.sizes() >= 0, 1, 1, "the offsets are not in order");
   if (call.has("per_sample_weights")) {
-    rows = rows * reshape(widen(call.tensor("per_sample_weights")), {index.count(), 1});
+    bags.weights = {reshape(widen(call.tensor("per_sample_weights")), index.shape())};
   }
-  const Tensor sizes = segment_sizes(bag, bags, rows);
-  const Tensor result =
-      mode == Mode::Max
-          ? where(equals(sizes, 0), 0,
-                  into_segments(rows, 0, bag, bags, Combiner::Max, Expr::real(-INFINITY)))
-          : into_segments(rows, 0, bag, bags, Combiner::Sum, 0);
-  return Tensors{convert(mode == Mode::Mean ? result / maximum(sizes, 1) : result, table.dtype())};
+  if (call.has("padding_idx")) {
+    const Expr given = call.scalar("padding_idx");
+    const Expr padding = counts_from_end ? mod(given, max(table.size(0), 1)) : given;
+    if (!call.builder().proves(less(padding, 0))) {
+      bags.keep_only(differs(index, padding));
+    }
+  }
+  Tensor result = call.builder().emit(prim::Bag{mode == Mode::Max ? Combiner::Max : Combiner::Sum},
+                                      joined({table, bags.indices, bags.bounds}, bags.weights));
+  if (mode == Mode::Mean) {
+    result = result / insert_axis(convert(maximum(bags.sizes(), 1), result.dtype()), 1);
+  }
+  return Tensors{convert(result, table.dtype())};
 }
 
 Argument segment_reduce(Invocation& call) {

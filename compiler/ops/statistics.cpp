@@ -4,20 +4,21 @@
 namespace symtrace {
 namespace {
 
-/// The lines along the argument `dim`, or the whole tensor as one line, each in order.
-struct SortedLines {
-  SortedLines(Invocation& call, std::optional<int64_t> default_axis) : call(call) {
+/// The lines along the argument `dim`, or the whole tensor as one line.
+struct Lines {
+  Lines(Invocation& call, std::optional<int64_t> default_axis) : call(call) {
     const Tensor self = call.tensor();
     const bool is_whole = !call.has("dim") && !default_axis;
     axes = is_whole || self.rank() == 0 ? axis_range(0, self.rank())
                                         : Axes{call.axis("dim", self.rank(), default_axis)};
-    const Tensor lines =
-        axes.size() == 1 ? move_axis(self, axes[0], self.rank() - 1) : flatten(self);
-    last = lines.rank() - 1;
-    length = lines.size(last);
-    order = stable_order(lines);
-    values = take_along(lines, last, order);
-    numbers = sum(as_index(~is_nan(lines)), {last});
+    elements = axes.size() == 1 ? move_axis(self, axes[0], self.rank() - 1) : flatten(self);
+    last = elements.rank() - 1;
+    length = elements.size(last);
+  }
+
+  /// The values and the indices at some places of each line's order.
+  Tensors places(Expr first, Expr count, bool descending = false) const {
+    return call.builder().emit_all(prim::Sort{descending, first, count}, {elements});
   }
 
   /// `picked` has one element for each line, after any axes that `leading` describes.
@@ -31,6 +32,21 @@ struct SortedLines {
     return shaped(call, reshape(picked, joined(leading, shape)), removed);
   }
 
+  Invocation& call;
+  Axes axes;
+  Tensor elements;
+  int last;
+  Expr length;
+};
+
+struct SortedLines : Lines {
+  SortedLines(Invocation& call, std::optional<int64_t> default_axis) : Lines(call, default_axis) {
+    const Tensors sorted = places(0, length);
+    values = sorted[0];
+    order = sorted[1];
+    numbers = sum(as_index(~is_nan(elements)), {last});
+  }
+
   /// The value and the index at one place of each line.
   Tensors at(Tensor place) const {
     call.builder().require(less(0, length));
@@ -39,34 +55,51 @@ struct SortedLines {
             shaped_like_result(take_along(order, last, place))};
   }
 
-  Invocation& call;
-  Axes axes;
-  int last;
-  Expr length;
   Tensor order;
   Tensor values;
   Tensor numbers;  // how many are not NaN; those come first
 };
 
-Rule median_rule(bool skips_nan) {
-  return [=](Invocation& call) -> Argument {
-    const SortedLines lines(call, std::nullopt);
-    const Tensor middle = maximum(lines.numbers - 1, 0) / 2;
-    const Tensor place =
-        skips_nan ? middle : where(lines.numbers < lines.length, lines.numbers, middle);
-    if (call.has("dim")) {
-      return lines.at(place);
-    }
-    const Expr of_nothing = is_float(lines.values.dtype()) ? Expr::real(NAN) : Expr(INT64_MIN);
-    return reshape(gather(pad(lines.values, 0, 0, 1, of_nothing), 0, {place}), {});
-  };
+Expr median_of_nothing(DType dtype) {
+  return is_float(dtype) ? Expr::real(NAN) : Expr(INT64_MIN);
+}
+
+/// A line that holds NaN gives the first of those.
+Argument median(Invocation& call) {
+  Lines lines(call, std::nullopt);
+  const DType dtype = lines.elements.dtype();
+  if (!call.has("dim")) {
+    const Expr padding = call.builder().simplify(1 - min(lines.length, 1));
+    lines.elements = pad(lines.elements, 0, 0, padding, median_of_nothing(dtype));
+    lines.length = lines.length + padding;
+  }
+  call.builder().require(less(0, lines.length));
+  Tensors results = lines.places(floor_div(lines.length - 1, 2), 1);
+  const Tensors greatest = is_float(dtype) ? lines.places(0, 1, true) : Tensors();
+  for (size_t index = 0; index < results.size(); ++index) {
+    results[index] = lines.shaped_like_result(
+        greatest.empty() ? results[index]
+                         : where(is_nan(greatest[0]), greatest[index], results[index]));
+  }
+  return call.has("dim") ? Argument(results) : results[0];
+}
+
+Argument median_without_nan(Invocation& call) {
+  const SortedLines lines(call, std::nullopt);
+  const Tensor middle = maximum(lines.numbers - 1, 0) / 2;
+  if (call.has("dim")) {
+    return lines.at(middle);
+  }
+  const Tensor padded = pad(lines.values, 0, 0, 1, median_of_nothing(lines.values.dtype()));
+  return reshape(gather(padded, 0, {middle}), {});
 }
 
 Argument kth_value(Invocation& call) {
-  const SortedLines lines(call, -1);
+  const Lines lines(call, -1);
   const Expr rank = call.scalar("k");
   call.builder().require(both(less_equal(1, rank), less_equal(rank, lines.length)));
-  return lines.at(fill(call.builder(), rank - 1, DType::I64));
+  const Tensors found = lines.places(rank - 1, 1);
+  return Tensors{lines.shaped_like_result(found[0]), lines.shaped_like_result(found[1])};
 }
 
 /// The end of the first of the longest runs.
@@ -180,8 +213,8 @@ Rule any_norm_rule(bool is_always_matrix) {
 }  // namespace
 
 void add_statistics(Registry& registry) {
-  registry.add("median", median_rule(false));
-  registry.add("nanmedian", median_rule(true));
+  registry.add("median", median);
+  registry.add("nanmedian", median_without_nan);
   registry.add("kthvalue", kth_value);
   registry.add("mode", most_frequent);
   registry.add("quantile", quantile_rule(false));

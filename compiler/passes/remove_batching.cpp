@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
+#include "compiler/ops/composites.h"
 #include "compiler/passes/passes.h"
 #include "compiler/trace/rewriter.h"
 #include "compiler/trace/tensor_ops.h"
@@ -18,6 +20,46 @@ Tensor move_axes(Tensor x, int from, int count, int to) {
   order.insert(order.begin() + to, moved.begin(), moved.end());
   return permute(x, order);
 }
+
+/// The composites in which an operand that can have no batch axis varies over one.
+std::set<const Operation*> unbatchable_composites(const Trace& trace) {
+  std::unordered_map<Value, std::set<int>> batched;
+  std::set<const Operation*> found;
+  for_each_operation(trace.computation, [&](const Operation& operation) {
+    std::set<int> levels;
+    for (size_t index = 0; index < operation.operands.size(); ++index) {
+      if (const auto own = batched.find(operation.operands[index]); own != batched.end()) {
+        levels.insert(own->second.begin(), own->second.end());
+        if (operation.is<prim::Bag>() || (operation.is<prim::Spectrum>() && index > 0)) {
+          found.insert(&operation);
+        }
+      }
+    }
+    if (const auto* enter = operation.as<prim::EnterBatch>()) {
+      levels.insert(enter->level);
+    } else if (const auto* leave = operation.as<prim::LeaveBatch>()) {
+      levels.erase(leave->level);
+    }
+    for (size_t index = 0; index < operation.results.size() && !levels.empty(); ++index) {
+      batched[operation.results[index]] = levels;
+    }
+  });
+  return found;
+}
+
+class CompositeSplitter : public Rewriter {
+ public:
+  CompositeSplitter(const Trace& trace, std::set<const Operation*> chosen)
+      : Rewriter(trace), chosen_(std::move(chosen)) {}
+
+ private:
+  Tensors rewrite(const Operation& operation, const Tensors& operands) override {
+    return chosen_.contains(&operation) ? decompose(operation, operands)
+                                        : keep(operation, operands);
+  }
+
+  std::set<const Operation*> chosen_;
+};
 
 class BatchRemover : public Rewriter {
  public:
@@ -93,8 +135,17 @@ class BatchRemover : public Rewriter {
       const Shape& shape = source().type(operation.results[0]).shape;
       return {reshape(builder().emit(operation.primitive, operands), joined(batch, shape))};
     }
-    if (operation.is<prim::Fourier>()) {
-      return {builder().emit(operation.primitive, {operands[0], lookup(operation.operands[1])})};
+    if (operation.is<prim::Fourier, prim::Spectrum>()) {
+      for (size_t index = 1; index < operands.size(); ++index) {
+        operands[index] = lookup(operation.operands[index]);
+      }
+    }
+    if (operation.is<prim::Search>() && operands[0].rank() == depth + 1) {
+      const Tensor own = lookup(operation.operands[0]);
+      const Shape shape = operands[1].shape();
+      const Tensor rows = reshape(operands[1], joined(batch, {product(sublist(shape, depth))}));
+      return {reshape(
+          builder().emit(operation.primitive, {own.rank() == 1 ? own : operands[0], rows}), shape)};
     }
     if (const auto* external = operation.as<prim::External>()) {
       Operation refused = operation;  // the compile fails on it later, unless it is dead
@@ -153,6 +204,9 @@ class BatchRemover : public Rewriter {
 }  // namespace
 
 Trace remove_batching(const Trace& trace) {
+  if (auto chosen = unbatchable_composites(trace); !chosen.empty()) {
+    return remove_batching(CompositeSplitter(trace, std::move(chosen)).run(trace.stage));
+  }
   return BatchRemover(trace).run("remove batching");
 }
 

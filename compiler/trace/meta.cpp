@@ -463,20 +463,29 @@ class MetaRules {
     return {{compute_type(in_[0].dtype), {at_least(1, in_[2].shape[0]) - 1, in_[0].shape[1]}}};
   }
 
+  /// (signal, the sign of the exponent, weights [length][, the starts of frames]).
   Types rule(const prim::Spectrum& spectrum) {
-    operands(2, 2);
-    same_dtype(in_[0], in_[1]);
+    operands(3, spectrum.to_real ? 3 : 4);
     TensorType result = in_[0];
-    const Shape& roots = in_[1].shape;
-    insist(result.dtype <= DType::F32 && roots.size() == 2 && roots[1] == 2 &&
-               (spectrum.from_real || (result.rank() > 0 && result.shape.back() == 2)) &&
-               !(spectrum.from_real && spectrum.to_real),
-           "no complex numbers");
+    same_types({in_[1]}, {{result.dtype, {}}});
+    same_dtype(in_[2], result);
+    insist(result.dtype <= DType::F32 && in_[2].rank() == 1 &&
+               (spectrum.from_real ? !spectrum.to_real
+                                   : result.rank() > 0 && result.shape.back() == 2),
+           "no complex numbers, or no vector of weights");
     result.shape.resize(result.shape.size() - (spectrum.from_real ? 0 : 1));
-    const Expr half = floor_div(at_least(1, roots[0]), 2) + 1;
-    Expr& length = result.shape[axis_of(result, spectrum.axis)];
-    require(equal(length, spectrum.to_real ? half : roots[0]));
-    length = spectrum.from_real ? half : roots[0];
+    const Expr length = at_least(1, in_[2].shape[0]);
+    const Expr half = floor_div(length, 2) + 1;
+    const Expr extent = std::exchange(result.shape[axis_of(result, spectrum.axis)],
+                                      spectrum.from_real ? half : length);
+    if (in_.size() == 4) {
+      insist(in_[3].dtype == DType::I64 && in_[3].rank() == 1 && spectrum.axis == result.rank() - 1,
+             "no vector of starts along the last axis");
+      require(less_equal(length, extent));
+      result.shape.push_back(in_[3].shape[0]);
+    } else {
+      require(equal(extent, spectrum.to_real ? half : length));
+    }
     return {{result.dtype, joined(result.shape, spectrum.to_real ? Shape() : Shape{2})}};
   }
 

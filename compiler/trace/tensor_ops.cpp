@@ -81,7 +81,8 @@ std::optional<Bounds> bounds_of(Tensor x, int depth) {
   if (const auto* filled = x.from<prim::Fill>(); filled != nullptr && !filled->value.is_real()) {
     return Bounds{filled->value, filled->value};
   }
-  if (producer->is<prim::Iota, prim::ArgSort>()) {
+  if (producer->is<prim::Iota, prim::ArgSort>() ||
+      (producer->is<prim::Sort>() && x.value == producer->results[1])) {
     return Bounds{0, (producer->is<prim::Iota>() ? x : x.operand()).size(-1) - 1};
   }
   if (producer->is_view() || producer->is<prim::Gather>()) {
