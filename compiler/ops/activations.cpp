@@ -23,6 +23,13 @@ Tensor softplus(Tensor x, Invocation& call) {
   return where(x * beta > call.scalar("threshold", 20), x, log1p(exp(x * beta)) / beta);
 }
 
+/// tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). That is 1 long before n overflows.
+Tensor mish(Tensor x) {
+  const Tensor e = exp(x);
+  const Tensor n = e * (e + 2);
+  return where(x > 20, x, x * (n / (n + 2)));
+}
+
 Tensor prelu(Tensor x, Invocation& call) {
   const Tensor weight = widen(call.tensor("weight"));
   const Shape shape = x.rank() < 2 ? Shape() : replaced(Shape(x.rank(), 1), 1, weight.count());
@@ -55,7 +62,7 @@ void add_activations(Registry& registry) {
   registry.add("glu", float_rule(glu));
   registry.add("sigmoid special_expit", float_rule(sigmoid));
   registry.add("silu", float_rule(+[](Tensor x) { return x / (1 + exp(-x)); }));
-  registry.add("mish", float_rule(+[](Tensor x) { return x * tanh(log1p(exp(x))); }));
+  registry.add("mish", float_rule(mish));
   registry.add("softplus", float_rule(softplus));
   registry.add("log_sigmoid", float_rule(log_sigmoid));
   registry.add("hardsigmoid", float_rule(+[](Tensor x) { return clamp(x + 3, 0, 6) / 6; }));

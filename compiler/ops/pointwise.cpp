@@ -100,7 +100,16 @@ Argument divide(Invocation& call) {
   return scaling(call, primitive(Function::Divide), true);
 }
 
-/// The common exponents get the exact operations that PyTorch uses for them.
+Tensor multiplied_out(Tensor x, int exponent) {
+  if (exponent == 1) {
+    return x;
+  }
+  const Tensor root = multiplied_out(x, exponent / 2);
+  return exponent % 2 == 0 ? root * root : root * root * x;
+}
+
+/// The common exponents get the exact operations that PyTorch uses for them. Other small whole ones
+/// are multiplied out too, which is within a few units in the last place.
 Argument raise(Invocation& call) {
   const auto* number = call["exponent"].as<Number>();
   const double exponent = number != nullptr ? number->value.number().value_or(NAN) : NAN;
@@ -109,13 +118,11 @@ Argument raise(Invocation& call) {
       call.builder().require(less_equal(0, number->value));
     }
     const double size = std::abs(exponent);
-    if (size != 0.5 && size != 1 && size != 2 && exponent != 3) {
+    const bool is_small = exponent >= -2 && exponent <= 6 && exponent != 0;
+    if (size != 0.5 && !(is_small && size == std::floor(size))) {
       return map(Function::Power, {x, power});
     }
-    Tensor result = size == 0.5 ? sqrt(x) : x;
-    for (int factors = 1; factors < size; ++factors) {
-      result = result * x;
-    }
+    const Tensor result = size == 0.5 ? sqrt(x) : multiplied_out(x, static_cast<int>(size));
     return exponent < 0 ? 1 / result : result;
   });
 }
