@@ -1,0 +1,134 @@
+"""What a released symtracec wrote still works: text traces, libraries and weights files.
+
+The slow tests build that release from the history, unless SYMTRACE_RELEASED names a build of it.
+"""
+
+import copy
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.export import Dim
+
+import symtrace
+from conftest import ROOT
+from support.compiled import (
+    assert_matches_eager,
+    compile_file,
+    export,
+    run_tool,
+    succeed,
+    symtracec,
+)
+
+RELEASE = "dfeaae6"
+TRACES = Path(__file__).parent / "released"
+
+
+class Mixture(nn.Module):
+    """Has packed and transformed weights, state, and the primitives that have no loop form."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv2d(32, 32, 3, padding=1)
+        self.linear = nn.Linear(32, 12)
+        self.total = nn.Buffer(torch.zeros(12))
+
+    def forward(self, image, slots):
+        features = self.linear(self.convolution(image).relu().mean((2, 3)))
+        self.total.add_(features.sum(0))
+        return (
+            features.softmax(1).cumsum(1) + self.total,
+            slots.argsort(dim=1, stable=True),
+            torch.zeros_like(features).scatter_add(1, slots, features),
+            torch.view_as_real(torch.fft.rfft(features)),
+        )
+
+
+def call(batch, width):
+    return torch.randn(batch, 32, 6, width), torch.randint(12, (batch, 12))
+
+
+def assert_runs_as(compiled, model):
+    model = copy.deepcopy(model)
+    for batch, width in [(3, 9), (1, 4)]:
+        assert_matches_eager(compiled, model, *call(batch, width))
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    torch.manual_seed(0)
+    model, batch = Mixture(), Dim("batch")
+    dynamic = ({0: batch, 3: Dim("width", min=2)}, {0: batch})
+    return model, export(tmp_path_factory.mktemp("released"), model, call(2, 8), dynamic)
+
+
+@pytest.fixture
+def model(tmp_path, exported):
+    """Its export is model.pt2, where the traces look for their weights."""
+    shutil.copy(exported[1], tmp_path)
+    return exported[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "primitives"),
+    [
+        ("imported", {"convolution", "write", "argsort", "fourier", "scatter"}),
+        ("lowered", {"unpack", "winograd", "argsort", "fourier", "scatter", "scan"}),
+    ],
+)
+def test_a_released_trace_compiles(tmp_path, model, name, primitives):
+    trace = Path(shutil.copy(TRACES / f"{name}.trace", tmp_path))
+    assert primitives <= set(re.findall(r"(\w+)\(", trace.read_text()))
+    assert_runs_as(compile_file(trace), model)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The released symtracec."""
+    if "SYMTRACE_RELEASED" in os.environ:
+        return Path(os.environ["SYMTRACE_RELEASED"], "bin", "symtracec").resolve()
+    source = tmp_path_factory.mktemp("release")
+    archive, build = source / "source.tar", source / "build"
+    if (
+        not shutil.which("git")
+        or run_tool("git", "-C", ROOT, "archive", "-o", archive, RELEASE).returncode
+    ):
+        pytest.skip(f"the history does not reach {RELEASE}")
+    succeed("tar", "-xf", archive, "-C", source)
+    succeed("cmake", "-S", source, "-B", build, "-G", "Ninja")
+    succeed("cmake", "--build", build, "--target", "symtracec")
+    return build / "bin" / "symtracec"
+
+
+@pytest.mark.slow
+def test_the_release_writes_those_traces(tmp_path, model, released):
+    command = [released, "model.pt2", "--emit=trace", "-o", "lowered.trace", "--print-stages"]
+    stages = succeed(*command, cwd=tmp_path).stderr.split("symtrace trace")
+    written = {
+        "imported": "symtrace trace" + stages[1],
+        "lowered": (tmp_path / "lowered.trace").read_text(),
+    }
+    line_numbers = re.compile(r"(?<=\.py):\d+")
+    for name, text in written.items():
+        kept = (TRACES / f"{name}.trace").read_text()
+        assert line_numbers.sub("", kept).rstrip() == line_numbers.sub("", text).rstrip()
+
+
+@pytest.mark.slow
+def test_a_released_library_and_its_weights_file(tmp_path, model, released):
+    path, whole, apart = tmp_path / "model.pt2", tmp_path / "whole.so", tmp_path / "apart.so"
+    succeed(released, path, "-o", whole)
+    assert_runs_as(symtrace.load(whole), model)
+    succeed(released, path, "-o", apart, "--weights-file")
+    assert_runs_as(symtrace.load(apart), model)
+
+    tuned, weights = Mixture(), tmp_path / "apart.so.weights"
+    save_file(tuned.state_dict(), tmp_path / "tuned.safetensors")
+    symtracec(weights, "--load-weights", tmp_path / "tuned.safetensors", "-o", weights)
+    assert_runs_as(symtrace.load(apart), tuned)
