@@ -7,7 +7,7 @@ install(FILES "${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" DESTINATION include/symtra
 if(SYMTRACE_COMPILER)
   install(TARGETS symtracec symtrace-run EXPORT symtrace RUNTIME_DEPENDENCY_SET tools DESTINATION bin)
   # These two change their names between releases of a system, so the tools bring their own.
-  install(RUNTIME_DEPENDENCY_SET tools PRE_INCLUDE_REGEXES "^lib(fmt|minizip)" PRE_EXCLUDE_REGEXES "."
+  install(RUNTIME_DEPENDENCY_SET tools PRE_INCLUDE_REGEXES "^lib(fmt|zip)" PRE_EXCLUDE_REGEXES "."
           DESTINATION lib/symtrace)
   install(DIRECTORY "${PROJECT_BINARY_DIR}/lib/symtrace" DESTINATION lib
           REGEX "symtrace/(runtime|libsymtrace_torch.so)$" EXCLUDE)

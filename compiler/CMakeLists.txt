@@ -2,12 +2,11 @@
 # quick build, not for speed.
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
-symtrace_layer(support USES fmt::fmt Threads::Threads ZLIB::ZLIB)
-target_include_directories(symtrace_support PRIVATE "${XXHASH_INCLUDE_DIR}")
+symtrace_layer(support USES fmt::fmt Threads::Threads ZLIB::ZLIB "${LIBZIP_LIBRARY}")
+target_include_directories(symtrace_support PRIVATE "${XXHASH_INCLUDE_DIR}" "${LIBZIP_INCLUDE_DIR}")
 symtrace_layer(symbolic USES symtrace_support)
 symtrace_layer(trace USES symtrace_symbolic symtrace_common)
-symtrace_layer(arrays USES symtrace_trace nlohmann_json::nlohmann_json "${MINIZIP_LIBRARY}")
-target_include_directories(symtrace_arrays PUBLIC "${MINIZIP_INCLUDE_DIR}")
+symtrace_layer(arrays USES symtrace_trace nlohmann_json::nlohmann_json)
 symtrace_layer(ops USES symtrace_trace)
 symtrace_layer(frontend USES symtrace_ops symtrace_reference nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 symtrace_layer(passes USES symtrace_ops)

@@ -8,8 +8,8 @@ build=$PWD/build/gpu
 
 pack() {
   rm -rf "$kit" && mkdir -p "$kit"
-  dpkg-query --show --showformat='${Package}\n' 'libfmt[0-9]*' 'libminizip[0-9]*' |
-    cat - <(printf '%s\n' libcli11-dev libdlpack-dev libfmt-dev libminizip-dev \
+  dpkg-query --show --showformat='${Package}\n' 'libfmt[0-9]*' 'libzip[0-9]*' |
+    cat - <(printf '%s\n' libcli11-dev libdlpack-dev libfmt-dev libzip-dev \
       libxxhash-dev nlohmann-json3-dev zlib1g-dev) |
     while read -r package; do dpkg-query --listfiles "$package" 2>/dev/null || true; done |
     grep -E '^/usr/(include|lib|share/cmake)/' | grep -v '/libz\.so$' |

@@ -1,8 +1,5 @@
 #include "compiler/arrays/arrays.h"
 
-#include <minizip/zip.h>
-
-#include <algorithm>
 #include <optional>
 
 #include "compiler/support/error.h"
@@ -25,25 +22,13 @@ std::vector<Array> read_npz(ZipArchive zip) {
   return arrays;
 }
 
-void write_npz(const fs::path& path, const std::vector<Array>& arrays) {
-  constexpr size_t kChunk = 1U << 30U;
-  zipFile zip = zipOpen64(path.c_str(), APPEND_STATUS_CREATE);
-  bool written = zip != nullptr;
+std::string encode_npz(const std::vector<Array>& arrays) {
+  std::vector<ZipEntry> entries;
+  entries.reserve(arrays.size());
   for (const Array& array : arrays) {
-    const std::string bytes = encode_npy(array);
-    const zip_fileinfo info{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
-    written = written && zipOpenNewFileInZip64(
-                             zip, (array.name + ".npy").c_str(), &info, nullptr, 0, nullptr, 0,
-                             nullptr, 0, 0, static_cast<int>(bytes.size() >= UINT32_MAX)) == ZIP_OK;
-    for (size_t done = 0; written && done < bytes.size(); done += kChunk) {
-      written = zipWriteInFileInZip(zip, bytes.data() + done,
-                                    static_cast<unsigned>(std::min(kChunk, bytes.size() - done))) ==
-                ZIP_OK;
-    }
+    entries.push_back({array.name + ".npy", encode_npy(array)});
   }
-  if (zipClose(zip, nullptr) != ZIP_OK || !written) {
-    throw SystemError("cannot write '{}'", path.string());
-  }
+  return zipped(std::move(entries));
 }
 
 }  // namespace
@@ -103,13 +88,11 @@ void write_arrays(const fs::path& path, const std::vector<Array>& arrays) {
     throw BadInput("--output '{}': a .npy file holds one array, and the model has {}; use .npz",
                    path.string(), counted(arrays.size(), "output"));
   }
-  if (extension != ".npz") {
-    replace_file(path, extension == ".npy" ? encode_npy(arrays[0]) : encode_safetensors(arrays));
-    return;
+  if (extension == ".npy") {
+    replace_file(path, encode_npy(arrays[0]));
+  } else {
+    replace_file(path, extension == ".npz" ? encode_npz(arrays) : encode_safetensors(arrays));
   }
-  const PendingFile pending(path);
-  write_npz(pending.path(), arrays);
-  pending.commit();
 }
 
 }  // namespace symtrace

@@ -1,9 +1,10 @@
 #include "compiler/support/zip_archive.h"
 
+#include <zip.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <cstring>
+#include <tuple>
 
 #include "compiler/support/error.h"
 #include "compiler/support/text.h"
@@ -11,101 +12,109 @@
 namespace symtrace {
 namespace {
 
-constexpr uint64_t kStored = 0;
-constexpr uint64_t kDeflated = 8;
 constexpr uint64_t kMostGrowth = 16;
 
-/// Reads fields in order. Throws std::out_of_range past the end.
-class Fields {
- public:
-  explicit Fields(std::string_view bytes, uint64_t offset = 0) : rest_(bytes.substr(offset)) {}
-
-  bool at_end() const { return rest_.empty(); }
-
-  std::string_view bytes(uint64_t count) {
-    const std::string_view taken = rest_.substr(0, count);
-    rest_ = rest_.substr(count);
-    return taken;
-  }
-
-  uint64_t number(size_t width) {
-    uint64_t value = 0;
-    std::memcpy(&value, bytes(width).data(), width);
-    return value;
-  }
-
-  Fields& skip(uint64_t count) {
-    bytes(count);
-    return *this;
-  }
-
-  Fields& signature(std::string_view expected) {
-    if (bytes(expected.size()) != expected) {
-      throw std::out_of_range("signature");
-    }
-    return *this;
-  }
-
- private:
-  std::string_view rest_;
+struct Release {
+  void operator()(zip_source_t* source) const { zip_source_free(source); }
+  void operator()(zip_t* archive) const { zip_discard(archive); }
+  void operator()(zip_file_t* file) const { zip_fclose(file); }
 };
 
-/// The records of the central directory.
-std::string_view find_directory(std::string_view archive) {
-  constexpr size_t kLocatorBytes = 20;
-  constexpr size_t kClosingBytes = 22;
-  const size_t end =
-      archive.rfind("PK\5\6", archive.size() - std::min(archive.size(), kClosingBytes));
-  Fields closing(archive, end);
-  uint64_t size = closing.skip(12).number(4);
-  uint64_t offset = closing.number(4);
-  closing.skip(2);
-  if (end >= kLocatorBytes && archive.substr(end - kLocatorBytes).starts_with("PK\6\7")) {
-    Fields wide(archive, Fields(archive, end - kLocatorBytes).skip(8).number(8));
-    size = wide.signature("PK\6\6").skip(36).number(8);
-    offset = wide.number(8);
-  }
-  return Fields(archive, offset).bytes(size);
-}
+template <class T>
+using Owned = std::unique_ptr<T, Release>;
 
-/// zip64 keeps each of `narrow` that has all its bits set in an extra field, in this order.
-void widen(std::string_view extras, std::initializer_list<uint64_t*> narrow) {
-  constexpr uint64_t kZip64 = 1;
-  for (Fields extra(extras);
-       std::any_of(narrow.begin(), narrow.end(),
-                   [](const uint64_t* each) { return *each == UINT32_MAX; }) &&
-       !extra.at_end();) {
-    const uint64_t kind = extra.number(2);
-    Fields wide(extra.bytes(extra.number(2)));
-    for (uint64_t* each : narrow) {
-      *each = kind == kZip64 && *each == UINT32_MAX ? wide.number(8) : *each;
-    }
-  }
-}
-
-/// The buffer grows with what really inflates, not with the size that the directory claims.
-std::string inflated(std::string_view packed, uint64_t most) {
-  constexpr uint64_t kChunk = 1U << 20U;
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
+/// Refers to `bytes` without copying them.
+Owned<zip_source_t> source_of(std::string_view bytes) {
+  Owned<zip_source_t> source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr));
+  if (source == nullptr) {
     throw std::bad_alloc();
   }
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> ender(&stream, inflateEnd);
+  return source;
+}
+
+/// Null on failure, with libzip's code in `failure`. The caller still owns `source`.
+Owned<zip_t> open_archive(zip_source_t* source, int flags, int& failure) {
+  zip_error_t error;
+  zip_error_init(&error);
+  Owned<zip_t> archive(zip_open_from_source(source, flags, &error));
+  failure = zip_error_code_zip(&error);
+  zip_error_fini(&error);
+  if (archive != nullptr) {
+    zip_source_keep(source);
+  }
+  return archive;
+}
+
+/// Reads up to `most` bytes. The buffer grows with what really inflates, not with what is claimed.
+std::string inflated(zip_file_t* file, uint64_t most) {
+  constexpr uint64_t kChunk = 1U << 20U;
   std::string buffer;
-  for (int status = Z_OK; status == Z_OK && buffer.size() < most;) {
-    const std::string_view input = packed.substr(stream.total_in, kChunk);
-    buffer.resize(stream.total_out + std::min(kChunk, most - stream.total_out));
-    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(input.data()));
-    stream.avail_in = static_cast<uInt>(input.size());
-    stream.next_out = reinterpret_cast<Bytef*>(buffer.data() + stream.total_out);
-    stream.avail_out = static_cast<uInt>(buffer.size() - stream.total_out);
-    status = inflate(&stream, Z_NO_FLUSH);
-    buffer.resize(stream.total_out);
+  for (int64_t count = 1; count > 0 && buffer.size() < most;) {
+    const size_t done = buffer.size();
+    buffer.resize(done + std::min(kChunk, most - done));
+    count = zip_fread(file, buffer.data() + done, buffer.size() - done);
+    buffer.resize(done + std::max<int64_t>(count, 0));
   }
   return buffer;
 }
 
+bool add_stored(zip_t* archive, const ZipEntry& entry) {
+  constexpr uint16_t kFirstDay = (1U << 5U) | 1U;  // 1 January 1980
+  Owned<zip_source_t> source = source_of(entry.bytes);
+  const int64_t index = zip_file_add(archive, entry.name.c_str(), source.get(), ZIP_FL_OVERWRITE);
+  if (index < 0) {
+    return false;
+  }
+  zip_source_keep(source.get());
+  return zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) == 0 &&
+         zip_file_set_dostime(archive, index, 0, kFirstDay, 0) == 0;
+}
+
 }  // namespace
+
+class ZipArchive::Reader {
+ public:
+  Reader(std::string_view bytes, const std::string& name) : source_(source_of(bytes)) {
+    int failure = ZIP_ER_OK;
+    archive_ = open_archive(source_.get(), ZIP_RDONLY, failure);
+    if (failure == ZIP_ER_NOZIP || bytes.empty()) {
+      throw BadInput(
+          "'{}' is a truncated or damaged zip archive: it ends after {} bytes, short of its "
+          "directory; copy or save it again",
+          name, bytes.size());
+    }
+    if (archive_ == nullptr) {
+      throw BadInput("'{}' is damaged: its zip directory cannot be read; copy or save it again",
+                     name);
+    }
+  }
+
+  uint64_t count() const { return zip_get_num_entries(archive_.get(), 0); }
+
+  zip_stat_t describe(uint64_t index) const {
+    zip_stat_t entry;
+    if (zip_stat_index(archive_.get(), index, ZIP_FL_ENC_RAW, &entry) != 0) {
+      throw std::bad_alloc();  // nothing else fails for an entry of the directory
+    }
+    return entry;
+  }
+
+  /// Null if the entry's header is damaged.
+  Owned<zip_file_t> open(uint64_t index) const {
+    return Owned<zip_file_t>(zip_fopen_index(archive_.get(), index, 0));
+  }
+
+  /// Where a stored entry's bytes start, or a negative number. libzip has no call for this, but it
+  /// does not read ahead, so its place in the archive after one byte tells.
+  int64_t offset_of(zip_file_t* unread) const {
+    char first = 0;
+    return zip_fread(unread, &first, 1) == 1 ? zip_source_tell(source_.get()) - 1 : -1;
+  }
+
+ private:
+  Owned<zip_source_t> source_;
+  Owned<zip_t> archive_;
+};
 
 ZipArchive::ZipArchive(const std::shared_ptr<const MappedFile>& file)
     : owner_(file),
@@ -122,42 +131,19 @@ ZipArchive::ZipArchive(const std::shared_ptr<ZipArchive>& outer, const std::stri
 }
 
 void ZipArchive::read_directory() {
-  std::string_view directory;
-  try {
-    directory = find_directory(bytes_);
-  } catch (const std::out_of_range&) {
-    throw BadInput(
-        "'{}' is a truncated or damaged zip archive: it ends after {} bytes, short of its "
-        "directory; copy or save it again",
-        name_, bytes_.size());
-  }
-  try {
-    for (Fields record(directory); !record.at_end();) {
-      Entry entry;
-      entry.is_encrypted = (record.signature("PK\1\2").skip(4).number(2) & 1U) != 0;
-      entry.method = record.number(2);
-      entry.checksum = static_cast<uint32_t>(record.skip(4).number(4));
-      entry.packed_size = record.number(4);
-      entry.size = record.number(4);
-      const uint64_t name_bytes = record.number(2);
-      const uint64_t extra_bytes = record.number(2);
-      const uint64_t comment_bytes = record.number(2);
-      entry.header_offset = record.skip(8).number(4);
-      std::string name(record.bytes(name_bytes));
-      widen(record.bytes(extra_bytes), {&entry.size, &entry.packed_size, &entry.header_offset});
-      record.skip(comment_bytes);
-      if (entry.method != kStored && __builtin_sub_overflow(*room_, entry.size, room_.get())) {
-        throw BadInput(
-            "'{}' would inflate to more than 1 GiB plus {} times its size; zip it without "
-            "compression",
-            name_, kMostGrowth);
-      }
-      std::replace(name.begin(), name.end(), '\\', '/');  // as some tools on Windows write
-      entries_[name] = entry;
+  reader_ = std::make_shared<Reader>(bytes_, name_);
+  for (uint64_t index = 0; index < reader_->count(); ++index) {
+    const zip_stat_t entry = reader_->describe(index);
+    if (entry.comp_method != ZIP_CM_STORE &&
+        __builtin_sub_overflow(*room_, entry.size, room_.get())) {
+      throw BadInput(
+          "'{}' would inflate to more than 1 GiB plus {} times its size; zip it without "
+          "compression",
+          name_, kMostGrowth);
     }
-  } catch (const std::out_of_range&) {
-    throw BadInput("'{}' is damaged: its zip directory cannot be read; copy or save it again",
-                   name_);
+    std::string name = entry.name;
+    std::replace(name.begin(), name.end(), '\\', '/');  // as some tools on Windows write
+    entries_[name].index = index;
   }
 }
 
@@ -176,37 +162,62 @@ std::string_view ZipArchive::read(const std::string& name) {
     throw BadInput("'{}' is incomplete: it lacks the entry '{}'", name_, one_line(name));
   }
   Entry& entry = found->second;
-  if (!entry.loaded) {
-    entry.bytes = load(name, entry);
-    entry.loaded = true;
+  if (!entry.bytes) {
+    entry.bytes = load(name, entry.index);
   }
-  return entry.bytes;
+  return *entry.bytes;
 }
 
-std::string_view ZipArchive::load(const std::string& name, const Entry& entry) {
+std::string_view ZipArchive::load(const std::string& name, uint64_t index) {
   const auto damaged = [&](std::string_view how) {
     return BadInput("'{}' is damaged: the entry '{}' {}; copy or save it again", name_,
                     one_line(name), how);
   };
-  if (entry.is_encrypted || (entry.method != kStored && entry.method != kDeflated)) {
+  const zip_stat_t entry = reader_->describe(index);
+  const bool is_encrypted = entry.encryption_method != ZIP_EM_NONE;
+  if (is_encrypted || (entry.comp_method != ZIP_CM_STORE && entry.comp_method != ZIP_CM_DEFLATE)) {
     throw BadInput("'{}' is {}; zip it again plainly, stored or deflated", name_,
-                   entry.is_encrypted ? "encrypted" : "compressed by a method other than deflate");
+                   is_encrypted ? "encrypted" : "compressed by a method other than deflate");
   }
-  std::string_view bytes;
-  try {
-    Fields header(bytes_, entry.header_offset);
-    const uint64_t name_bytes = header.signature("PK\3\4").skip(22).number(2);
-    const uint64_t extra_bytes = header.number(2);
-    bytes = header.skip(name_bytes + extra_bytes).bytes(entry.packed_size);
-  } catch (const std::out_of_range&) {
+  const Owned<zip_file_t> file = reader_->open(index);
+  const bool is_in_place = entry.comp_method == ZIP_CM_STORE && entry.size > 0;
+  const int64_t offset = file != nullptr && is_in_place ? reader_->offset_of(file.get()) : 0;
+  if (file == nullptr || offset < 0) {
     throw damaged("is not where the directory says");
   }
-  if (entry.method == kDeflated) {
-    bytes = inflated_.emplace_back(inflated(bytes, entry.size));
-  }
+  const std::string_view bytes = is_in_place
+                                     ? bytes_.substr(offset, entry.size)
+                                     : inflated_.emplace_back(inflated(file.get(), entry.size));
   if (bytes.size() != entry.size ||
-      crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()) != entry.checksum) {
+      crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()) != entry.crc) {
     throw damaged("does not match its checksum");
+  }
+  return bytes;
+}
+
+std::string zipped(std::vector<ZipEntry> entries) {
+  if (entries.empty()) {
+    return "PK\5\6" + std::string(18, '\0');  // libzip writes nothing for an empty archive
+  }
+  const Owned<zip_source_t> result = source_of({});
+  int failure = ZIP_ER_OK;
+  Owned<zip_t> archive = open_archive(result.get(), ZIP_TRUNCATE, failure);
+  const auto add = [&](const ZipEntry& entry) { return add_stored(archive.get(), entry); };
+  if (archive == nullptr || !std::all_of(entries.begin(), entries.end(), add) ||
+      zip_close(archive.get()) != 0) {
+    throw SystemError("cannot make a zip archive: {}",
+                      archive == nullptr ? "out of memory" : zip_strerror(archive.get()));
+  }
+  std::ignore = archive.release();  // closing has freed it
+  entries.clear();
+
+  zip_stat_t whole;
+  if (zip_source_stat(result.get(), &whole) != 0 || zip_source_open(result.get()) != 0) {
+    throw std::bad_alloc();
+  }
+  std::string bytes(whole.size, '\0');
+  if (zip_source_read(result.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) {
+    throw std::bad_alloc();
   }
   return bytes;
 }

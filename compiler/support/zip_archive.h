@@ -1,13 +1,11 @@
-// Reads a zip archive in place: a stored entry is a view of the mapped file.
-//
-// minizip would read the directory, but its release in Debian 12 misreads zip64's sizes and
-// offsets.
+// Zip archives, through libzip. They are read in place: a stored entry is a view of the mapping.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,26 +31,30 @@ class ZipArchive {
 
  private:
   struct Entry {
-    uint64_t header_offset = 0;
-    uint64_t size = 0;
-    uint64_t packed_size = 0;
-    uint32_t checksum = 0;
-    uint64_t method = 0;
-    bool is_encrypted = false;
-    bool loaded = false;
-    std::string_view bytes;
+    uint64_t index = 0;
+    std::optional<std::string_view> bytes;
   };
+  class Reader;
 
   void read_directory();
-  std::string_view load(const std::string& name, const Entry& entry);
+  std::string_view load(const std::string& name, uint64_t index);
 
   std::shared_ptr<const void> owner_;
   std::string_view bytes_;
   std::string name_;
   /// How many more bytes this archive and those inside it may inflate to.
   std::shared_ptr<uint64_t> room_;
+  std::shared_ptr<Reader> reader_;
   std::map<std::string, Entry> entries_;
   std::deque<std::string> inflated_;
 };
+
+struct ZipEntry {
+  std::string name;
+  std::string bytes;
+};
+
+/// An archive that stores `entries` without compression. The same entries give the same bytes.
+std::string zipped(std::vector<ZipEntry> entries);
 
 }  // namespace symtrace

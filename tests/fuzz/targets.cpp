@@ -1,7 +1,6 @@
 // A libFuzzer target for each parser. FUZZ_TARGET names the one to run.
 //
 // A refusal is a pass. A crash, a hang, a sanitizer's report or any other exception is a finding.
-#include <minizip/zip.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -40,14 +39,11 @@ bool is_graph(const std::string& name) {
 
 /// The rest of the archive, and valid checksums, come from FUZZ_EXPORT.
 void import_graph(std::string_view graph) {
-  zipFile zip = zipOpen64(scratch_file().c_str(), APPEND_STATUS_CREATE);
+  std::vector<ZipEntry> entries;
   for (const std::string& name : host_export().names()) {
-    const std::string_view bytes = is_graph(name) ? graph : host_export().read(name);
-    zipOpenNewFileInZip64(zip, name.c_str(), nullptr, nullptr, 0, nullptr, 0, nullptr, 0, 0, 0);
-    zipWriteInFileInZip(zip, bytes.data(), static_cast<unsigned>(bytes.size()));
+    entries.push_back({name, std::string(is_graph(name) ? graph : host_export().read(name))});
   }
-  zipClose(zip, nullptr);
-  open_model(scratch_file(), {})({});
+  import_file(zipped(std::move(entries)));
 }
 
 void import_guards(std::string_view lines) {
