@@ -15,8 +15,8 @@ void RunWriter::write_expect(const Operation& operation) {
   const TensorType& type = trace_.type(checked);
   const std::string sizes = host_.scalars({type.count(), range.low, range.high});
   if (host_.gpu() == nullptr) {
-    return refuse_if(fmt::format("int64_t found = 0; reference::find_outside({}, {}, {}, &found)",
-                                 host_.buffer(checked), HostCode::dtype(type.dtype), sizes),
+    return refuse_if(fmt::format("int64_t found = 0; find_outside<{}>(workers, {}, {}, &found)",
+                                 host_.element_type(checked), host_.buffer(checked), sizes),
                      refusals_.out_of_range(operation, "found"));
   }
   if (host_.unchecked().size() == rt::device::kMostExpectations) {
