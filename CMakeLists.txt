@@ -41,6 +41,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
+include(cmake/ModelFlags.cmake)
 include(cmake/AddModel.cmake)
 add_subdirectory(runtime)
 if(SYMTRACE_COMPILER)

@@ -19,5 +19,7 @@ symtrace_layer(emit USES symtrace_weights)
 target_compile_definitions(symtrace_emit PUBLIC SYMTRACE_VERSION="${PROJECT_VERSION}")
 symtrace_layer(toolchain USES symtrace_target symtrace_trace ${CMAKE_DL_LIBS})
 target_compile_definitions(symtrace_toolchain PRIVATE SYMTRACE_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(toolchain/toolchain.cpp PROPERTIES
+                            COMPILE_DEFINITIONS "${SYMTRACE_MODEL_FLAG_DEFINITIONS}")
 symtrace_layer(driver USES symtrace_frontend symtrace_passes symtrace_emit symtrace_toolchain)
 symtrace_expose(symtrace_driver PUBLIC compiler/executors)

@@ -1,13 +1,6 @@
 # What symtracec compiles and links into models. It finds this folder beside its own.
 set(SYMTRACE_SUPPORT_DIR "${PROJECT_BINARY_DIR}/lib/symtrace")
 
-# Code that is linked into models needs no C++ runtime, wraps integers as PyTorch does, and rounds
-# the same wherever it is inlined. compiler/toolchain/toolchain.cpp gives generated code the same flags.
-set(SYMTRACE_MODEL_FLAGS -fno-exceptions -fno-rtti -fwrapv -fno-math-errno -ffp-contract=off
-                         -fno-strict-aliasing -fsigned-char -ffunction-sections -fdata-sections -O2
-                         $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
-set(SYMTRACE_MODEL_FLAGS ${SYMTRACE_MODEL_FLAGS} PARENT_SCOPE)
-
 # A copy, since a cross compiler must not see the rest of this machine's headers.
 configure_file("${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" include/dlpack/dlpack.h COPYONLY)
 set(public_headers "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"

@@ -85,15 +85,13 @@ std::vector<fs::path> Toolchain::dependencies() const {
 }
 
 Words Toolchain::flags_for(const Target& target) const {
-  // As in runtime/CMakeLists.txt.
+  // cmake/ModelFlags.cmake defines the flags that the prebuilt runtime has too.
   const Words flags = words(
-      "-std=c++20 -O2 -fPIC -w -Wno-psabi -fvisibility=hidden -pipe -fno-exceptions -fno-rtti "
-      "-fwrapv "
-      "-fno-math-errno -ffp-contract=off -fno-strict-aliasing -fsigned-char");
+      "-std=c++20 -fPIC -w -Wno-psabi -fvisibility=hidden -pipe " SYMTRACE_FLAGS_ANY_COMPILER);
   return joined(
       flags,
       words(fmt::format(
-          "-march={}{}{}", target.architecture, cxx_.is_clang() ? "" : " -fno-gnu-unique",
+          "-march={}{}{}", target.architecture, cxx_.is_clang() ? "" : " " SYMTRACE_FLAGS_GNU_ONLY,
           machine_.is_sanitized ? " -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
                                 : "")));
 }
@@ -118,7 +116,7 @@ Words Toolchain::runtime_for(const Target& target) const {
   }
   std::vector<fs::path> sources = support_files_;
   std::erase_if(sources, [](const fs::path& file) { return file.extension() != ".cpp"; });
-  const Words flags = joined(flags_for(target), words("-c -ffunction-sections -fdata-sections"));
+  const Words flags = joined(flags_for(target), words("-c " SYMTRACE_FLAGS_RUNTIME_ONLY));
   Words objects(sources.size());
   in_parallel(sources.size(), [&](size_t index) {
     objects[index] = fmt::format("{}.{}.o", rt::name_of(target.level), index);
