@@ -1,7 +1,7 @@
 // The exponential, and the hyperbolic functions.
 #pragma once
 
-#include "runtime/simd/math/arithmetic.h"
+#include "runtime/simd/math/algebraic.h"
 
 namespace symtrace::rt::math {
 
@@ -28,7 +28,7 @@ SYMTRACE_PIECE V power_of_two(V n) {
 /// x * 2^n, for a whole n of up to twice the range of exponents.
 template <class V>
 SYMTRACE_PIECE V scale(V x, V n) {
-#if defined(SYMTRACE_MATH_AVX512)
+#if defined(SYMTRACE_GNU_AVX512)
   SYMTRACE_RETURN_X86(scalef, x, n)
 #else
   // Two factors, so that the result may overflow or be subnormal while neither factor does.
@@ -85,14 +85,12 @@ template <class V>
 SYMTRACE_PIECE V exp_of_negative(V x) {
   constexpr Lane<V> kLeast = by_type<V>(-87, -708);
   const Doublings<V> split = doublings(x);
-#if defined(SYMTRACE_MATH_AVX512)
+#if defined(SYMTRACE_GNU_AVX512)
   // Masked, since a subnormal costs a hundred cycles even if it is then dropped.
   if constexpr (kIsSingle<V>) {
     constexpr int kNotLess = 5;
-    const auto kept =
-        __builtin_ia32_cmpps512_mask(x, all<V>(kLeast), kNotLess, -1, kCurrentRounding);
-    return __builtin_ia32_scalefps512_mask(small_exp(split.rest), split.n, V{}, kept,
-                                           kCurrentRounding);
+    const auto kept = __builtin_ia32_cmpps512_mask(x, all<V>(kLeast), kNotLess, -1, kRoundByMode);
+    return __builtin_ia32_scalefps512_mask(small_exp(split.rest), split.n, V{}, kept, kRoundByMode);
   }
 #endif
   return x < kLeast ? V{} : small_exp(split.rest) * power_of_two(split.n);

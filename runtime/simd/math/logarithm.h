@@ -14,7 +14,7 @@ struct Binade {
 
 template <class V>
 SYMTRACE_PIECE Binade<V> binade(V x) {
-#if defined(SYMTRACE_MATH_AVX512)
+#if defined(SYMTRACE_GNU_AVX512)
   constexpr int kAroundOneOrNan = 0b1111;  // in [3/4, 3/2), and NaN for x < 0
   if constexpr (kIsSingle<V>) {
     const V mantissa = SYMTRACE_X86(getmant, ps, x, kAroundOneOrNan);

@@ -1,7 +1,7 @@
 // The circular functions and their inverses.
 #pragma once
 
-#include "runtime/simd/math/arithmetic.h"
+#include "runtime/simd/math/algebraic.h"
 
 namespace symtrace::rt::math {
 

@@ -1,5 +1,3 @@
-#include "runtime/simd/math/math.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -7,15 +5,13 @@
 #include <random>
 #include <vector>
 
+#include "runtime/simd/vector_math.h"
 #include "tests/unit/catch.h"
 
 namespace symtrace::rt {
 namespace {
 
-#ifndef SYMTRACE_MATH_SAMPLES
-#define SYMTRACE_MATH_SAMPLES 1000
-#endif
-constexpr int kSamples = SYMTRACE_MATH_SAMPLES;
+constexpr int kSamples = 1000;
 
 template <class T>
 using Register = decltype(math::in_every_lane(T{}));

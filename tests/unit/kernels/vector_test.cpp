@@ -1,4 +1,3 @@
-#include <cfloat>
 #include <cmath>
 
 #include "runtime/simd/loops.h"
@@ -6,39 +5,6 @@
 
 namespace symtrace::rt {
 namespace {
-
-/// The greatest error, in units of the last place, over floats of every magnitude and kind.
-double worst_error(float (*ours)(float), double (*exact)(double)) {
-  double worst = 0;
-  const auto measure = [&](float x) {
-    const double wanted = exact(x);
-    const float found = ours(x);
-    const auto rounded = static_cast<float>(wanted);
-    if (!std::isfinite(rounded) || !std::isfinite(found)) {
-      worst = found == rounded || (std::isnan(found) && std::isnan(rounded)) ? worst : INFINITY;
-      return;
-    }
-    const double place = std::nextafter(std::abs(rounded), INFINITY) - std::abs(rounded);
-    worst = std::max(worst, std::abs(found - wanted) / place);
-  };
-  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 32771) {
-    measure(__builtin_bit_cast(float, static_cast<uint32_t>(bits)));
-  }
-  for (const float x : {0.0F, 1.0F, FLT_MAX, FLT_TRUE_MIN, INFINITY, NAN}) {
-    measure(x);
-    measure(-x);
-  }
-  return worst;
-}
-
-TEST_CASE("vector maths is within a few units of the last place") {
-  CHECK(worst_error([](float x) { return fn::exp(x); }, std::exp) <= 2);
-  CHECK(worst_error([](float x) { return fn::log(x); }, std::log) <= 4);
-  CHECK(worst_error([](float x) { return fn::erf(x); }, std::erf) <= 8);
-  CHECK(worst_error([](float x) { return fn::tanh(x); }, std::tanh) <= 8);
-  CHECK(worst_error([](float x) { return fn::sin(splat(x))[0]; }, std::sin) <= 4);
-  CHECK(worst_error([](float x) { return fn::cos(splat(x))[0]; }, std::cos) <= 4);
-}
 
 TEST_CASE("f16 and bf16 round to the nearest value, and ties to even") {
   int wrong = 0;

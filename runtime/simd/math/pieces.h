@@ -3,17 +3,10 @@
 // All of the maths is templates, so that a model's compile pays only for the functions it uses.
 #pragma once
 
-#include "runtime/simd/vector.h"
+#include "runtime/simd/widths.h"
 
-#if defined(__clang__) || defined(SYMTRACE_LANES)
-#elif defined(__AVX512F__)
-#define SYMTRACE_MATH_AVX512
-#elif defined(__AVX2__)
-#define SYMTRACE_MATH_AVX2
-#elif defined(__SSE4_1__)
-#define SYMTRACE_MATH_SSE4
-#elif defined(__aarch64__)
-#define SYMTRACE_MATH_NEON
+#if defined(__SSE4_1__) && !defined(__AVX2__) && !defined(__clang__) && !defined(SYMTRACE_LANES)
+#define SYMTRACE_GNU_SSE4
 #endif
 
 /// A piece of a function. A call would pass its operands and constants through memory.
@@ -21,7 +14,7 @@
 
 namespace symtrace::rt::math {
 
-using Doubles = VectorOf<double, kLanes / 2>::Type;
+using Doubles = HalfVector<double>;
 
 template <class V>
 concept Reals = std::is_same_v<V, Floats> || std::is_same_v<V, Doubles>;
@@ -60,7 +53,6 @@ inline constexpr Lane<V> kRounder = by_type<V>(0x1.8p23, 0x1.8p52);
 
 inline constexpr float kInfinity = __builtin_inff();
 inline constexpr float kNan = __builtin_nanf("");
-inline constexpr int kCurrentRounding = 4;
 
 /// Whether `fused` is sure to round only once.
 #if !defined(SYMTRACE_LANES) && (defined(__AVX2__) || defined(__aarch64__))
@@ -101,25 +93,10 @@ SYMTRACE_PIECE Truths<V> has_sign(V x) {
   return __builtin_bit_cast(Truths<V>, x) < 0;
 }
 
-/// a*b + c
+/// A name for multiply_add that is short enough to nest.
 template <class V>
 SYMTRACE_PIECE V fused(V a, V b, V c) {
-  if constexpr (kIsSingle<V>) {
-    return multiply_add(a, b, c);
-  } else {
-#if defined(__clang__)
-#pragma clang fp contract(on)
-    return a * b + c;
-#elif defined(SYMTRACE_MATH_AVX512)
-    return __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, kCurrentRounding);
-#elif defined(SYMTRACE_MATH_AVX2)
-    return __builtin_ia32_vfmaddpd256(a, b, c);
-#elif defined(SYMTRACE_MATH_NEON)
-    return __builtin_aarch64_fmav2df(a, b, c);
-#else
-    return a * b + c;
-#endif
-  }
+  return multiply_add(a, b, c);
 }
 
 /// Horner's rule, highest power first.
@@ -142,12 +119,12 @@ SYMTRACE_PIECE V long_polynomial(V x, double highest, double second, Rest... res
 }
 
 // x86 has an instruction for each of these, which g++ finds only when it is named.
-#if defined(SYMTRACE_MATH_AVX512)
+#if defined(SYMTRACE_GNU_AVX512)
 #define SYMTRACE_X86(name, type, ...) \
-  __builtin_ia32_##name##type##512_mask(__VA_ARGS__, V{}, -1, kCurrentRounding)
-#elif defined(SYMTRACE_MATH_AVX2)
+  __builtin_ia32_##name##type##512_mask(__VA_ARGS__, V{}, -1, kRoundByMode)
+#elif defined(SYMTRACE_GNU_AVX2)
 #define SYMTRACE_X86(name, type, ...) __builtin_ia32_##name##type##256(__VA_ARGS__)
-#elif defined(SYMTRACE_MATH_SSE4)
+#elif defined(SYMTRACE_GNU_SSE4)
 #define SYMTRACE_X86(name, type, ...) __builtin_ia32_##name##type(__VA_ARGS__)
 #endif
 
@@ -188,22 +165,14 @@ SYMTRACE_PIECE V clamp(V x, double low, double high) {
 template <class V>
 SYMTRACE_PIECE bool reaches(V x, V limit) {
   [[maybe_unused]] constexpr int kNotLess = 5;
-#if defined(SYMTRACE_MATH_AVX512)
+#if defined(SYMTRACE_GNU_AVX512)
   if constexpr (kIsSingle<V>) {
-    return __builtin_ia32_cmpps512_mask(x, limit, kNotLess, -1, kCurrentRounding) != 0;
+    return __builtin_ia32_cmpps512_mask(x, limit, kNotLess, -1, kRoundByMode) != 0;
   } else {
-    return __builtin_ia32_cmppd512_mask(x, limit, kNotLess, -1, kCurrentRounding) != 0;
+    return __builtin_ia32_cmppd512_mask(x, limit, kNotLess, -1, kRoundByMode) != 0;
   }
-#elif defined(SYMTRACE_MATH_AVX2)
-  return __builtin_ia32_movmskps256(__builtin_bit_cast(Floats, x < limit)) != 0xff;
 #else
-  const auto words = __builtin_bit_cast(Bits<Doubles>, x < limit);
-  uint64_t every = ~uint64_t{0};
-#pragma GCC unroll 8
-  for (int word = 0; word < kCount<Doubles>; ++word) {
-    every &= words[word];
-  }
-  return ~every != 0;
+  return any(~__builtin_bit_cast(Mask, x < limit));
 #endif
 }
 
@@ -228,16 +197,8 @@ SYMTRACE_PIECE V if_below(V x, V limit, V result, Function exact, Operands... op
 /// Applies a function of Doubles to each half of some Floats.
 template <class Function, class... Operands>
 SYMTRACE_PIECE Floats in_doubles(Function function, Operands... operands) {
-  using Wide = VectorOf<double, kLanes>::Type;
-  struct Halves {
-    Doubles low, high;
-  };
-  const auto apply = [&](auto... wide) __attribute__((always_inline)) {
-    return Halves{function(wide.low...), function(wide.high...)};
-  };
-  const Halves result =
-      apply(__builtin_bit_cast(Halves, __builtin_convertvector(operands, Wide))...);
-  return __builtin_convertvector(__builtin_bit_cast(Wide, result), Floats);
+  return from_halves<float>(Vector<double>{function(to_halves<double>(operands).low...),
+                                           function(to_halves<double>(operands).high...)});
 }
 
 /// A number with twice the precision: high + low.

@@ -1,7 +1,7 @@
 // Roots, rounding, remainders and signs. All but hypot give exactly what the C library gives.
 #pragma once
 
-#include "runtime/simd/math/lanes.h"
+#include "runtime/simd/math/pieces.h"
 
 namespace symtrace::rt::math {
 
@@ -30,11 +30,11 @@ enum class Rounding : uint8_t { Nearest, Down, Up, TowardsZero };
 template <Rounding kHow, class V>
 SYMTRACE_PIECE V whole(V x) {
   [[maybe_unused]] constexpr int kQuietly = static_cast<int>(kHow) + 8;
-#if defined(SYMTRACE_MATH_AVX512)
+#if defined(SYMTRACE_GNU_AVX512)
   if constexpr (kIsSingle<V>) {
-    return __builtin_ia32_rndscaleps_mask(x, kQuietly, V{}, -1, kCurrentRounding);
+    return __builtin_ia32_rndscaleps_mask(x, kQuietly, V{}, -1, kRoundByMode);
   } else {
-    return __builtin_ia32_rndscalepd_mask(x, kQuietly, V{}, -1, kCurrentRounding);
+    return __builtin_ia32_rndscalepd_mask(x, kQuietly, V{}, -1, kRoundByMode);
   }
 #elif defined(SYMTRACE_X86)
   SYMTRACE_RETURN_X86(round, x, kQuietly)
