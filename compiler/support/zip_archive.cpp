@@ -13,6 +13,9 @@ namespace symtrace {
 namespace {
 
 constexpr uint64_t kMostGrowth = 16;
+/// The record that ends an archive, unless a comment follows it.
+constexpr std::string_view kEndSignature = "PK\5\6";
+constexpr size_t kEndBytes = 22;
 
 struct Release {
   void operator()(zip_source_t* source) const { zip_source_free(source); }
@@ -32,13 +35,9 @@ Owned<zip_source_t> source_of(std::string_view bytes) {
   return source;
 }
 
-/// Null on failure, with libzip's code in `failure`. The caller still owns `source`.
-Owned<zip_t> open_archive(zip_source_t* source, int flags, int& failure) {
-  zip_error_t error;
-  zip_error_init(&error);
-  Owned<zip_t> archive(zip_open_from_source(source, flags, &error));
-  failure = zip_error_code_zip(&error);
-  zip_error_fini(&error);
+/// Null on failure. The caller still owns `source`.
+Owned<zip_t> open_archive(zip_source_t* source, int flags) {
+  Owned<zip_t> archive(zip_open_from_source(source, flags, nullptr));
   if (archive != nullptr) {
     zip_source_keep(source);
   }
@@ -75,9 +74,10 @@ bool add_stored(zip_t* archive, const ZipEntry& entry) {
 class ZipArchive::Reader {
  public:
   Reader(std::string_view bytes, const std::string& name) : source_(source_of(bytes)) {
-    int failure = ZIP_ER_OK;
-    archive_ = open_archive(source_.get(), ZIP_RDONLY, failure);
-    if (failure == ZIP_ER_NOZIP || bytes.empty()) {
+    archive_ = bytes.empty() ? nullptr : open_archive(source_.get(), ZIP_RDONLY);
+    // libzip's own reason may be about an archive inside this one, whose end it found instead.
+    const std::string_view end = bytes.substr(bytes.size() - std::min(bytes.size(), kEndBytes));
+    if (archive_ == nullptr && !end.starts_with(kEndSignature)) {
       throw BadInput(
           "'{}' is a truncated or damaged zip archive: it ends after {} bytes, short of its "
           "directory; copy or save it again",
@@ -197,11 +197,11 @@ std::string_view ZipArchive::load(const std::string& name, uint64_t index) {
 
 std::string zipped(std::vector<ZipEntry> entries) {
   if (entries.empty()) {
-    return "PK\5\6" + std::string(18, '\0');  // libzip writes nothing for an empty archive
+    // libzip writes nothing for an empty archive.
+    return std::string(kEndSignature).append(kEndBytes - kEndSignature.size(), '\0');
   }
   const Owned<zip_source_t> result = source_of({});
-  int failure = ZIP_ER_OK;
-  Owned<zip_t> archive = open_archive(result.get(), ZIP_TRUNCATE, failure);
+  Owned<zip_t> archive = open_archive(result.get(), ZIP_TRUNCATE);
   const auto add = [&](const ZipEntry& entry) { return add_stored(archive.get(), entry); };
   if (archive == nullptr || !std::all_of(entries.begin(), entries.end(), add) ||
       zip_close(archive.get()) != 0) {
