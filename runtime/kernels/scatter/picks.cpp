@@ -31,6 +31,7 @@ void add_indices(int64_t* places, int64_t count, const ScatterIndex& index, int6
   const int64_t step = index.step;
   int64_t at = 0;
   for (; stride == 1 && at + kWidth <= count; at += kWidth) {
+    __builtin_prefetch(data + at + Picks::kMost);
     Places position = load_native(data + at);
     position = position < 0 ? position + extent : position;
     position = position < 0 ? Places{} : position;
@@ -181,14 +182,7 @@ class Walker {
     Picks picks;
     picks.width = has_rows_ ? extents[rank_ - 1] : 1;
     for (int axis = part.count > 0 ? 0 : -1; axis >= 0;) {
-      for (int64_t done = 0; done < extents[along]; done += Picks::kMost) {
-        picks.count = smaller(Picks::kMost, extents[along] - done);
-        locate(picks, axes_[along], starts, done);
-        if (owned.count != arguments_.result_count) {
-          keep_within(picks, owned);
-        }
-        kernel_.combine(arguments_, picks);
-      }
+      do_line(picks, axes_[along], extents[along], starts, owned);
       for (axis = along - 1; axis >= 0; --axis) {
         const bool wraps = ++positions[axis] == extents[axis];
         for (int stream = 0; stream < streams_; ++stream) {
@@ -199,6 +193,25 @@ class Walker {
         }
         positions[axis] = 0;
       }
+    }
+  }
+
+  void do_line(Picks& picks, const Axis& along, int64_t count, const int64_t* starts,
+               Range owned) const {
+    if (!has_rows_ && arguments_.index_count == 1 && arguments_.source == nullptr &&
+        arguments_.weights == nullptr && along.strides[kResult] == 0 &&
+        along.strides[kFirstIndex] == 1) {
+      return kernel_.combine_line(
+          arguments_, {arguments_.indices->data + starts[kFirstIndex], count, starts[kResult],
+                       starts[kValues], along.strides[kValues]});
+    }
+    for (int64_t done = 0; done < count; done += Picks::kMost) {
+      picks.count = smaller(Picks::kMost, count - done);
+      locate(picks, along, starts, done);
+      if (owned.count != arguments_.result_count) {
+        keep_within(picks, owned);
+      }
+      kernel_.combine(arguments_, picks);
     }
   }
 

@@ -17,9 +17,20 @@ struct Picks {
   int64_t width;
 };
 
+/// Neighbouring indices, with no weights. The other fields are places and steps, in elements.
+struct IndexedLine {
+  const int64_t* indices;
+  int64_t count;
+  int64_t to;
+  int64_t from;
+  int64_t from_step;
+};
+
 struct ScatterKernel {
   int64_t element_bytes;
   void (*combine)(const ScatterArguments& arguments, const Picks& picks);
+  /// The commonest case, in one pass.
+  void (*combine_line)(const ScatterArguments& arguments, IndexedLine line);
 };
 
 void run_scatter(const Workers& workers, const ScatterArguments& arguments, ScatterKernel kernel);

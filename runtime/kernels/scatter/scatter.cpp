@@ -35,6 +35,21 @@ class Combination {
     }
   }
 
+  static void run_line(const ScatterArguments& arguments, IndexedLine line) {
+    Storage* to = static_cast<Storage*>(arguments.result) + line.to;
+    const Storage* from = static_cast<const Storage*>(arguments.values) + line.from;
+    const int64_t extent = arguments.indices->extent;
+    const int64_t step = arguments.indices->step;
+#pragma GCC unroll 2
+    for (int64_t at = 0; at < line.count; ++at, from += line.from_step) {
+      int64_t index = line.indices[at];
+      if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(extent)) [[unlikely]] {
+        index = wrapped_index(index, extent);
+      }
+      one(to[index * step], *from, {});
+    }
+  }
+
  private:
   static void one(Storage& to, Storage value, Storage weight) {
     if constexpr (kHow == Combiner::Replace) {
@@ -73,10 +88,11 @@ class Combination {
 template <class Storage, Combiner kHow>
 void scatter(const Workers& workers, const ScatterArguments& arguments) {
   constexpr bool kTakesWeights = kHow == Combiner::Sum && std::is_floating_point_v<Storage>;
+  using Plain = Combination<Storage, kHow, false>;
+  using Weighted = Combination<Storage, kHow, kTakesWeights>;
   run_scatter(workers, arguments,
-              {sizeof(Storage), arguments.weights != nullptr
-                                    ? Combination<Storage, kHow, kTakesWeights>::run
-                                    : Combination<Storage, kHow, false>::run});
+              {sizeof(Storage), arguments.weights != nullptr ? Weighted::run : Plain::run,
+               Plain::run_line});
 }
 
 #define ONE(storage, how) \
