@@ -20,11 +20,7 @@ class Fuser {
       reasons_[value] = "it is a result, or something that does not fuse reads it";
     }
     for (const Operation* operation : operations) {
-      const Value result = operation->results[0];
       own_.insert(operation->results.begin(), operation->results.end());
-      for (const Value operand : operation->operands) {
-        users_[operand].insert(result);
-      }
       if (const std::optional<LibraryUse> use = policy(*operation)) {
         for (const Value each : operation->results) {
           library_[each] = *use;
@@ -33,6 +29,7 @@ class Fuser {
         note_if_free(*operation);
       }
     }
+    find_users();
   }
 
   /// Works backwards, so that each kernel has asked for what it loads before that is reached.
@@ -62,6 +59,27 @@ class Fuser {
 
  private:
   const Operation& producer(Value value) const { return *trace_.producer(value); }
+
+  /// A library kernel may read what its operands are made from. What it passes over uses nothing.
+  void find_users() {
+    for (auto at = operations_.rbegin(); at != operations_.rend(); ++at) {
+      const std::vector<Value>& results = (*at)->results;
+      if (std::none_of(results.begin(), results.end(), [&](Value result) {
+            return stored_.contains(result) || users_.contains(result);
+          })) {
+        continue;
+      }
+      if (const auto use = library_.find(results[0]); use != library_.end()) {
+        for (const LibraryUse::Operand& operand : use->second.operands) {
+          users_[operand.value].insert(results[0]);
+        }
+        continue;
+      }
+      for (const Value operand : (*at)->operands) {
+        users_[operand].insert(results[0]);
+      }
+    }
+  }
 
   bool store(Value value, std::string_view reason) {
     reasons_.try_emplace(value, reason);

@@ -32,6 +32,7 @@ def scattered(x, i):
     nodes, spread = x[:, :5] * 2, i[:, None].expand(-1, 5)
     return (
         torch.zeros(9, 21).index_add(0, i, TABLE[i.flip(0)] * x[:, :1]),
+        TABLE.index_add(0, i, x[:, :1] * (x[:, :9] @ TABLE)),
         TABLE[:, :5].scatter_reduce(0, spread, nodes, "amax"),
         torch.ones_like(x).scatter_add(1, spread[1:], x),
         torch.full((2, 9), 0.5, dtype=torch.float16).index_fill(1, i, -2),
