@@ -54,9 +54,11 @@ std::optional<Scores> scores_in(Tensor x, int depth = 4) {
     }
   }
   const bool divides = is_map(x, Function::Divide);
+  const bool multiplies = is_map(x, Function::Multiply);
+  const size_t side = multiplies && filler_of(x.operand(0)) ? 0 : 1;
   const std::optional<Expr> factor =
-      divides || is_map(x, Function::Multiply) ? filler_of(x.operand(1)) : std::nullopt;
-  std::optional<Scores> scores = factor ? scores_in(x.operand(0), depth - 1) : std::nullopt;
+      divides || multiplies ? filler_of(x.operand(side)) : std::nullopt;
+  std::optional<Scores> scores = factor ? scores_in(x.operand(1 - side), depth - 1) : std::nullopt;
   if (!scores || scores->mask || factor->number() == 0) {
     return std::nullopt;
   }

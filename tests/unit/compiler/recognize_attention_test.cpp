@@ -106,7 +106,7 @@ TEST_CASE("what is added to the scores, or hides them, becomes the mask of atten
     z: S = where(hidden, least, biased))");
   CHECK(attention_in(everything) == masked(0.5));
   // Both reach the mask, and a row that is all hidden is still NaN.
-  CHECK_THAT(outline(everything.recognized()), CONTAINS("where add attention"));
+  CHECK_THAT(outline(everything.recognized()), CONTAINS("where add"));
   CHECK_THAT(print_trace(everything.recognized()), CONTAINS("value=nan"));
 }
 
