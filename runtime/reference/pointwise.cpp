@@ -83,18 +83,4 @@ void convert(const Arguments& arguments) {
   });
 }
 
-bool find_outside(const void* data, DType dtype, int64_t count, int64_t low, int64_t high,
-                  int64_t* found) {
-  bool outside = false;
-  with_storage_type(dtype, [&]<class Storage>(Storage) {
-    if constexpr (std::is_integral_v<Computed<Storage>>) {
-      for (int64_t i = 0; i < count && !outside; ++i) {
-        *found = fn::convert<int64_t>(widen(static_cast<const Storage*>(data)[i]));
-        outside = *found < low || *found > high;
-      }
-    }
-  });
-  return outside;
-}
-
 }  // namespace symtrace::rt::reference

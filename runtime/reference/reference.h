@@ -52,8 +52,4 @@ void true_positions(const Arguments& arguments);
 void fourier(const Arguments& arguments);
 void matmul(const Arguments& arguments);
 
-/// Looks for an element of an integer or bool tensor outside [low, high], and gives the first.
-bool find_outside(const void* data, DType dtype, int64_t count, int64_t low, int64_t high,
-                  int64_t* found);
-
 }  // namespace symtrace::rt::reference
