@@ -64,9 +64,9 @@ std::optional<Claim> claim_for_loops(const Operation& operation) {
 }
 
 Fusion fuse_assignment(const Assignment& assignment, const LibraryPolicy& policy,
-                       Schedule& schedule) {
-  Fusion fusion =
-      fuse(assignment.trace, assignment.facts, assignment.operations, assignment.needed, policy);
+                       Schedule& schedule, bool shares_among_rows) {
+  Fusion fusion = fuse(assignment.trace, assignment.facts, assignment.operations, assignment.needed,
+                       policy, shares_among_rows);
   for (const Value alias : fusion.aliases) {
     schedule.aliases[alias] = assignment.trace.producer(alias)->operands[0];
   }

@@ -10,7 +10,7 @@ std::optional<Claim> claim_for_loops(const Operation& operation);
 
 /// Fuses the assignment's operations, and records the aliases.
 Fusion fuse_assignment(const Assignment& assignment, const LibraryPolicy& policy,
-                       Schedule& schedule);
+                       Schedule& schedule, bool shares_among_rows = false);
 
 /// Adds the step of a kernel that calls the selected row.
 void add_call(const Problem& problem, Kernel kernel, Selection selection, Schedule& schedule);

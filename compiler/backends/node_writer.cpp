@@ -32,7 +32,11 @@ std::optional<std::string> literal(const LoopNode& node) {
 }  // namespace
 
 NodeWriter::NodeWriter(HostCode& host, const LoopNest& nest, bool with_names)
-    : host_(host), nest_(nest), variables_(nest.nodes.size()), with_names_(with_names) {
+    : host_(host),
+      nest_(nest),
+      variables_(nest.nodes.size()),
+      skipped_(nest.nodes.size()),
+      with_names_(with_names) {
   buffer(nest.output, true);
   for (size_t index = 0; index < nest.nodes.size(); ++index) {
     variables_[index] = literal(nest.nodes[index]).value_or("");
@@ -53,6 +57,11 @@ std::string NodeWriter::parameter(const std::string& type, const std::string& wa
 std::string NodeWriter::buffer(Value value, bool is_output) {
   const std::string name = host_.buffer(value);
   return parameter((is_output ? "" : "const ") + host_.element_type(value) + "*", name, name);
+}
+
+std::string NodeWriter::variable_for(size_t index, std::string_view suffix) {
+  return pool_.take(fmt::format(
+      "{}{}", with_names_ ? "v_" + host_.names()[nest_.nodes[index].source] : "node", suffix));
 }
 
 std::optional<size_t> NodeWriter::node_of(Expr symbol) const {
@@ -115,12 +124,12 @@ void NodeWriter::close_loop() {
 void NodeWriter::write_ready(std::optional<Expr> counter) {
   for (size_t index = 0; index < nest_.nodes.size(); ++index) {
     const LoopNode& node = nest_.nodes[index];
-    if (!variables_[index].empty() || (counter && !node.varies_with(*counter)) ||
+    if (!variables_[index].empty() || skipped_[index] || (counter && !node.varies_with(*counter)) ||
         !std::all_of(node.counters.begin(), node.counters.end(),
                      [&](Expr each) { return is_bound(each); })) {
       continue;
     }
-    variables_[index] = pool_.take(with_names_ ? "v_" + host_.names()[node.source] : "node");
+    variables_[index] = variable_for(index);
     const std::string value = value_of(index);
     out_.line("const auto {} = {};", variables_[index], value);
   }

@@ -40,6 +40,8 @@ class NodeWriter {
   static std::string converted(const LoopNode& node, const std::string& expr);
 
   std::string buffer(Value value, bool is_output);
+  /// A new name for something that holds the node's value.
+  std::string variable_for(size_t index, std::string_view suffix = "");
   /// The node that an index's symbol stands for.
   std::optional<size_t> node_of(Expr symbol) const;
   bool is_bound(Expr counter) const;
@@ -54,6 +56,7 @@ class NodeWriter {
   CodeWriter out_;
   NamePool pool_;
   std::vector<std::string> variables_;  // of the nodes written so far
+  std::vector<bool> skipped_;           // the nodes that entering a loop does not write
 
  private:
   std::optional<std::string> name_of(Expr expr);

@@ -92,6 +92,10 @@ Trace lower_trace(Trace trace, const Executors& executors,
   advance(arrange_images(trace, executors));
   advance(choose_layouts(trace));
   advance(simplify(trace));
+  if (std::any_of(executors.begin(), executors.end(),
+                  [](const auto& each) { return each->name() == "cpu"; })) {
+    advance(stage_reductions(trace));  // after layouts, which say what lies side by side
+  }
   advance(prepare_weights(trace, executors));
   advance(fold_constants(trace));
   advance(claim_operations(trace, executors));

@@ -14,8 +14,12 @@ constexpr size_t kMostMembers = 256;
 class Fuser {
  public:
   Fuser(const Trace& trace, const Facts& facts, const std::vector<const Operation*>& operations,
-        std::set<Value> needed, const LibraryPolicy& policy)
-      : trace_(trace), facts_(facts), operations_(operations), stored_(std::move(needed)) {
+        std::set<Value> needed, const LibraryPolicy& policy, bool shares_among_rows)
+      : trace_(trace),
+        facts_(facts),
+        operations_(operations),
+        stored_(std::move(needed)),
+        shares_among_rows_(shares_among_rows) {
     for (const Value value : stored_) {
       reasons_[value] = "it is a result, or something that does not fuse reads it";
     }
@@ -151,7 +155,7 @@ class Fuser {
 
   /// A value joins if it is free, or if nothing outside the group uses it.
   FusionGroup grow(Value root) {
-    FusionGroup group{.root = root};
+    FusionGroup group{.root = root, .shares_among_rows = shares_among_rows_};
     if (const auto found = products_.find(root); found != products_.end()) {
       group.product = found->second;
       group.column_axes = library_.at(found->second).column_axes;
@@ -252,6 +256,7 @@ class Fuser {
   const Facts& facts_;
   const std::vector<const Operation*>& operations_;
   std::set<Value> stored_;
+  bool shares_among_rows_;
   std::unordered_map<Value, std::string_view> reasons_;  // for storing each
   std::set<Value> own_;
   std::unordered_map<Value, std::set<Value>> users_;
@@ -285,8 +290,8 @@ std::optional<Value> Kernel::copied_base(const Trace& trace) const {
 }
 
 Fusion fuse(const Trace& trace, const Facts& facts, const std::vector<const Operation*>& operations,
-            const std::set<Value>& needed, const LibraryPolicy& policy) {
-  return Fuser(trace, facts, operations, needed, policy).run();
+            const std::set<Value>& needed, const LibraryPolicy& policy, bool shares_among_rows) {
+  return Fuser(trace, facts, operations, needed, policy, shares_among_rows).run();
 }
 
 bool has_loop_form(const Operation& operation) {

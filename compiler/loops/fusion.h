@@ -58,9 +58,10 @@ struct Fusion {
 using LibraryPolicy = std::function<std::optional<LibraryUse>(const Operation&)>;
 
 /// Fuses `operations`, which are from one region and in order. `needed` are the values that others
-/// read, and must be stored.
+/// read, and must be stored. `shares_among_rows` is as in FusionGroup.
 Fusion fuse(const Trace& trace, const Facts& facts, const std::vector<const Operation*>& operations,
-            const std::set<Value>& needed, const LibraryPolicy& policy);
+            const std::set<Value>& needed, const LibraryPolicy& policy,
+            bool shares_among_rows = false);
 
 /// Whether generated loops can do an operation.
 bool has_loop_form(const Operation& operation);

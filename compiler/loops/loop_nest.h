@@ -54,9 +54,27 @@ struct LoopNest {
   std::vector<Value> inputs() const;
   /// How far `offset` moves for a step of `counter`, if that is the same everywhere.
   std::optional<Expr> stride(Expr offset, Expr counter) const;
-  /// The loops that enclose a node once it is hoisted as far as it can be.
-  std::vector<Loop> loops_around(size_t node) const;
+  /// Whether `offset` holds an index that is loaded or computed anew at each step of `counter`.
+  bool depends_on_data(Expr offset, Expr counter) const;
+  /// A node's operands, and the indices in its expression.
+  std::vector<size_t> sources_of(const LoopNode& node) const;
+  /// Sets the counters of a node, from its expression and its sources.
+  void find_counters(LoopNode& node) const;
+  /// The innermost reduction in whose loops a node is.
+  std::optional<size_t> reduction_around(size_t node) const;
+  /// The loops that enclose a node once it is hoisted as far as it can be: out of the inner loop,
+  /// and out of the one that counts `rows`.
+  std::vector<Loop> loops_around(size_t node, std::optional<Expr> rows = {}) const;
 };
+
+Shape extents_of(const std::vector<Loop>& loops);
+
+/// Whether a loop over `outer` around `inner` moves `offset` as one loop over both would.
+bool walks_as_one(Expr offset, const Loop& outer, const Loop& inner);
+
+/// The value at the example's own sizes. `Trace::estimate` supposes that they will grow, which a
+/// count of parallel work must not.
+double modest_estimate(const Trace& trace, Expr expr);
 
 /// Merges neighbouring loops that walk every buffer as one loop would.
 void merge_loops(LoopNest& nest);

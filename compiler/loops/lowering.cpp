@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/loops/coordinates.h"
+#include "compiler/loops/reshaping.h"
 
 namespace symtrace {
 namespace {
@@ -18,7 +19,7 @@ struct Unfit {
 class NestBuilder {
  public:
   NestBuilder(const Trace& trace, const Facts& facts, const FusionGroup& group)
-      : trace_(trace), group_(group), space_(trace, facts) {
+      : trace_(trace), facts_(facts), group_(group), space_(trace, facts) {
     nest_.output = group.root;
   }
 
@@ -61,22 +62,7 @@ class NestBuilder {
   }
 
   size_t add(LoopNode node) {
-    std::set<Expr, ExprOrder> counters;
-    const auto inherit = [&](size_t from) {
-      counters.insert(nest_.nodes[from].counters.begin(), nest_.nodes[from].counters.end());
-    };
-    std::for_each(node.operands.begin(), node.operands.end(), inherit);
-    for (const Expr symbol : node.expr.symbols()) {
-      if (const auto index = indices_.find(symbol); index != indices_.end()) {
-        inherit(index->second);
-      } else if (IndexSpace::is_local(symbol)) {
-        counters.insert(symbol);
-      }
-    }
-    for (const Loop& loop : node.loops) {
-      counters.erase(loop.counter);
-    }
-    node.counters.assign(counters.begin(), counters.end());
+    nest_.find_counters(node);
     node.dtype = trace_.type(node.source).dtype;
     nest_.nodes.push_back(std::move(node));
     return nest_.nodes.size() - 1;
@@ -129,6 +115,11 @@ class NestBuilder {
     }
     if (const std::optional<Expr> position = as_expression(value, at)) {
       return add({.kind = Kind::Scalar, .source = value, .expr = *position});
+    }
+    if (operation.is<prim::Convert>() && trace_.type(value).dtype == DType::I32) {
+      if (const std::optional<Expr> position = as_expression(operation.operands[0], at)) {
+        return add({.kind = Kind::Scalar, .source = value, .expr = *position});
+      }
     }
     LoopNode node{.kind = operation.is<prim::Map>() ? Kind::Map : Kind::Convert, .source = value};
     for (const Value operand : operation.operands) {
@@ -217,7 +208,6 @@ class NestBuilder {
 
   Expr symbol_for(size_t node) {
     const Expr symbol = IndexSpace::local_symbol("index", node);
-    indices_[symbol] = node;
     nest_.nodes[node].symbol = symbol;
     return symbol;
   }
@@ -244,7 +234,25 @@ class NestBuilder {
     for (const Value operand : sublist(operation.operands, 1)) {
       from.push_back(position(operand, sublist(at, axis, end), source[from.size()]));
     }
-    return element(operation.operands[0], joined(from, sublist(at, end)));
+    const size_t node = element(operation.operands[0], joined(from, sublist(at, end)));
+    if (end < std::ssize(at) && pays_to_transpose(operation, nest_.nodes[node], at.back())) {
+      throw Unfit{operation.operands[0]};
+    }
+    return node;
+  }
+
+  /// Whether a gather reads the rows of a permuted view several times over, at places that depend
+  /// on data. A copy would hold each row in consecutive elements.
+  bool pays_to_transpose(const Operation& gather, const LoopNode& load, Expr column) const {
+    constexpr double kShortestRow = 16;
+    const Value source = gather.operands[0];
+    const TensorType& type = trace_.type(source);
+    return group_.members.contains(source) && trace_.producer(source)->is<prim::Permute>() &&
+           load.kind == Kind::Load && !nest_.sources_of(load).empty() && column.is_symbol() &&
+           nest_.stride(load.expr, column) != Expr(1) &&
+           trace_.estimate(type.shape.back()) >= kShortestRow &&
+           trace_.estimate(trace_.type(gather.results[0]).count()) >=
+               2 * trace_.estimate(type.count());
   }
 
   size_t reduced(const Operation& operation, const prim::Reduce& reduce, Coordinates at) {
@@ -254,6 +262,13 @@ class NestBuilder {
       at[axis] = source[axis] == 1 ? 0 : open(node.loops, source[axis]);
     }
     node.operands = {element(operation.operands[0], at)};
+    // A large reduction in two stages is written so to give the first stage to all the threads.
+    constexpr double kLeastStaged = 4096;
+    const LoopNode& first = nest_.nodes[node.operands[0]];
+    if (first.kind == Kind::Reduce && first.how == reduce.how && !node.loops.empty() &&
+        trace_.estimate(product(joined(extents_of(first.loops), source))) >= kLeastStaged) {
+      throw Unfit{first.source};
+    }
     return node.loops.empty() ? node.operands[0] : add(std::move(node));
   }
 
@@ -272,14 +287,48 @@ class NestBuilder {
     return add(std::move(sum));
   }
 
-  /// Rejects the nest if a broadcast repeats something costly. What to store is then the last value
-  /// before that broadcast, so that all the work is done once.
+  /// Rejects the nest if a broadcast repeats something costly.
   LoopNest finish() {
+    const std::optional<Value> unfit = repeated_value(nest_);
+    if (!unfit) {
+      return std::move(nest_);
+    }
+    if (group_.shares_among_rows && !group_.product) {
+      LoopNest split = with_divisions_split(nest_, facts_).value_or(nest_);
+      for (const Loop& rows : sublist(split.loops, 0, -1)) {
+        if (saves_a_pass(split, rows) && !repeated_value(split, rows.counter)) {
+          return split;
+        }
+      }
+    }
+    throw Unfit{*unfit};
+  }
+
+  /// Whether a reduction reads as much as the rows that share it, and enough threads have work.
+  bool saves_a_pass(const LoopNest& nest, const Loop& rows) const {
+    constexpr double kFewestUnits = 4;
+    constexpr int64_t kColumnsInUnit = 128;
+    const Loop& inner = nest.loops.back();
+    Shape outer = extents_of(sublist(nest.loops, 0, -1));
+    outer.erase(std::find(outer.begin(), outer.end(), rows.extent));
+    return std::any_of(nest.nodes.begin(), nest.nodes.end(), [&](const LoopNode& node) {
+      const bool by_columns = node.varies_with(inner.counter);
+      const Expr units = product(outer) * (by_columns ? ceil_div(inner.extent, kColumnsInUnit) : 1);
+      return node.kind == Kind::Reduce && !node.varies_with(rows.counter) &&
+             trace_.estimate(product(extents_of(node.loops))) >=
+                 trace_.estimate(rows.extent * (by_columns ? 1 : inner.extent)) &&
+             modest_estimate(trace_, units) >= kFewestUnits;
+    });
+  }
+
+  /// What to store if a broadcast repeats something costly: the last value before that broadcast,
+  /// so that all the work is done once.
+  std::optional<Value> repeated_value(const LoopNest& nest, std::optional<Expr> rows = {}) const {
     constexpr double kTolerance = 1.5;
     std::optional<Value> unfit;
-    std::vector<bool> costly(nest_.nodes.size());
-    for (size_t index = 0; index < nest_.nodes.size(); ++index) {
-      const LoopNode& node = nest_.nodes[index];
+    std::vector<bool> costly(nest.nodes.size());
+    for (size_t index = 0; index < nest.nodes.size(); ++index) {
+      const LoopNode& node = nest.nodes[index];
       if (node.source == group_.root || !group_.members.contains(node.source) ||
           group_.free.contains(node.source) ||
           (node.kind == Kind::Map && !trace_.producer(node.source)->is<prim::Map>())) {
@@ -291,25 +340,22 @@ class NestBuilder {
         continue;
       }
       double runs = 1;
-      for (const Loop& loop : nest_.loops_around(index)) {
+      for (const Loop& loop : nest.loops_around(index, rows)) {
         runs *= trace_.estimate(loop.extent);
       }
       costly[index] =
           runs > kTolerance * std::max(trace_.estimate(trace_.type(node.source).count()), 1.0);
       unfit = costly[index] ? std::max(unfit.value_or(node.source), node.source) : unfit;
     }
-    if (unfit) {
-      throw Unfit{*unfit};
-    }
-    return std::move(nest_);
+    return unfit;
   }
 
   const Trace& trace_;
+  const Facts& facts_;
   const FusionGroup& group_;
   IndexSpace space_;
   LoopNest nest_;
   std::map<Value, std::vector<std::pair<Coordinates, size_t>>> visits_;
-  std::unordered_map<Expr, size_t> indices_;
 };
 
 std::vector<LoopNest> nests_of(const Trace& trace, const Facts& facts, const FusionGroup& group) {

@@ -18,6 +18,8 @@ struct FusionGroup {
   std::optional<Value> product;
   /// As in LibraryUse.
   int column_axes = 1;
+  /// Whether the back end can hoist a node out of a second loop, besides the inner one.
+  bool shares_among_rows = false;
 };
 
 struct Lowered {

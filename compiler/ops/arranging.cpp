@@ -190,21 +190,59 @@ Argument image_to_columns(Invocation& call) {
                                  {product(sublist(shape, -5, -2)), product(sublist(shape, -2))}));
 }
 
+/// For one axis of `col2im`, as [taps, pixels]: the taps of the windows that may cover each pixel.
+struct Covering {
+  Tensor tap;
+  Tensor window;
+  /// Negative where that window does not cover the pixel, or does not exist.
+  Tensor margin;
+};
+
+Covering windows_covering(Builder& builder, Expr pixels, const WindowAxis& axis) {
+  // Without dilation, only every `stride`th tap can fall on a pixel.
+  const bool skips = axis.dilation == 1 && axis.stride != 1;
+  const Tensor pixel = iota_along(builder, pixels, 1, 2) + axis.padding;
+  const Tensor step =
+      iota_along(builder, skips ? ceil_div(axis.kernel, axis.stride) : axis.kernel, 0, 2);
+  const Tensor tap = skips ? pixel - pixel / axis.stride * axis.stride + step * axis.stride : step;
+  const Tensor start = pixel - tap * axis.dilation;
+  const Tensor window = axis.stride == 1 ? start : start / axis.stride;
+  Tensor margin = minimum(window, (axis.count - 1) - window);
+  if (axis.stride != 1) {
+    margin = minimum(margin, skips ? (axis.kernel - 1) - tap : -abs(start - window * axis.stride));
+  }
+  return {minimum(tap, axis.kernel - 1), clamp(window, 0, axis.count - 1), margin};
+}
+
+/// Each pixel gathers what falls on it, so no two threads add to one element.
 Argument columns_to_image(Invocation& call) {
+  Builder& builder = call.builder();
   const Tensor x = widen(call.tensor());
   const Shape size = call.per_axis("output_size", 2);
   const Shape padding = call.per_axis("padding", 2);
-  const Shape padded = {size[0] + 2 * padding[0], size[1] + 2 * padding[1]};
-  const Tensors positions = patch_positions(call, padded);
-  const Shape leading = joined(
-      sublist(x.shape(), 0, -2),
-      {exact_quotient(call.builder(), x.size(-2), product(sublist(positions[0].shape(), 0, 2)))});
+  const Shape patches =
+      patch_positions(call, {size[0] + 2 * padding[0], size[1] + 2 * padding[1]})[0].shape();
+  const Shape leading = joined(sublist(x.shape(), 0, -2),
+                               {exact_quotient(builder, x.size(-2), patches[0] * patches[1])});
+  Tensors indices(4);
+  Tensor is_covered = fill(builder, 1, DType::B8);
+  for (const int axis : {0, 1}) {
+    const Covering covering =
+        windows_covering(builder, size[axis],
+                         {patches[axis + 2], patches[axis], call.per_axis("stride", 2)[axis],
+                          padding[axis], call.per_axis("dilation", 2)[axis]});
+    const auto spread = [&](Tensor table) {
+      return reshape(table,
+                     replaced(replaced(Shape(4, 1), axis, table.size(0)), axis + 2, table.size(1)));
+    };
+    indices[axis] = spread(covering.tap);
+    indices[axis + 2] = spread(covering.window);
+    is_covered = is_covered & (spread(covering.margin) >= 0);
+  }
   const int first = static_cast<int>(leading.size());
-  const Tensor image =
-      scatter(fill(call.builder(), 0, x.dtype(), joined(leading, padded)), first, positions,
-              reshape(x, joined(leading, positions[0].shape())), Combiner::Sum);
-  return convert(slice(slice(image, first, padding[0], size[0]), first + 1, padding[1], size[1]),
-                 call.tensor().dtype());
+  const Tensor terms = gather(reshape(x, joined(leading, patches)), first, indices);
+  const Axes taps = {first, first + 1};
+  return convert(remove_axes(sum(where(is_covered, terms, 0), taps), taps), call.tensor().dtype());
 }
 
 Argument chunk_and_join(Invocation& call) {

@@ -110,7 +110,12 @@ Tensor position_of_extreme(Tensor x, Combiner how, const Axes& axes) {
   for (const int axis : axes) {
     position = position * x.size(axis) + iota_along(builder, x.size(axis), axis, x.rank());
   }
-  return reduce(where(is_extreme, position, Expr(INT64_MAX)), Combiner::Min, axes);
+  // Twice as many positions fit a register in 32 bits.
+  const bool is_narrow = builder.proves(less(product(permuted(x.shape(), axes)), INT32_MAX));
+  const Tensor candidates =
+      where(is_extreme, convert(position, is_narrow ? DType::I32 : DType::I64),
+            Expr(is_narrow ? INT32_MAX : INT64_MAX));
+  return convert(reduce(candidates, Combiner::Min, axes), DType::I64);
 }
 
 /// `max(x)`, `max(x, dim)` and `max(x, other)`.

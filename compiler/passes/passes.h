@@ -28,6 +28,10 @@ Tensor emit_simplified(Builder& builder, const Primitive& primitive, const Tenso
 /// what keeps images channels-last from one convolution to the next.
 Trace choose_layouts(const Trace& trace);
 
+/// Writes a large reduction with few results as two, so that all the CPU's threads share the first.
+/// The parts do not depend on the number of threads.
+Trace stage_reductions(const Trace& trace);
+
 /// Moves what depends only on weights to the front, to be done at compile time. No weight is read:
 /// the result is a recipe.
 Trace fold_constants(const Trace& trace);

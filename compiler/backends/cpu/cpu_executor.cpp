@@ -64,7 +64,7 @@ class CpuExecutor : public Executor {
       }
       return use_of(*(selections[&operation] = std::move(selection)).row, problem);
     };
-    Fusion fusion = fuse_assignment(assignment, policy, schedule);
+    Fusion fusion = fuse_assignment(assignment, policy, schedule, /*shares_among_rows=*/true);
     std::vector<Value> results;
     for (Kernel& kernel : fusion.kernels) {
       results.push_back(kernel.result);

@@ -14,15 +14,26 @@ class VectorWriter : public NodeWriter {
   void close_vector_loop();
   void store();
 
- private:
+ protected:
   std::string value_of(size_t index) override;
+  std::string operand(size_t node, bool as_vector) const;
+
+ private:
+  bool is_vector(size_t node) const;
+  bool is_vector(Expr expr) const;
   /// The expression for one lane, `lane`, of the vector loop.
   std::string in_lane(Expr expr);
-  bool is_vector(size_t node) const;
-  std::string operand(size_t node, bool as_vector) const;
+  /// An integer expression as Offsets.
+  std::string offsets(Expr expr);
+  std::string offsets_of_term(const Term& term);
+  /// A condition as Offsets whose lanes are 0 or -1.
+  std::string lanes_where(Expr condition);
+  std::string positions(const LoopNode& node);
+  std::string load(const LoopNode& node);
+  std::string gather(const std::string& from, Expr offset);
   std::string reduce(size_t index);
 
-  std::vector<Expr> vector_counters_;  // the last is the one in force
+  std::vector<Loop> vector_loops_;  // the last is the one in force
 };
 
 }  // namespace symtrace

@@ -1,0 +1,410 @@
+#include "compiler/backends/cpu/loop_schedule.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/backends/cpu/lane_access.h"
+#include "compiler/loops/reshaping.h"
+
+namespace symtrace {
+namespace {
+
+using Kind = LoopNode::Kind;
+
+/// Tiles and arrays live on the stack.
+constexpr size_t kMostArrays = 8;
+constexpr int64_t kTileElements = 4096;
+constexpr int64_t kLongestArray = 1024;
+/// Sides up to this length are transposed by interleaving, and not in squares.
+constexpr int64_t kLongestInterleaved = 4;
+
+int64_t rounded_down(double value, int64_t multiple) {
+  return std::max<int64_t>(static_cast<int64_t>(std::min(value, 0x1p40)) / multiple, 1) * multiple;
+}
+
+int64_t rounded_up(int64_t value, int64_t multiple) {
+  return std::max<int64_t>((value + multiple - 1) / multiple, 1) * multiple;
+}
+
+/// Estimates the cycles that a schedule takes with the widest vectors.
+class CostModel {
+ public:
+  CostModel(const Trace& trace, const LoopSchedule& schedule)
+      : trace_(trace), schedule_(schedule), nest_(schedule.nest) {}
+
+  double total() const {
+    constexpr double kUnitCost = 12;
+    constexpr double kRowCost = 3;
+    const Expr units = product(schedule_.unit_extents());
+    double cycles =
+        kUnitCost * trace_.estimate(units) + kRowCost * runs(false, true) + store_cost();
+    for (size_t index = 0; index < nest_.nodes.size(); ++index) {
+      cycles += node_cost(index);
+    }
+    // Few units leave threads idle.
+    return cycles * (1 + 1 / std::max(modest_estimate(trace_, units), 1.0));
+  }
+
+ private:
+  double vectors_in(const Loop& loop) const {
+    return std::ceil(trace_.estimate(loop.extent) / kMostLanes);
+  }
+
+  /// How often a statement runs that is outside every reduction.
+  double runs(bool in_inner, bool in_rows) const {
+    double count = 1;
+    for (const Loop& loop : schedule_.outer) {
+      count *= trace_.estimate(loop.extent);
+    }
+    const auto pieces = [&](const Loop& loop, int64_t piece) {
+      return piece == 0 ? 1 : std::ceil(trace_.estimate(loop.extent) / static_cast<double>(piece));
+    };
+    if (const std::optional<Loop>& rows = schedule_.rows) {
+      count *= in_rows ? trace_.estimate(rows->extent) : pieces(*rows, schedule_.row_block);
+    }
+    if (const std::optional<Loop>& inner = schedule_.inner) {
+      count *= in_inner ? vectors_in(*inner) : pieces(*inner, schedule_.chunk);
+    }
+    return count;
+  }
+
+  /// Of a vector that goes through a tile. `stride` is the buffer's, along the inner loop.
+  double transposition_cost(Expr stride) const {
+    constexpr double kSquareCost = 5;
+    const Expr rows = schedule_.rows->extent;
+    if (stride == rows && trace_.estimate(rows) <= kLongestInterleaved) {
+      return 3;
+    }
+    return 1 + kSquareCost * kMostLanes * vectors_in(*schedule_.rows) /
+                   std::max(trace_.estimate(rows), 1.0);
+  }
+
+  double load_cost(size_t index, const Loop& loop) const {
+    constexpr double kGatherCost = 24;
+    constexpr double kTestCost = 5;
+    const Expr offset = nest_.nodes[index].expr;
+    const LaneAccess access = lane_access(trace_, nest_, offset, loop);
+    if (schedule_.transposed.contains(index)) {
+      return transposition_cost(*access.stride);
+    }
+    if (!access.stride) {
+      return kGatherCost + static_cast<double>(offset.length());
+    }
+    const double plain = access.is_shuffled() ? 2 * std::abs(*access.stride->number())
+                         : access.stride == 1 || access.stride == 0 ? 1
+                                                                    : kGatherCost;
+    return plain + (access.condition == 1 ? 0 : kTestCost + 2 * kGatherCost * access.misses);
+  }
+
+  double store_cost() const {
+    constexpr double kScatterCost = 32;
+    if (!schedule_.inner) {
+      return runs(true, true);
+    }
+    const std::optional<Expr> stride = nest_.stride(nest_.output_offset, schedule_.inner->counter);
+    const double each = schedule_.transposes_output ? 1 + transposition_cost(*stride)
+                                                    : (stride == Expr(1) ? 1 : kScatterCost);
+    return each * runs(true, true);
+  }
+
+  double node_cost(size_t index) const {
+    constexpr double kAcrossLanesCost = 16;
+    const LoopNode& node = nest_.nodes[index];
+    const auto is_in_inner = [&](const LoopNode& each) {
+      return schedule_.inner && each.varies_with(schedule_.inner->counter);
+    };
+    std::optional<Loop> vector_loop = is_in_inner(node) ? schedule_.inner : std::nullopt;
+    double repeats = 1;
+    size_t top = index;
+    for (auto around = nest_.reduction_around(top); around; around = nest_.reduction_around(top)) {
+      const LoopNode& reduction = nest_.nodes[*around];
+      const Loop& last = reduction.loops.back();
+      const bool across = !is_in_inner(reduction) && nest_.nodes[top].varies_with(last.counter) &&
+                          is_worth_vectors(trace_, last);
+      vector_loop = across && top == index ? last : vector_loop;
+      repeats *= trace_.estimate(product(extents_of(sublist(reduction.loops, 0, -1)))) *
+                 (across ? vectors_in(last) : trace_.estimate(last.extent));
+      top = *around;
+    }
+    double each = cost_of(node);
+    if (node.kind == Kind::Load && vector_loop) {
+      each = load_cost(index, *vector_loop);
+    } else if (node.kind == Kind::Reduce && !is_in_inner(node)) {
+      each = kAcrossLanesCost;
+    } else if (node.kind == Kind::Scalar) {
+      each = node.expr.is_static() ? 0 : static_cast<double>(node.expr.length());
+    }
+    const LoopNode& outermost = nest_.nodes[top];
+    const bool in_rows = (schedule_.rows && outermost.varies_with(schedule_.rows->counter)) ||
+                         (is_in_inner(outermost) && !schedule_.by_columns.contains(top));
+    return each * repeats * runs(is_in_inner(outermost), in_rows);
+  }
+
+  const Trace& trace_;
+  const LoopSchedule& schedule_;
+  const LoopNest& nest_;
+};
+
+/// Completes a schedule whose loops have been chosen.
+class Arranger {
+ public:
+  Arranger(const Trace& trace, const Facts& facts, const LoopNest& nest)
+      : trace_(trace), facts_(facts), nest_(nest) {}
+
+  /// The loops are given by their place in the nest.
+  LoopSchedule arrange(std::optional<size_t> inner, std::optional<size_t> rows = {},
+                       bool cuts_rows = false) const {
+    LoopSchedule schedule{.nest = nest_};
+    for (size_t index = 0; index < nest_.loops.size(); ++index) {
+      if (index != inner && index != rows) {
+        schedule.outer.push_back(nest_.loops[index]);
+      }
+    }
+    schedule.nest.loops = schedule.outer;
+    schedule.nest.last_loop_is_inner = inner.has_value();
+    if (rows) {
+      schedule.rows = schedule.nest.loops.emplace_back(nest_.loops[*rows]);
+    }
+    if (!inner) {
+      return schedule;
+    }
+    schedule.inner = schedule.nest.loops.emplace_back(nest_.loops[*inner]);
+    if (cuts_rows) {
+      find_transposed(schedule);
+    }
+    find_columns(schedule);
+    if (schedule.transposes_output || !schedule.transposed.empty()) {
+      cut_into_tiles(schedule);
+    } else {
+      schedule.chunk = schedule.by_columns.empty() ? plain_chunk(*schedule.inner)
+                                                   : array_chunk(schedule, cuts_rows);
+      schedule.row_block = cuts_rows ? row_block(schedule) : 0;
+    }
+    return schedule;
+  }
+
+ private:
+  double length_of(const LoopNode& reduction) const {
+    return trace_.estimate(product(extents_of(reduction.loops)));
+  }
+
+  /// The extent of a loop if it is proved to be at most `limit`, else `limit`.
+  int64_t at_most(const Loop& loop, int64_t limit) const {
+    return std::clamp<int64_t>(facts_.range(loop.extent).high, 1, limit);
+  }
+
+  void find_transposed(LoopSchedule& schedule) const {
+    const auto is_crosswise = [&](Expr offset) {
+      const std::optional<Expr> stride = nest_.stride(offset, schedule.inner->counter);
+      return nest_.stride(offset, schedule.rows->counter) == Expr(1) && stride && *stride != 0 &&
+             *stride != 1;
+    };
+    for (size_t index = 0; index < nest_.nodes.size(); ++index) {
+      if (nest_.nodes[index].kind == Kind::Load && !nest_.reduction_around(index) &&
+          is_crosswise(nest_.nodes[index].expr) && schedule.transposed.size() < kMostArrays) {
+        schedule.transposed.insert(index);
+      }
+    }
+    schedule.transposes_output = is_crosswise(nest_.output_offset);
+  }
+
+  void find_columns(LoopSchedule& schedule) const {
+    constexpr double kShortestWalk = 32;
+    const Loop& inner = *schedule.inner;
+    std::vector<size_t> reductions;
+    std::vector<size_t> shared;
+    bool walks = false;
+    bool is_shared_reduction = false;
+    for (size_t index = 0; index < nest_.nodes.size(); ++index) {
+      const LoopNode& node = nest_.nodes[index];
+      if (!node.varies_with(inner.counter) || nest_.reduction_around(index)) {
+        continue;
+      }
+      const bool in_rows = schedule.rows && node.varies_with(schedule.rows->counter);
+      if (node.kind == Kind::Reduce) {
+        reductions.push_back(index);
+        walks = walks || std::min(length_of(node), trace_.estimate(inner.extent)) >= kShortestWalk;
+        is_shared_reduction = is_shared_reduction || (schedule.rows && !in_rows);
+      } else if (!in_rows &&
+                 (cost_of(node) > 1 ||
+                  (node.kind == Kind::Load && nest_.stride(node.expr, inner.counter) != Expr(1)))) {
+        shared.push_back(index);
+      }
+    }
+    if (walks || is_shared_reduction) {
+      schedule.by_columns.insert(reductions.begin(), reductions.end());
+    }
+    // Without rows, only the reductions that come after a node would repeat it.
+    for (const size_t index : shared) {
+      if (schedule.rows || (walks && index < reductions.back())) {
+        schedule.by_columns.insert(index);
+      }
+    }
+    if (schedule.by_columns.size() > kMostArrays) {
+      schedule.by_columns.clear();
+    }
+  }
+
+  void cut_into_tiles(LoopSchedule& schedule) const {
+    constexpr int64_t kLongestSide = 64;
+    const int64_t columns = rounded_up(at_most(*schedule.inner, kLongestArray), kMostLanes);
+    schedule.row_block =
+        at_most(*schedule.rows,
+                std::max(kLongestSide,
+                         rounded_down(static_cast<double>(kTileElements / columns), kMostLanes)));
+    schedule.chunk = std::min(
+        columns, rounded_down(static_cast<double>(kTileElements / schedule.row_block), kMostLanes));
+  }
+
+  int64_t plain_chunk(const Loop& inner) const {
+    constexpr double kChunkElements = 4096;
+    constexpr int64_t kLeastChunk = 64;
+    double work = 1;
+    for (const LoopNode& node : nest_.nodes) {
+      if (node.kind == Kind::Reduce && !node.varies_with(inner.counter)) {
+        return 0;  // each chunk would repeat the reduction
+      }
+      work *= length_of(node);
+    }
+    const int64_t chunk = rounded_down(kChunkElements / std::max(work, 1.0), kLeastChunk);
+    return facts_.proves(less_equal(inner.extent, chunk)) ? 0 : chunk;
+  }
+
+  /// Long enough for the prefetcher, unless that leaves few units or the rows leave the cache.
+  int64_t array_chunk(const LoopSchedule& schedule, bool cuts_rows) const {
+    constexpr int64_t kShortest = 128;
+    constexpr double kEnoughUnits = 16;
+    constexpr double kCachedElements = 65536;
+    const double rows = schedule.rows ? trace_.estimate(schedule.rows->extent) : 1;
+    const double points = modest_estimate(trace_, product(extents_of(schedule.outer)));
+    const double length =
+        cuts_rows ? kLongestArray
+                  : std::min(kCachedElements / std::max(rows, 1.0),
+                             trace_.estimate(schedule.inner->extent) * points / kEnoughUnits);
+    return rounded_up(
+        at_most(*schedule.inner, std::min(rounded_down(length, kShortest), kLongestArray)),
+        kMostLanes);
+  }
+
+  int64_t row_block(const LoopSchedule& schedule) const {
+    constexpr double kBlockElements = 8192;
+    const double extent = trace_.estimate(schedule.inner->extent);
+    const double columns =
+        schedule.chunk == 0 ? extent : std::min(extent, static_cast<double>(schedule.chunk));
+    return rounded_down(kBlockElements / std::max(columns, 1.0), 1);
+  }
+
+  const Trace& trace_;
+  const Facts& facts_;
+  const LoopNest& nest_;
+};
+
+/// Whether whole vectors of consecutive elements do everything, and nothing costly is repeated.
+bool is_plain(const Trace& trace, const LoopSchedule& schedule) {
+  constexpr double kLong = 64;
+  if (!schedule.inner || trace.estimate(schedule.inner->extent) < kLong) {
+    return schedule.nest.loops.empty();
+  }
+  const LoopNest& nest = schedule.nest;
+  const Expr inner = schedule.inner->counter;
+  return nest.stride(nest.output_offset, inner) == Expr(1) &&
+         std::all_of(nest.nodes.begin(), nest.nodes.end(), [&](const LoopNode& node) {
+           if (node.kind == Kind::Reduce) {
+             return std::all_of(schedule.outer.begin(), schedule.outer.end(),
+                                [&](const Loop& loop) { return node.varies_with(loop.counter); });
+           }
+           return node.kind != Kind::Load || !node.varies_with(inner) ||
+                  nest.stride(node.expr, inner) == Expr(1);
+         });
+}
+
+/// A batch is often 1, whatever the example's is. Vectors along it would then waste all but a lane.
+bool may_be_batch(const Trace& trace, const LoopNest& nest, size_t loop) {
+  constexpr double kLittleWork = 64;
+  return loop + 1 < nest.loops.size() && !nest.loops[loop].extent.is_static() &&
+         modest_estimate(trace, nest.loops[loop].extent) < kMostLanes / 2 &&
+         trace.estimate(product(replaced(extents_of(nest.loops), static_cast<int>(loop), 1))) >
+             kLittleWork;
+}
+
+/// Rows out of their order in memory cost more than the model knows, so they must bring something.
+bool is_worth_rows(const LoopNest& nest, size_t rows, size_t inner) {
+  const Expr counter = nest.loops[rows].counter;
+  const auto is_along = [&](Expr offset) { return nest.stride(offset, counter) == Expr(1); };
+  return rows + 1 == inner || is_along(nest.output_offset) ||
+         std::any_of(nest.nodes.begin(), nest.nodes.end(), [&](const LoopNode& node) {
+           const bool is_costly =
+               node.kind == Kind::Reduce || cost_of(node) > 1 ||
+               (node.kind == Kind::Load && !nest.stride(node.expr, nest.loops[inner].counter));
+           return node.varies_with(counter) ? node.kind == Kind::Load && is_along(node.expr)
+                                            : is_costly;
+         });
+}
+
+/// The same nest with other loops.
+std::vector<LoopNest> forms_of(const Facts& facts, const LoopNest& nest) {
+  constexpr int64_t kLongestJoined = 64;
+  std::vector<LoopNest> forms = {nest};
+  if (std::optional<LoopNest> split = with_divisions_split(nest, facts)) {
+    forms.push_back(std::move(*split));
+  }
+  if (!nest.loops.empty() && facts.range(nest.loops.back().extent).high <= kLongestJoined) {
+    if (std::optional<LoopNest> one = with_last_loops_joined(nest)) {
+      forms.push_back(std::move(*one));
+    }
+  }
+  return forms;
+}
+
+}  // namespace
+
+Shape LoopSchedule::unit_extents() const {
+  Shape extents = extents_of(outer);
+  if (row_block != 0) {
+    extents.push_back(ceil_div(rows->extent, row_block));
+  }
+  if (chunk != 0) {
+    extents.push_back(ceil_div(inner->extent, chunk));
+  }
+  return extents;
+}
+
+std::vector<Loop> LoopSchedule::loops_around(size_t node) const {
+  return nest.loops_around(node, rows ? std::optional(rows->counter) : std::nullopt);
+}
+
+LoopSchedule schedule_loops(const Trace& trace, const Facts& facts, const LoopNest& nest) {
+  // The model is rough, so the loops as they are keep their place unless they are clearly slower.
+  constexpr double kClearGain = 0.85;
+  LoopSchedule best =
+      Arranger(trace, facts, nest)
+          .arrange(nest.last_loop_is_inner ? std::optional(nest.loops.size() - 1) : std::nullopt);
+  if (is_plain(trace, best)) {
+    return best;
+  }
+  double least = kClearGain * CostModel(trace, best).total();
+  const auto consider = [&](LoopSchedule candidate) {
+    if (const double cost = CostModel(trace, candidate).total(); cost < least) {
+      least = cost;
+      best = std::move(candidate);
+    }
+  };
+  for (const LoopNest& form : forms_of(facts, nest)) {
+    const Arranger arranger(trace, facts, form);
+    for (size_t inner = form.loops.size(); inner-- > 0;) {
+      if (may_be_batch(trace, form, inner)) {
+        continue;
+      }
+      consider(arranger.arrange(inner));
+      for (size_t rows = form.loops.size(); rows-- > 0;) {
+        if (rows != inner && is_worth_rows(form, rows, inner)) {
+          consider(arranger.arrange(inner, rows, true));
+          consider(arranger.arrange(inner, rows, false));
+        }
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace symtrace
