@@ -293,7 +293,10 @@ class NestBuilder {
     if (!unfit) {
       return std::move(nest_);
     }
-    if (group_.shares_among_rows && !group_.product) {
+    constexpr int kMostShared = 4;
+    const auto reduces = [](const LoopNode& node) { return node.kind == Kind::Reduce; };
+    if (group_.shares_among_rows && !group_.product && !nest_.loops.empty() &&
+        std::count_if(nest_.nodes.begin(), nest_.nodes.end(), reduces) <= kMostShared) {
       LoopNest split = with_divisions_split(nest_, facts_).value_or(nest_);
       for (const Loop& rows : sublist(split.loops, 0, -1)) {
         if (saves_a_pass(split, rows) && !repeated_value(split, rows.counter)) {

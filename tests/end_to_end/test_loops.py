@@ -102,7 +102,9 @@ def test_windows_and_grids(tmp_path, mode):
             F.fold(F.unfold(image, *geometry), image.shape[2:], *geometry)
             for geometry in (geometries if mode == "nearest" else [])
         ]
-        return folded, [F.grid_sample(x, grid, mode, align_corners=True) for x in (image, image[:, :3])]
+        return folded, [
+            F.grid_sample(x, grid, mode, align_corners=True) for x in (image, image[:, :3])
+        ]
 
     def arguments(batch):
         return randn(batch, 19, 11, 53), randn(batch, 13, 47, 2)

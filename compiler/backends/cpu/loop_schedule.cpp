@@ -231,17 +231,15 @@ class Arranger {
         shared.push_back(index);
       }
     }
-    if (walks || is_shared_reduction) {
+    if ((walks || is_shared_reduction) && reductions.size() <= kMostArrays) {
       schedule.by_columns.insert(reductions.begin(), reductions.end());
     }
     // Without rows, only the reductions that come after a node would repeat it.
     for (const size_t index : shared) {
-      if (schedule.rows || (walks && index < reductions.back())) {
+      if ((schedule.rows || (walks && index < reductions.back())) &&
+          schedule.by_columns.size() < 2 * kMostArrays) {
         schedule.by_columns.insert(index);
       }
-    }
-    if (schedule.by_columns.size() > kMostArrays) {
-      schedule.by_columns.clear();
     }
   }
 
