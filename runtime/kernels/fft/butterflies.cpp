@@ -142,7 +142,7 @@ void LaneTransform<T>::factorize() {
   for (int twos = __builtin_ctzll(rest); twos > 0; twos = __builtin_ctzll(rest)) {
     take(twos == 1 ? 2 : (twos % 3 == 0 ? 8 : 4));
   }
-  for (int radix = 3; rest > 1; radix += 2) {
+  for (int radix = 3; radix <= rest; radix += 2) {
     while (rest % radix == 0) {
       take(radix);
     }

@@ -147,7 +147,8 @@ class ProbeTree {
     plant(sorted, 2 * node + 1, smaller(middle + 1, high), high);
   }
 
-  [[gnu::always_inline]] Native<T> probes_at(Native<Index> nodes, int64_t first) const {
+  [[gnu::always_inline]] Native<T> probes_at(Native<Index> nodes,
+                                             [[maybe_unused]] int64_t first) const {
 #if defined(SYMTRACE_GNU_AVX512) || defined(SYMTRACE_GNU_AVX2)
     const auto among_two = [&](int64_t start) {
       return __builtin_shuffle(load_native(probes_ + start), load_native(probes_ + start + kWidth),
