@@ -6,8 +6,12 @@ ConvolutionShape::ConvolutionShape(const Trace& trace, const Operation& operatio
   const Shape& image = trace.type(operation.operands[0]).shape;
   Shape weights = trace.type(operation.operands[1]).shape;
   if (const auto* winograd = operation.as<prim::Winograd>()) {
-    geometry = {{1, 1}, winograd->padding_before, winograd->padding_after, {1, 1}, 1};
-    weights = {3, 3, image.back(), winograd->filters};
+    geometry = {{1, 1},
+                winograd->padding_before,
+                winograd->padding_after,
+                {1, 1},
+                weights[0] == 0 ? 1 : floor_div(image.back(), weights[0])};
+    weights = {3, 3, weights[0], winograd->filters};
   } else if (const auto* planar = operation.as<prim::PlanarConvolution>()) {
     geometry = {planar->strides, planar->padding_before, planar->padding_after, planar->dilations,
                 planar->groups};

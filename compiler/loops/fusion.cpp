@@ -208,6 +208,7 @@ class Fuser {
     if (group.product) {
       group.members.insert(*group.product);
       kernel.library_call = &producer(*group.product);
+      kernel.has_ragged_blocks = library_.at(*group.product).has_ragged_blocks;
       for (const LibraryUse::Operand& operand : library_.at(*group.product).operands) {
         kernel.operands.push_back(view_of(operand));
         store(kernel.operands.back().buffer, "a tuned kernel reads it from memory");

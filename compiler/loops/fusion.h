@@ -27,6 +27,8 @@ struct LibraryUse {
   bool takes_epilogue = false;
   /// The epilogue sees the result as a matrix, whose columns are this many of its last axes.
   int column_axes = 1;
+  /// Whether the epilogue's blocks may start or end in the middle of a panel.
+  bool has_ragged_blocks = false;
 };
 
 struct Kernel {
@@ -38,6 +40,7 @@ struct Kernel {
   /// For a library kernel: the operation, and a view for each operand that it asked for.
   const Operation* library_call = nullptr;
   std::vector<StridedView> operands;
+  bool has_ragged_blocks = false;
   /// The generated loops, or the library kernel's epilogue.
   std::vector<LoopNest> nests;
   /// Why the result is stored, and not computed where it is used.

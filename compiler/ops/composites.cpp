@@ -1,6 +1,7 @@
 #include "compiler/ops/composites.h"
 
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/resampling.h"
 #include "compiler/ops/sequence_composites.h"
 
 namespace symtrace {
@@ -100,6 +101,9 @@ Tensor only_result(const Operation& composite, const Tensors& operands) {
   }
   if (const auto* typed = composite.as<prim::Convolution>()) {
     return convolution(*typed, x, operands[1], x.builder->emit(*typed, operands).shape());
+  }
+  if (const auto* typed = composite.as<prim::Resample>()) {
+    return decompose_resample(*typed, operands);
   }
   if (composite.is<prim::GroupedMatMul>()) {
     return grouped_product(x, operands[1], operands[2]);

@@ -1,5 +1,6 @@
 // Distances and similarities between vectors.
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/regions.h"
 
 namespace symtrace {
 namespace {
@@ -11,6 +12,33 @@ Tensor distance(Tensor a, Tensor b, double order) {
   const Tensor norm = order == INFINITY ? maximum(reduce(abs(difference), Combiner::Max, {last}), 0)
                                         : vector_norm(difference, {last}, order);
   return convert(remove_axes(norm, {last}), a.dtype());
+}
+
+/// |a|^2 - 2 a.b + |b|^2, which loses digits for points that are close.
+Tensor distances_by_product(Tensor a, Tensor b) {
+  const Tensor columns = transpose(widen(b), b.rank() - 2, b.rank() - 1);
+  const Tensor squares = invoke("matmul", widen(a), {{"other", columns}}) * -2 +
+                         sum(widen(a) * widen(a), {a.rank() - 1}) +
+                         sum(columns * columns, {b.rank() - 2});
+  return convert(sqrt(maximum(squares, 0)), a.dtype());
+}
+
+/// It uses a product exactly where PyTorch does.
+Argument all_distances(Invocation& call) {
+  enum Mode : uint8_t { ProductIfLarge, Product };
+  constexpr int kMostWithoutProduct = 25;
+  const Tensor a = call.tensor("x1");
+  const Tensor b = call.tensor("x2");
+  const double order = constant(call, "p", 2);
+  const int64_t mode = call.integer("compute_mode", ProductIfLarge);
+  call.builder().require(equal(a.size(-1), b.size(-1)));
+  const Expr is_large = less(kMostWithoutProduct, max(a.size(-2), b.size(-2)));
+  const Expr uses_product = order != 2 ? 0 : (mode == ProductIfLarge ? is_large : mode == Product);
+  return branch_on(call.builder(), uses_product, [&](bool by_product) -> Arguments {
+    return {by_product
+                ? distances_by_product(a, b)
+                : distance(insert_axis(a, a.rank() - 1), insert_axis(b, b.rank() - 2), order)};
+  })[0];
 }
 
 Argument pairwise_distance(Invocation& call) {
@@ -48,14 +76,7 @@ void add_distances(Registry& registry) {
       return reshape(vector_norm(flatten(a - b), {0}, order), {});
     });
   });
-  registry.add("cdist _cdist_forward", [](Invocation& call) {
-    const Tensor a = call.tensor("x1");
-    const Tensor b = call.tensor("x2");
-    call.ignore("compute_mode");
-    call.builder().require(equal(a.size(-1), b.size(-1)));
-    return distance(insert_axis(a, a.rank() - 1), insert_axis(b, std::max(b.rank() - 2, 0)),
-                    constant(call, "p", 2));
-  });
+  registry.add("cdist _cdist_forward", all_distances);
   registry.add("pdist _pdist_forward", [](Invocation& call) {
     const Tensor x = call.tensor();
     const Tensor row = positions_along(x, 0);

@@ -1,6 +1,7 @@
-// Resizing, one axis at a time. Positions are computed in the type and order that PyTorch uses,
-// since a position that rounds the other way reads another element.
+// Resizing, as a table for each axis. Positions are computed in the type and order that PyTorch
+// uses, since a position that rounds the other way reads another element.
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/resampling.h"
 
 namespace symtrace {
 namespace {
@@ -31,18 +32,14 @@ struct Resize {
     return align_corners ? scale() * destination() : scale() * (destination() + 0.5) - 0.5;
   }
 
-  Tensor read(Tensor position) const {
-    return gather(image, axis, {clamp(convert(position, DType::I64), 0, extent() - 1)});
-  }
-
-  Tensor weighted(Tensor position, Tensor weight) const {
-    return widen(read(position)) * padded_to_rank(weight, image.rank() - axis);
-  }
+  Tensor inside(Tensor position) const { return clamp(as_index(position), 0, extent() - 1); }
+  /// At the same size PyTorch copies, whatever the factor.
+  Tensor is_same() const { return fill(*image.builder, equal(count, extent()), DType::B8); }
 };
 
 /// When shrinking, the filter widens to take in every source element.
 template <int kRadius>
-Tensor antialiased(const Resize& resize) {
+Taps antialiased(const Resize& resize) {
   Builder& builder = *resize.image.builder;
   const Expr ratio =
       resize.align_corners
@@ -61,60 +58,50 @@ Tensor antialiased(const Resize& resize) {
   const Tensor used = (position < end) & (distance < kRadius);
   const Tensor weights = where(used, kRadius == 1 ? 1 - distance : cubic_filter(distance, -0.5), 0);
   const Tensor total = sum(weights, {1});
-  const int rank = resize.image.rank() + 1 - resize.axis;
-  const Tensor terms = widen(resize.read(position)) *
-                       padded_to_rank(where(equals(total, 0), 0, weights / total), rank);
-  const Tensor filtered =
-      remove_axes(sum(where(padded_to_rank(position < end, rank), terms, 0), {resize.axis + 1}),
-                  {resize.axis + 1});
-  // At the same size PyTorch copies, whatever the factor.
-  return where(fill(builder, equal(resize.count, resize.extent()), DType::B8),
-               widen(resize.read(resize.destination())), filtered);
+  const Tensor copied = where(iota(builder, taps) < 1, iota_along(builder, resize.count, 0, 2), -1);
+  return {where(resize.is_same(), copied, where(position < end, position, -1)),
+          where(resize.is_same(), 1, where(equals(total, 0), 0, weights / total))};
 }
 
-Tensor nearest(const Resize& resize) {
+Taps nearest(const Resize& resize) {
   const double factor = resize.factor.value_or(1).number().value_or(0.5);
   if (factor == std::trunc(factor)) {
-    return resize.read(floor(resize.destination() * resize.scale()));
+    return {resize.inside(floor(resize.destination() * resize.scale()))};
   }
   const auto grows = [&](int times) {
     return fill(*resize.image.builder,
                 both(resize.has_shortcuts, equal(resize.count, times * resize.extent())),
                 DType::B8);
   };
-  return resize.read(
-      floor(resize.destination() * where(grows(1), 1, where(grows(2), 0.5, resize.scale()))));
+  return {resize.inside(
+      floor(resize.destination() * where(grows(1), 1, where(grows(2), 0.5, resize.scale()))))};
 }
 
-Tensor nearest_exact(const Resize& resize) {
-  return resize.read(floor((resize.destination() + 0.5) * resize.scale()));
+Taps nearest_exact(const Resize& resize) {
+  return {resize.inside(floor((resize.destination() + 0.5) * resize.scale()))};
 }
 
-Tensor linear(const Resize& resize) {
-  // At the same size PyTorch copies, whatever the factor.
-  const Tensor same = fill(*resize.image.builder, equal(resize.count, resize.extent()), DType::B8);
-  const Tensor position = where(same, resize.destination(), maximum(resize.centres(), 0));
+Taps linear(const Resize& resize) {
+  const Tensor position =
+      insert_axis(where(resize.is_same(), resize.destination(), maximum(resize.centres(), 0)), 1);
   const Tensor first = minimum(floor(position), resize.extent() - 1);
   const Tensor fraction = clamp(position - first, 0, 1);
-  const Tensor near = resize.weighted(first, 1 - fraction);
-  return near + resize.weighted(where(same, first, first + 1), fraction);
+  const Tensor tap = iota(*first.builder, 2);
+  return {resize.inside(as_index(first) + where(resize.is_same(), 0, tap)),
+          where(tap < 1, 1 - fraction, fraction)};
 }
 
-Tensor cubic(const Resize& resize) {
+Taps cubic(const Resize& resize) {
   constexpr double kSharpness = -0.75;
-  const Tensor position = resize.centres();
+  const Tensor position = insert_axis(resize.centres(), 1);
   const Tensor first = minimum(floor(position), resize.extent() - 1);
   const Tensor fraction = clamp(position - first, 0, 1);
-  std::optional<Tensor> total;
-  for (int tap = -1; tap <= 2; ++tap) {
-    const Tensor weight = cubic_filter(abs(fraction - tap), kSharpness);
-    const Tensor term = resize.weighted(first + tap, weight);
-    total = total ? *total + term : term;
-  }
-  return *total;
+  const Tensor tap = iota(*first.builder, 4) - 1;
+  return {resize.inside(as_index(first) + tap),
+          cubic_filter(abs(fraction - convert(tap, resize.real_type())), kSharpness)};
 }
 
-Rule resize_rule(Tensor (*method)(const Resize&), int spatial) {
+Rule resize_rule(Taps (*method)(const Resize&), int spatial) {
   return [=](Invocation& call) {
     const Tensor x = call.tensor();
     if (x.rank() != spatial + 2 ||
@@ -142,14 +129,15 @@ Rule resize_rule(Tensor (*method)(const Resize&), int spatial) {
       resizes.push_back(resize);
     }
     constexpr int kLargestWithShortcuts = 128;
-    Tensor image = x;
+    std::vector<Taps> taps;
+    Tensors positions;
     for (Resize resize : resizes) {
-      resize.image = image;
       resize.has_shortcuts =
           spatial == 2 ? less_equal(resizes[0].count + resizes[1].count, kLargestWithShortcuts) : 0;
-      image = method(resize);
+      positions.insert(positions.begin(), taps.insert(taps.begin(), method(resize))->positions);
     }
-    return convert(image, x.dtype());
+    return taps[0].weights ? convert(resample(widen(x), Combiner::Sum, taps), x.dtype())
+                           : rearrange(x, 2, positions);
   };
 }
 

@@ -1,5 +1,6 @@
 // Joining, padding, repeating and reordering.
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/resampling.h"
 
 namespace symtrace {
 namespace {
@@ -29,7 +30,8 @@ Tensor pad_with_value(Tensor x, int axis, Expr before, Expr after, Expr value) {
   return pad(kept, axis, max(before, 0), max(after, 0), value);
 }
 
-Tensor pad_from_edges(Tensor x, int axis, Expr before, Expr after, const std::string& mode) {
+/// Where each position of the padded axis comes from.
+Tensor edge_positions(Tensor x, int axis, Expr before, Expr after, const std::string& mode) {
   Builder& builder = *x.builder;
   const Expr extent = x.size(axis);
   const Expr widest = max(before, after);
@@ -46,7 +48,7 @@ Tensor pad_from_edges(Tensor x, int axis, Expr before, Expr after, const std::st
   } else {
     throw Unsupported("this padding is not supported in mode '{}'", mode);
   }
-  return gather(x, axis, {position});
+  return position;
 }
 
 Rule pad_rule(const std::string& default_mode) {
@@ -56,14 +58,20 @@ Rule pad_rule(const std::string& default_mode) {
     const std::string mode = call.text("mode", default_mode);
     const Expr value = call.scalar("value", 0);
     fitting(call.builder(), value, x.dtype());
+    Tensors positions;
     for (size_t pair = 0; pair < amounts.size() / 2; ++pair) {
       const int axis = x.rank() - 1 - static_cast<int>(pair);
       const Expr before = amounts[2 * pair];
       const Expr after = amounts[2 * pair + 1];
-      x = mode == "constant" ? pad_with_value(x, axis, before, after, value)
-                             : pad_from_edges(x, axis, before, after, mode);
+      if (mode == "constant") {
+        x = pad_with_value(x, axis, before, after, value);
+      } else {
+        positions.insert(positions.begin(), edge_positions(x, axis, before, after, mode));
+      }
     }
-    return x;
+    return positions.empty()
+               ? x
+               : rearrange(x, x.rank() - static_cast<int>(positions.size()), positions);
   };
 }
 
@@ -112,6 +120,17 @@ Argument roll(Invocation& call) {
   Tensor x = flat ? flatten(call.tensor()) : as_vector_if_scalar(call.tensor());
   const Shape shifts = call.scalars("shifts");
   const Axes axes = flat ? Axes{0} : call.repeatable_axes("dims", x.rank());
+  const auto has_elements = [&](int axis) { return call.builder().proves(less(0, x.size(axis))); };
+  if (axes.size() > 1 && axes == axis_range(axes[0], axes[0] + static_cast<int>(axes.size())) &&
+      std::all_of(axes.begin(), axes.end(), has_elements)) {  // in one pass, not one for each
+    Tensors positions;
+    for (const int axis : axes) {
+      const Expr extent = x.size(axis);
+      const Expr back = extent - mod(shifts.at(positions.size()), extent);
+      positions.push_back(map(Function::Remainder, {iota(call.builder(), extent) + back, extent}));
+    }
+    return rearrange(x, axes[0], positions);
+  }
   for (size_t index = 0; index < axes.size(); ++index) {
     const int axis = axes[index];
     const Expr extent = x.size(axis);

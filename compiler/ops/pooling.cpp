@@ -1,11 +1,12 @@
 // Maximum, average and adaptive pooling.
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/resampling.h"
 #include "compiler/trace/meta.h"
 
 namespace symtrace {
 namespace {
 
-std::vector<WindowAxis> pooling_axes(Invocation& call, Tensor image, int spatial) {
+std::vector<WindowAxis> pooling_axes(Invocation& call, int spatial) {
   Builder& builder = call.builder();
   const Shape kernel = call.per_axis("kernel_size", spatial);
   const Shape stride = call.per_axis("stride", spatial, kernel);
@@ -13,7 +14,7 @@ std::vector<WindowAxis> pooling_axes(Invocation& call, Tensor image, int spatial
   const Shape dilation = call.per_axis("dilation", spatial, {1});
   std::vector<WindowAxis> axes;
   for (int axis = 0; axis < spatial; ++axis) {
-    const Expr extent = image.size(axis + 1);
+    const Expr extent = call.tensor().size(axis - spatial);
     Expr count =
         window_count(extent + 2 * padding[axis], kernel[axis], stride[axis], dilation[axis]);
     builder.require(less(0, extent));
@@ -63,13 +64,57 @@ Windows adaptive_windows(Invocation& call, Tensor image, int spatial) {
   return windows;
 }
 
-Tensors max_pool(Invocation& call, int spatial) {
-  return on_images(call.tensor(), spatial, [&](Tensor image) {
+/// The spatial axes are the last, whether or not there is a batch.
+Tensor as_image(Invocation& call, int spatial) {
+  const Tensor x = call.tensor();
+  if (x.rank() != spatial + 1 && x.rank() != spatial + 2) {
+    throw InvalidTrace("{} is not an image of {} dimensions", to_string(x.type()), spatial);
+  }
+  return x;
+}
+
+/// A window may be far wider than the image, and then its end is never inside.
+Taps sliding_taps(Builder& builder, const WindowAxis& window, Expr extent) {
+  const Expr taps = builder.simplify(min(window.kernel, extent + window.padding));
+  return {iota_along(builder, window.count, 0, 2) * window.stride - window.padding +
+          iota(builder, taps) * window.dilation};
+}
+
+std::vector<Taps> pooling_taps(Invocation& call, Tensor x, int spatial) {
+  Builder& builder = call.builder();
+  std::vector<Taps> taps;
+  if (!call.has("output_size")) {
+    for (const WindowAxis& window : pooling_axes(call, spatial)) {
+      taps.push_back(
+          sliding_taps(builder, window, x.size(static_cast<int>(taps.size()) - spatial)));
+    }
+    return taps;
+  }
+  for (const Expr count : call.per_axis("output_size", spatial)) {
+    const Expr extent = x.size(static_cast<int>(taps.size()) - spatial);
+    builder.require(less(0, extent));
+    const AdaptiveAxis window(builder, extent, count);
+    taps.push_back({where(window.position < window.end, window.position, -1)});
+  }
+  return taps;
+}
+
+Tensor comparable(Tensor x) {
+  return convert(x, is_float(x.dtype()) ? compute_type(x.dtype()) : DType::I64);
+}
+
+Tensor max_pool(Invocation& call, int spatial) {
+  const Tensor x = as_image(call, spatial);
+  return convert(resample(comparable(x), Combiner::Max, pooling_taps(call, x, spatial)), x.dtype());
+}
+
+Tensors max_pool_with_indices(Invocation& call, int spatial) {
+  const Tensor values = max_pool(call, spatial);
+  const auto find = [&](Tensor image) {
     const Windows windows = call.has("output_size")
                                 ? adaptive_windows(call, image, spatial)
-                                : sliding_windows(image, pooling_axes(call, image, spatial));
-    const Tensor elements = convert(
-        windows.elements, is_float(image.dtype()) ? compute_type(image.dtype()) : DType::I64);
+                                : sliding_windows(image, pooling_axes(call, spatial));
+    const Tensor elements = comparable(windows.elements);
     const Expr least = is_float(image.dtype()) ? Expr::real(-INFINITY) : Expr(INT64_MIN);
     const Tensor greatest =
         reduce(where(windows.inside, elements, least), Combiner::Max, windows.kernel_axes);
@@ -85,31 +130,39 @@ Tensors max_pool(Invocation& call, int spatial) {
     const Tensor last_nan = search(is_nan(elements), Combiner::Max, -1);
     const Tensor index = where(is_nan(greatest), last_nan,
                                search(equals(elements, greatest), Combiner::Min, INT64_MAX));
-    return Tensors{remove_axes(convert(greatest, image.dtype()), windows.kernel_axes),
-                   remove_axes(index, windows.kernel_axes)};
-  });
+    return Tensors{remove_axes(index, windows.kernel_axes)};
+  };
+  return {values, on_images(call.tensor(), spatial, find)[0]};
 }
 
-Tensor average_pool(Invocation& call, Tensor image, int spatial) {
+/// How many elements each window averages over, along the last axes.
+Tensor window_sizes(Invocation& call, Tensor x, int spatial) {
   Builder& builder = call.builder();
-  const std::vector<WindowAxis> axes = pooling_axes(call, image, spatial);
-  const Windows windows = sliding_windows(image, axes);
-  const Tensor total =
-      remove_axes(sum(where(windows.inside, widen(windows.elements), 0), windows.kernel_axes),
-                  windows.kernel_axes);
-  Tensor divisor = fill(builder, 1, DType::I64);
+  const std::vector<WindowAxis> axes = pooling_axes(call, spatial);
+  const bool counts_padding = call.flag("count_include_pad", true);
+  Tensor divisor = fill(builder, 1, x.dtype());
   for (int axis = 0; axis < spatial; ++axis) {
     const WindowAxis& window = axes[axis];
-    const Expr margin = call.flag("count_include_pad", true) ? window.padding : 0;
+    if (!call.flag("ceil_mode") && (counts_padding || window.padding == 0)) {
+      divisor = divisor * window.kernel;
+      continue;
+    }
+    const Expr margin = counts_padding ? window.padding : 0;
     const Tensor start =
-        iota_along(builder, window.count, axis + 1, spatial + 2) * window.stride - window.padding;
-    const Tensor end = minimum(start + window.kernel, image.size(axis + 1) + margin);
-    divisor = divisor * (end - maximum(start, -margin));
+        iota_along(builder, window.count, axis, spatial) * window.stride - window.padding;
+    const Tensor end = minimum(start + window.kernel, x.size(axis - spatial) + margin);
+    divisor = divisor * convert(end - maximum(start, -margin), x.dtype());
   }
-  if (call.has("divisor_override")) {
-    divisor = fill(builder, call.scalar("divisor_override"), DType::I64);
-  }
-  return convert(total / convert(divisor, total.dtype()), image.dtype());
+  return divisor;
+}
+
+Tensor average_pool(Invocation& call, int spatial) {
+  const Tensor x = widen(as_image(call, spatial));
+  const Tensor total = resample(x, Combiner::Sum, pooling_taps(call, x, spatial));
+  const Tensor sizes = window_sizes(call, x, spatial);
+  return convert(
+      call.has("divisor_override") ? total / call.scalar("divisor_override") : total / sizes,
+      call.tensor().dtype());
 }
 
 /// Puts each of `values` where `indices` says in a plane of zeros.
@@ -123,51 +176,40 @@ Tensor spread_over(Tensor values, Tensor indices, const Shape& plane, Combiner h
                  joined(leading, plane));
 }
 
-Tensor adaptive_average(Tensor x, int axis, Expr count) {
-  Builder& builder = *x.builder;
-  const Expr extent = x.size(axis);
-  if (builder.facts().proves_equal(count, extent)) {
-    return x;
-  }
-  const auto [start, end, position] = AdaptiveAxis(builder, extent, count);
-  const auto aligned = [&](Tensor pair) {
-    return padded_to_rank(pair, pair.rank() + x.rank() - axis - 1);
-  };
-  const Tensor total =
-      sum(where(aligned(position < end), gather(x, axis, {position}), 0), {axis + 1});
-  return remove_axes(total / aligned(convert(end - start, x.dtype())), {axis + 1});
-}
-
-Tensor adaptive_average_pool(Invocation& call, Tensor image, int spatial) {
+Tensor adaptive_average_pool(Invocation& call, int spatial) {
   const Shape counts = call.per_axis("output_size", spatial);
-  Tensor x = widen(image);
+  const Tensor x = widen(as_image(call, spatial));
+  const std::vector<Taps> taps = pooling_taps(call, x, spatial);
+  const Axes axes = axis_range(x.rank() - spatial, x.rank());
   Axes whole;
-  for (int axis = 1; axis <= spatial; ++axis) {
-    call.builder().require(less(0, x.size(axis)));
-    if (counts[axis - 1] == 1) {
-      whole.push_back(axis);
-    } else {
-      x = adaptive_average(x, axis, counts[axis - 1]);
+  bool has_windows = false;
+  Tensor sizes = fill(call.builder(), 1, x.dtype());
+  for (int axis = 0; axis < spatial; ++axis) {
+    const Expr extent = x.size(axes[axis]);
+    if (counts[axis] == 1) {
+      whole.push_back(axes[axis]);
+    } else if (!call.builder().facts().proves_equal(counts[axis], extent)) {
+      has_windows = true;
     }
+    const AdaptiveAxis window(call.builder(), extent, counts[axis]);
+    sizes = sizes *
+            padded_to_rank(flatten(convert(window.end - window.start, x.dtype())), spatial - axis);
   }
-  return convert(mean(x, whole), image.dtype());
+  return convert(has_windows ? resample(x, Combiner::Sum, taps) / sizes : mean(x, whole),
+                 call.tensor().dtype());
 }
 
-Rule pooling_rule(Tensor (*pool)(Invocation& call, Tensor image, int spatial), int spatial) {
-  return [=](Invocation& call) {
-    return on_images(call.tensor(), spatial,
-                     [&](Tensor image) { return Tensors{pool(call, image, spatial)}; })[0];
-  };
+Rule pooling_rule(Tensor (*pool)(Invocation& call, int spatial), int spatial) {
+  return [=](Invocation& call) { return pool(call, spatial); };
 }
 
 }  // namespace
 
 void add_pooling(Registry& registry) {
   for (const int spatial : {1, 2, 3}) {
-    registry.add(fmt::format("max_pool{}d", spatial),
-                 [=](Invocation& call) { return max_pool(call, spatial)[0]; });
+    registry.add(fmt::format("max_pool{}d", spatial), pooling_rule(max_pool, spatial));
     registry.add(fmt::format("max_pool{0}d_with_indices adaptive_max_pool{0}d", spatial),
-                 [=](Invocation& call) { return max_pool(call, spatial); });
+                 [=](Invocation& call) { return max_pool_with_indices(call, spatial); });
     registry.add(fmt::format("avg_pool{}d", spatial), pooling_rule(average_pool, spatial));
     registry.add(fmt::format("adaptive_avg_pool{0}d _adaptive_avg_pool{0}d", spatial),
                  pooling_rule(adaptive_average_pool, spatial));

@@ -17,12 +17,23 @@ bool is_image(Tensor x, int depth = 8) {
     return false;
   }
   if (!producer->is<prim::Map, prim::Convert, prim::Reshape, prim::Gather, prim::Slice,
-                    prim::Concat>()) {
-    return producer->is<prim::Convolution>();
+                    prim::Concat, prim::Resample>()) {
+    return producer->is<prim::Convolution, prim::PlanarConvolution>();
   }
   return std::any_of(producer->operands.begin(), producer->operands.end(), [&](Value operand) {
     return is_image({x.builder, operand}, depth - 1);
   });
+}
+
+/// Whether `x` only interleaves planes, as after a transposed convolution. It must be copied
+/// anyway, and that copy had better be in planes too.
+bool interleaves_planes(Tensor x, bool has_moved = false) {
+  const Operation* producer = x.producer();
+  if (producer == nullptr ||
+      !producer->is<prim::Reshape, prim::Permute, prim::Slice, prim::Concat>()) {
+    return has_moved && x.from<prim::PlanarConvolution>() != nullptr;
+  }
+  return interleaves_planes(x.operand(), has_moved || producer->is<prim::Permute>());
 }
 
 /// The permutation to move past an operation: the one that all its operands have, or an image's.
@@ -34,6 +45,9 @@ std::optional<Axes> shared_order(const Tensors& operands) {
     if (permutation == nullptr) {
       unanimous = unanimous && (operand.from<prim::Fill>() || operand.from<prim::Broadcast>());
       continue;
+    }
+    if (interleaves_planes(operand.operand())) {
+      return std::nullopt;
     }
     if (is_image(operand.operand())) {
       return permutation->order;
@@ -74,6 +88,12 @@ std::optional<Tensor> reshape_first(Tensor x, const Shape& shape) {
                  inverse(layout));
 }
 
+bool keeps_together(const prim::Resample& resample, size_t operands, const Axes& order) {
+  const int axes = static_cast<int>(operands - 1) / (resample.how == Combiner::Sum ? 2 : 1);
+  const int first = order[resample.axis];
+  return sublist(order, resample.axis, resample.axis + axes) == axis_range(first, first + axes);
+}
+
 std::optional<Tensor> sink_permutation(Builder& builder, const Operation& operation,
                                        Tensors operands) {
   if (operation.is<prim::Permute>()) {
@@ -85,14 +105,15 @@ std::optional<Tensor> sink_permutation(Builder& builder, const Operation& operat
   }
   const bool keeps_rank =
       operation.is<prim::Gather>() && operands.size() == 2 && operands[1].rank() == 1;
-  if (!keeps_rank &&
+  const auto* resample = operation.as<prim::Resample>();
+  if (!keeps_rank && resample == nullptr &&
       !operation
            .is<prim::Map, prim::Convert, prim::Slice, prim::Concat, prim::Update, prim::Reduce>()) {
     return std::nullopt;
   }
-  const int data = keeps_rank ? 1 : static_cast<int>(operands.size());
+  const int data = keeps_rank || resample != nullptr ? 1 : static_cast<int>(operands.size());
   const std::optional<Axes> order = shared_order(sublist(operands, 0, data));
-  if (!order) {
+  if (!order || (resample != nullptr && !keeps_together(*resample, operands.size(), *order))) {
     return std::nullopt;
   }
   for (int index = 0; index < data; ++index) {

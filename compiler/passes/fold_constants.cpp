@@ -15,6 +15,13 @@ class Folder : public Rewriter {
   void begin() override {
     for_each_operation(source().computation, [&](const Operation& operation) {
       const std::optional<double> weights = weight_elements(operation);
+      if (operation.is<prim::Resample>()) {  // its tables would be stored at every call
+        for (const Value table : sublist(operation.operands, 1)) {
+          if (constants_.contains(table)) {
+            stored_[table] = fold(table);
+          }
+        }
+      }
       if (!weights) {
         return;
       }

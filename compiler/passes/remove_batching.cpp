@@ -147,6 +147,10 @@ class BatchRemover : public Rewriter {
       return {reshape(
           builder().emit(operation.primitive, {own.rank() == 1 ? own : operands[0], rows}), shape)};
     }
+    if (const auto* resample = operation.as<prim::Resample>()) {  // no operator batches its tables
+      return {builder().emit(prim::Resample{resample->axis + depth, resample->how},
+                             joined({operands[0]}, lookup_all(sublist(operation.operands, 1))))};
+    }
     if (const auto* external = operation.as<prim::External>()) {
       Operation refused = operation;  // the compile fails on it later, unless it is dead
       refused.primitive = prim::External{.target = external->target,

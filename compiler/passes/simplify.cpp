@@ -227,24 +227,29 @@ Rewritten rule(const prim::MatMul& matmul, const Tensors& operands) {
                  joined(rows, {matrix[1]}));
 }
 
-/// Zeros that are joined on before a convolution become its own padding.
+/// Zeros that are joined on before a convolution become its own padding, also through the
+/// permutation that puts the channels last.
 Rewritten rule(prim::Convolution geometry, const Tensors& operands) {
-  const Tensor image = operands[0];
+  const auto* permutation = operands[0].from<prim::Permute>();
+  const Tensor image = permutation != nullptr ? operands[0].operand() : operands[0];
+  const Axes order = permutation != nullptr ? permutation->order : axis_range(0, image.rank());
   const auto* joint = image.from<prim::Concat>();
-  if (joint == nullptr || joint->axis == 0 || joint->axis == image.rank() - 1) {
+  const int axis = joint != nullptr ? inverse(order)[joint->axis] : 0;
+  if (axis == 0 || axis == image.rank() - 1) {
     return std::nullopt;
   }
   std::optional<Tensor> inner;
   for (size_t index = 0; index < image.producer()->operands.size(); ++index) {
     const Tensor piece = image.operand(index);
-    Expr& padding = (inner ? geometry.padding_after : geometry.padding_before)[joint->axis - 1];
+    Expr& padding = (inner ? geometry.padding_after : geometry.padding_before)[axis - 1];
     if (constant_of(piece) == 0) {
       padding = padding + piece.size(joint->axis);
     } else if (std::exchange(inner, piece)) {
       return std::nullopt;
     }
   }
-  return inner ? Rewritten(emit_simplified(*image.builder, geometry, {*inner, operands[1]}))
+  return inner ? Rewritten(emit_simplified(*image.builder, geometry,
+                                           {emit_on(prim::Permute{order}, *inner), operands[1]}))
                : std::nullopt;
 }
 

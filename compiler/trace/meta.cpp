@@ -390,9 +390,11 @@ class MetaRules {
            "no image and matrix, or no tile of 2 or 4");
     const Expr taps = (winograd.tile + 2) * (winograd.tile + 2);
     require(less_equal(taps * at_least(0, winograd.filters), in_[1].shape[1]));
-    in_[1].shape = {3, 3, in_[1].shape[0], winograd.filters};
+    const Expr channels = in_[1].shape[0];
+    const Expr groups = channels == 0 ? 1 : floor_div(in_[0].shape.back(), channels);
+    in_[1].shape = {3, 3, channels, winograd.filters};
     return rule(
-        prim::Convolution{{1, 1}, winograd.padding_before, winograd.padding_after, {1, 1}, 1});
+        prim::Convolution{{1, 1}, winograd.padding_before, winograd.padding_after, {1, 1}, groups});
   }
 
   Types rule(const prim::PlanarConvolution& planar) {

@@ -190,26 +190,41 @@ struct Context::Call {
       if (const symtrace_status status = check_limit(bytes)) {
         return status;
       }
-      auto& [block, size] = context.temporaries_.emplace_back(nullptr, 0);
+      Temporary& block = context.temporaries_.emplace_back();
       if (context.gpu_) {
-        block = context.gpu_->allocate(bytes);
-      } else if (const symtrace_status status = context.allocate(bytes, "workspace", &block)) {
+        block.memory = context.gpu_->allocate(bytes);
+      } else if (const symtrace_status status = place(bytes, block)) {
         return status;
       }
-      temporary_bytes += size = bytes;
-      *memory = block;
+      temporary_bytes += block.bytes = bytes;
+      *memory = block.memory;
       return SYMTRACE_OK;
     });
+  }
+
+  symtrace_status place(int64_t bytes, Temporary& block) const {
+    constexpr int64_t kMostBytes = int64_t{1} << 48;  // so that no offset overflows
+    if (bytes < kMostBytes) {
+      block.offset = context.late_.take(bytes);
+      if (block.offset + larger(bytes, 1) <= context.late_bytes_) {
+        block.memory = static_cast<char*>(context.late_memory_) + block.offset;
+        return SYMTRACE_OK;
+      }
+    }
+    block.is_own = true;
+    return context.allocate(bytes, "workspace", &block.memory);
   }
 
   void release(void* memory) {
     auto& blocks = context.temporaries_;
     const auto found = std::find_if(blocks.rbegin(), blocks.rend(),
-                                    [&](const auto& each) { return each.first == memory; });
+                                    [&](const Temporary& each) { return each.memory == memory; });
     if (found != blocks.rend()) {
-      temporary_bytes -= found->second;
+      temporary_bytes -= found->bytes;
+      context.late_.give_back(found->offset);
+      context.gpu_ ? context.gpu_->release(memory)
+                   : context.deallocate(found->is_own ? memory : nullptr);
       blocks.erase(std::prev(found.base()));
-      context.gpu_ ? context.gpu_->release(memory) : context.deallocate(memory);
     }
   }
 
@@ -338,6 +353,7 @@ struct Context::Call {
     pool_->close();
   }
   deallocate(arena_);
+  deallocate(late_memory_);
   deallocate(state_);
 }
 
@@ -352,6 +368,22 @@ symtrace_status Context::allocate(int64_t bytes, const char* purpose, void** mem
   return *memory != nullptr
              ? SYMTRACE_OK
              : fail(SYMTRACE_OUT_OF_MEMORY, {"cannot allocate ", bytes, " bytes of ", purpose});
+}
+
+void Context::grow_late_arena() {
+  // Sizes that depend on data vary a little from call to call.
+  int64_t bytes = round_up(late_.reach() + late_.reach() / 8, kAlignment);
+  if (options_.workspace_limit != 0) {
+    bytes = smaller(bytes, options_.workspace_limit - arena_bytes_) & -kAlignment;
+  }
+  if (bytes > late_bytes_) {
+    deallocate(late_memory_);
+    late_memory_ = allocator_.allocate(allocator_.user, static_cast<size_t>(bytes), kAlignment);
+    late_bytes_ = late_memory_ != nullptr ? bytes : 0;
+    if (options_.allocate == nullptr) {
+      ask_for_huge_pages(late_memory_, late_bytes_);
+    }
+  }
 }
 
 void Context::deallocate(void* memory) const {
@@ -423,8 +455,14 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
                                       : entry.run(&host, inputs, input_count, results_.data());
   random_state_[1] = status == SYMTRACE_OK ? random_state_[1] : draws;
   for (; !temporaries_.empty(); temporaries_.pop_back()) {
-    deallocate(gpu_ ? nullptr : temporaries_.back().first);  // a GPU's session frees its own
+    // A GPU's session frees its own.
+    deallocate(temporaries_.back().is_own ? temporaries_.back().memory : nullptr);
   }
+  late_.clear();
+  if (status == SYMTRACE_OK && late_.reach() > late_bytes_) {
+    grow_late_arena();
+  }
+  late_.forget_reach();
   for (size_t index = 0; index < output_count; ++index) {
     const symtrace_value& result = results_[index];
     if (status != SYMTRACE_OK) {

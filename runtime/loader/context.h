@@ -8,6 +8,7 @@
 #include "runtime/common/module.h"
 #include "runtime/loader/block_cache.h"
 #include "runtime/loader/cuda/session.h"
+#include "runtime/loader/late_arena.h"
 
 namespace symtrace::rt {
 
@@ -57,6 +58,15 @@ class Context {
 
  private:
   struct Call;
+  struct Temporary {
+    void* memory = nullptr;
+    int64_t bytes = 0;
+    int64_t offset = -1;  // in the late arena, which may not reach so far yet
+    bool is_own = false;
+  };
+
+  /// Backs as much of the late arena as the calls so far have needed, if there is memory.
+  void grow_late_arena();
 
   symtrace_status allocate(int64_t bytes, const char* purpose, void** memory) const;
   void deallocate(void* memory) const;
@@ -77,7 +87,10 @@ class Context {
   void* state_ = nullptr;
   void* arena_ = nullptr;
   int64_t arena_bytes_ = 0;
-  std::vector<std::pair<void*, int64_t>> temporaries_;  // with their sizes
+  LateArena late_;
+  void* late_memory_ = nullptr;
+  int64_t late_bytes_ = 0;
+  std::vector<Temporary> temporaries_;
   std::atomic<bool> in_call_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <climits>
@@ -103,41 +104,74 @@ class ThreadPool {
   static ThreadPool instance;
 
   /// False if the pool is serving another caller.
-  bool try_run(int32_t threads, uint32_t count, symtrace_task task, void* closure) {
+  bool try_run(int32_t threads, int64_t count, symtrace_task task, void* closure) {
     if (busy_.exchange(true, std::memory_order_acquire)) {
       return false;
     }
     grow(threads - 1);
     task_ = task;
     closure_ = closure;
-    count_ = count;
     float_mode_ = float_mode();
     threads_ = threads;
-    unfinished_ = count;
-    const uint32_t finished = finished_.value();
-    ticket_ = uint64_t{started_.value()} << 32U | count;
-    started_.advance();
-    work(0);
-    finished_.wait_past(finished, true);
+    for (first_ = 0; first_ < count; first_ += kMostTasks) {
+      run_job(threads, static_cast<uint32_t>(std::min<int64_t>(count - first_, kMostTasks)));
+    }
     busy_.store(false, std::memory_order_release);
     return true;
   }
 
  private:
+  void run_job(int32_t threads, uint32_t count) {
+    unfinished_ = count;
+    const uint32_t finished = finished_.value();
+    const int32_t shares = shares_for(threads);
+    for (int32_t share = 0; share < shares; ++share) {
+      const auto bound = [&](uint64_t index) { return (count * index + shares - 1) / shares; };
+      shares_[share].tasks =
+          uint64_t{started_.value()} << 32U | bound(share + 1) << kTaskBits | bound(share);
+    }
+    started_.advance();
+    work(0);
+    finished_.wait_past(finished, true);
+  }
+
+  /// A run of neighbouring tasks. Its thread takes them from the front, so that from one job to the
+  /// next it meets the same part of the data, which is still in its cache. Others take from the
+  /// back.
+  struct alignas(64) Share {
+    std::atomic<uint64_t> tasks = 0;  // the job's number, the end, and the first
+  };
+  static constexpr unsigned kTaskBits = 16;
+  static constexpr uint64_t kMostTasks = (1U << kTaskBits) - 1;
+  static constexpr int32_t kMostShares = 64;
+  static int32_t shares_for(int32_t threads) { return std::min(threads, kMostShares); }
+
   /// A worker that wakes late finds nothing to take, so the caller never waits for it to wake.
   void work(int32_t worker) {
-    uint64_t ticket = ticket_.load();
-    while (static_cast<uint32_t>(ticket) > 0 && worker < threads_) {
-      // The job's number is in the ticket, so success means that the fields are that job's.
-      if (ticket_.compare_exchange_weak(ticket, ticket - 1)) {
+    const int32_t shares = shares_for(threads_);
+    for (int32_t step = 0; step < shares; ++step) {
+      work_on(shares_[(worker + step) % shares], step == 0, worker);
+    }
+  }
+
+  void work_on(Share& share, bool is_own, int32_t worker) {
+    for (;;) {
+      uint64_t tasks = share.tasks.load();
+      const auto first = static_cast<int64_t>(tasks & kMostTasks);
+      const auto end = static_cast<int64_t>(tasks >> kTaskBits & kMostTasks);
+      if (first >= end || worker >= threads_) {
+        return;
+      }
+      // With the job's number in the exchange, success means that the fields are that job's.
+      if (share.tasks.compare_exchange_weak(tasks,
+                                            is_own ? tasks + 1 : tasks - (1U << kTaskBits))) {
         if (worker != 0 && float_mode() != float_mode_) {
           set_float_mode(float_mode_);
         }
-        task_(closure_, count_ - static_cast<uint32_t>(ticket), worker);
+        task_(closure_, first_ + (is_own ? first : end - 1), worker);
         if (--unfinished_ == 0) {
           finished_.advance();
         }
-        ticket = ticket_.load();
       }
     }
   }
@@ -176,15 +210,15 @@ class ThreadPool {
 
   Signal started_;
   Signal finished_;
-  std::atomic<uint64_t> ticket_ = 0;  // the job's number, then how many tasks are not yet taken
-  std::atomic<uint32_t> unfinished_ = 0;
-  std::atomic<int32_t> threads_ = 0;
+  Share shares_[kMostShares];
+  alignas(64) std::atomic<uint32_t> unfinished_ = 0;
+  alignas(64) std::atomic<int32_t> threads_ = 0;
   std::atomic<int32_t> numbered_ = 0;
   std::atomic<bool> busy_ = false;
   symtrace_task task_ = nullptr;
   void* closure_ = nullptr;
   uint64_t float_mode_ = 0;
-  uint32_t count_ = 0;
+  int64_t first_ = 0;  // the task that the job's are counted from
   int32_t workers_ = 0;
 };
 
@@ -198,8 +232,7 @@ constinit ThreadPool ThreadPool::instance;
 }  // namespace
 
 void pool_parallel_for(int32_t threads, int64_t count, symtrace_task task, void* closure) noexcept {
-  if (threads > 1 && count > 1 && count <= UINT32_MAX &&
-      ThreadPool::instance.try_run(threads, static_cast<uint32_t>(count), task, closure)) {
+  if (threads > 1 && count > 1 && ThreadPool::instance.try_run(threads, count, task, closure)) {
     return;
   }
   for (int64_t index = 0; index < count; ++index) {

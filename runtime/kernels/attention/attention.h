@@ -32,7 +32,7 @@ inline constexpr int64_t kQueryBlock = 128;
 inline constexpr int64_t kKeyBlock = 96;
 /// Attention needs the first of these, and the second for each unit of key_width + value_width.
 inline constexpr int64_t kAttentionScratchBytes =
-    4 * (kKeyBlock * (kMostPanels + 2) * kPanel + 2 * kQueryBlock);
+    4 * (kKeyBlock * (2 * kMostPanels + 2) * kPanel + 2 * kQueryBlock);
 inline constexpr int64_t kAttentionScratchBytesPerWidth = 4 * (kQueryBlock + 2 * kKeyBlock);
 
 }  // namespace symtrace::rt

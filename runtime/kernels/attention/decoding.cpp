@@ -1,6 +1,6 @@
 #include "runtime/kernels/attention/decoding.h"
 
-#include "runtime/kernels/micro/tile.h"
+#include "runtime/kernels/micro/copy.h"
 #include "runtime/simd/loops.h"
 
 namespace symtrace::rt {
@@ -41,8 +41,14 @@ class Query {
         result_(query_ + a_.key_width) {}
 
   void run() {
-    widen_rows(query_, 0, {start_of<Storage>(a_.query, head_, position_), a_.query.dtype}, 0, 0,
-               a_.query.strides[3], 1, a_.key_width, a_.scale);
+    widen_rows(query_, 0,
+               {{start_of<Storage>(a_.query, head_, position_), a_.query.dtype},
+                0,
+                0,
+                a_.query.strides[3],
+                1,
+                a_.key_width},
+               a_.scale);
     __builtin_memset(result_, 0, static_cast<size_t>(a_.value_width) * sizeof(float));
     const int64_t keys = a_.causal ? smaller(a_.keys, position_ + 1) : a_.keys;
     for (int64_t first = 0; first < keys; first += kKeyBlock) {
@@ -70,10 +76,11 @@ class Query {
   int64_t read_mask(int64_t first, int64_t count) {
     const int64_t step = a_.mask.strides[3];
     if (a_.mask.data != nullptr && a_.mask.dtype != DType::B8) {
-      widen_rows(weights_, 0, a_.mask,
-                 batch_ * a_.mask.strides[0] + head_ * a_.mask.strides[1] +
-                     position_ * a_.mask.strides[2] + first * step,
-                 0, step, 1, count);
+      widen_rows(weights_, 0,
+                 {a_.mask,
+                  batch_ * a_.mask.strides[0] + head_ * a_.mask.strides[1] +
+                      position_ * a_.mask.strides[2] + first * step,
+                  0, step, 1, count});
     } else {
       const Bool* mask = a_.mask.data != nullptr
                              ? start_of<Bool>(a_.mask, head_, position_) + first * step

@@ -3,7 +3,9 @@
 // Everything is held transposed, with one query in each lane. The softmax then needs no reduction
 // across lanes, and keys and values need no transposing: the tile broadcasts their elements.
 #include "runtime/kernels/attention/decoding.h"
+#include "runtime/kernels/micro/copy.h"
 #include "runtime/kernels/micro/tile.h"
+#include "runtime/simd/shuffle.h"
 #include "runtime/simd/vector_math.h"
 
 namespace symtrace::rt {
@@ -26,7 +28,8 @@ class QueryBlock {
         count_(count),
         padded_(round_up(count, kStrip)),
         scores_(static_cast<float*>(scratch)),
-        key_bias_(scores_ + kKeyBlock * kStrip),
+        weights_(scores_ + kKeyBlock * kStrip),
+        key_bias_(weights_ + kKeyBlock * kStrip),
         maxima_(key_bias_ + kKeyBlock),
         sums_(maxima_ + padded_),
         results_(sums_ + padded_),
@@ -95,9 +98,7 @@ class QueryBlock {
     return {seen, first_hidden < seen};
   }
 
-  float& score(int64_t key, int64_t lane) const {
-    return scores_[(lane / kPanel * kKeyBlock + key) * kPanel + lane % kPanel];
-  }
+  float& score(int64_t key, int64_t lane) const { return scores_[key * kStrip + lane]; }
 
   int64_t offset(const Strided& operand, int64_t head, int64_t position) const {
     return batch_ * operand.strides[0] + head * operand.strides[1] + position * operand.strides[2];
@@ -109,56 +110,87 @@ class QueryBlock {
     }
     __builtin_memset(sums_, 0, static_cast<size_t>(keys_ - sums_) * sizeof(float));
     for (int64_t query = 0; query < count_; query += kPanel) {
-      widen_rows(queries_ + query * a_.key_width, kPanel, a_.query,
-                 offset(a_.query, head_, first_ + query), a_.query.strides[3], a_.query.strides[2],
-                 a_.key_width, smaller(kPanel, count_ - query), a_.scale);
+      widen_rows(queries_ + query * a_.key_width, kPanel,
+                 {a_.query, offset(a_.query, head_, first_ + query), a_.query.strides[3],
+                  a_.query.strides[2], a_.key_width, smaller(kPanel, count_ - query)},
+                 a_.scale);
     }
   }
 
   /// A dense copy stays in L1, where rows a whole model width apart would evict each other.
   void copy_keys(int64_t key, int64_t count) const {
     const int64_t head = head_ / (a_.heads / a_.key_heads);
-    widen_rows(keys_, a_.key_width, a_.key, offset(a_.key, head, key), a_.key.strides[2],
-               a_.key.strides[3], count, a_.key_width);
+    widen_rows(keys_, a_.key_width,
+               {a_.key, offset(a_.key, head, key), a_.key.strides[2], a_.key.strides[3], count,
+                a_.key_width});
     interleave(interleaved_keys_, keys_, a_.key_width, count, a_.key_width);
-    widen_rows(values_, a_.value_width, a_.value, offset(a_.value, head, key), a_.value.strides[2],
-               a_.value.strides[3], count, a_.value_width);
+    widen_rows(values_, a_.value_width,
+               {a_.value, offset(a_.value, head, key), a_.value.strides[2], a_.value.strides[3],
+                count, a_.value_width});
     if (a_.mask.data != nullptr && a_.mask.strides[2] == 0) {
-      read_mask(0, key, count);
+      read_mask(0, key, count, key_bias_);
     }
   }
 
-  /// Puts what the mask adds to one query's scores in `key_bias_`.
-  void read_mask(int64_t query, int64_t key, int64_t count) const {
+  /// Puts what the mask adds to one query's scores in `bias`.
+  void read_mask(int64_t query, int64_t key, int64_t count, float* bias) const {
     const int64_t step = a_.mask.strides[3];
     const int64_t start = offset(a_.mask, head_, query) + key * step;
     if (a_.mask.dtype != DType::B8) {
-      widen_rows(key_bias_, 0, a_.mask, start, 0, step, 1, count);
+      widen_rows(bias, 0, {a_.mask, start, 0, step, 1, count});
       return;
     }
     constexpr float kBias[] = {kMasked, 0};
     const Bool* mask = static_cast<const Bool*>(a_.mask.data) + start;
-    for (int64_t i = 0; i < count; ++i) {
-      key_bias_[i] = kBias[static_cast<int>(widen(mask[i * step]))];
+    for (int64_t i = 0; step == 1 && i < count; i += kLanes) {
+      store(bias + i, load(mask + i, count - i) != 0 ? Floats{} : splat(kMasked));
+    }
+    for (int64_t i = 0; step != 1 && i < count; ++i) {
+      bias[i] = kBias[static_cast<int>(widen(mask[i * step]))];
     }
   }
 
   void attend(int64_t query, int64_t key, int64_t keys, bool are_all, bool is_masked) const {
     const int64_t panels = ceil_div(smaller(kStrip, count_ - query), kPanel);
     float* results = results_ + query * a_.value_width;
-    for (int64_t panel = 0; panel < panels; ++panel) {
-      multiply({are_all ? interleaved_keys_ : keys_, a_.key_width, 1,
-                queries_ + (query + panel * kPanel) * a_.key_width, 0, &score(0, panel * kPanel),
-                kPanel, a_.key_width, false, nullptr, DType::F32, are_all},
-               keys, 1);
-    }
+    const Strip<float> strip{are_all ? interleaved_keys_ : keys_,
+                             a_.key_width,
+                             1,
+                             queries_ + query * a_.key_width,
+                             kPanel * a_.key_width,
+                             scores_,
+                             kStrip,
+                             a_.key_width,
+                             false,
+                             nullptr};
+    are_all ? multiply<Layout::Interleaved>(strip, keys, panels)
+            : multiply<Layout::Strided>(strip, keys, panels);
     apply_masks(query, key, keys, is_masked);
     for (int64_t lane = 0; lane < panels * kPanel; lane += kPanel) {
-      soften(&score(0, lane), keys, query + lane, results + lane);
+      soften(&score(0, lane), weights_ + lane * kKeyBlock, keys, query + lane, results + lane);
     }
-    multiply({values_, 1, a_.value_width, scores_, kKeyBlock * kPanel, results, kStrip, keys, true,
-              nullptr},
-             a_.value_width, panels);
+    multiply<Layout::ByColumn, float>({values_, 1, a_.value_width, weights_, kKeyBlock * kPanel,
+                                       results, kStrip, keys, true, nullptr},
+                                      a_.value_width, panels);
+  }
+
+  /// Adds the mask of a vector of queries to their scores, a square at a time.
+  void add_mask(int64_t query, int64_t queries, int64_t key, int64_t keys, int64_t lane) const {
+    // The weights are not made yet, so their place holds the rows.
+    for (int64_t row = 0; row < queries; ++row) {
+      read_mask(query + row, key, keys, weights_ + row * kKeyBlock);
+    }
+    for (int64_t first = 0; first < keys; first += kLanes) {
+      Floats square[kLanes];
+#pragma GCC unroll 16
+      for (int row = 0; row < kLanes; ++row) {
+        square[row] = load(weights_ + smaller(row, queries - 1) * kKeyBlock + first);
+      }
+      transpose(square);
+      for (int64_t i = 0; i < smaller(kLanes, keys - first); ++i) {
+        store(&score(first + i, lane), load(&score(first + i, lane)) + square[i]);
+      }
+    }
   }
 
   void apply_masks(int64_t query, int64_t key, int64_t keys, bool is_masked) const {
@@ -170,22 +202,21 @@ class QueryBlock {
         }
       }
     } else if (is_masked) {
-      for (int64_t lane = 0; lane < smaller(kStrip, count_ - query); ++lane) {
-        read_mask(first_ + query + lane, key, keys);
-        for (int64_t i = 0; i < keys; ++i) {
-          score(i, lane) += key_bias_[i];
-        }
+      for (int64_t lane = 0; lane < smaller(kStrip, count_ - query); lane += kLanes) {
+        add_mask(first_ + query + lane, smaller(kLanes, count_ - query - lane), key, keys, lane);
       }
     }
     for (int64_t i = larger(0, first_ + query - key); a_.causal && i < keys; ++i) {
-      for (int64_t lane = 0; lane < smaller(kStrip, key + i - first_ - query); ++lane) {
-        score(i, lane) = kMasked;
+      const int64_t blind = smaller(kStrip, key + i - first_ - query);
+      for (int64_t lane = 0; lane < blind; lane += kLanes) {
+        store(&score(i, lane), first_lanes(blind - lane) ? splat(kMasked) : load(&score(i, lane)));
       }
     }
   }
 
   /// Turns one panel of scores into weights, and rescales what earlier keys gave to match.
-  void soften(float* scores, int64_t keys, int64_t query, float* results) const {
+  void soften(const float* scores, float* weights, int64_t keys, int64_t query,
+              float* results) const {
     Floats shifts[kVectorsPerPanel];
     Floats sums[kVectorsPerPanel] = {};
     const auto each_vector = [](auto body) {
@@ -197,7 +228,7 @@ class QueryBlock {
     each_vector([&](int64_t v, int64_t lane) { shifts[v] = load(maxima_ + query + lane); });
     for (int64_t i = 0; i < keys; ++i) {
       each_vector([&](int64_t v, int64_t lane) {
-        const Floats next = load(scores + i * kPanel + lane);
+        const Floats next = load(scores + i * kStrip + lane);
         shifts[v] = next > shifts[v] ? next : shifts[v];  // NaN gets through by the exponential
       });
     }
@@ -210,8 +241,8 @@ class QueryBlock {
     });
     for (int64_t i = 0; i < keys; ++i) {
       each_vector([&](int64_t v, int64_t lane) {
-        const Floats weight = fn::exp_of_negative(load(scores + i * kPanel + lane) - shifts[v]);
-        store(scores + i * kPanel + lane, weight);
+        const Floats weight = fn::exp_of_negative(load(scores + i * kStrip + lane) - shifts[v]);
+        store(weights + i * kPanel + lane, weight);
         sums[v] += weight;
       });
     }
@@ -225,14 +256,24 @@ class QueryBlock {
 
   template <class Storage>
   void finish() const {
-    for (int64_t query = 0; query < count_; ++query) {
+    const int64_t width = a_.value_width;
+    for (int64_t query = 0; query < count_; query += kLanes) {
       const int64_t lane = query % kStrip;
-      const float* from = results_ + (query - lane) * a_.value_width + lane;
-      const float factor = sums_[query] == 0 ? 0 : 1 / sums_[query];
+      const float* from = results_ + (query - lane) * width + lane;
+      const Floats total = load(sums_ + query);
+      const Floats factor = total == 0 ? Floats{} : 1 / total;
       Storage* to = static_cast<Storage*>(a_.result) +
-                    ((batch_ * a_.queries + first_ + query) * a_.heads + head_) * a_.value_width;
-      for (int64_t i = 0; i < a_.value_width; ++i) {
-        to[i] = narrow<Storage>(from[i * kStrip] * factor);
+                    ((batch_ * a_.queries + first_ + query) * a_.heads + head_) * width;
+      for (int64_t column = 0; column < width; column += kLanes) {
+        Floats square[kLanes];
+#pragma GCC unroll 16
+        for (int line = 0; line < kLanes; ++line) {
+          square[line] = load(from + smaller(column + line, width - 1) * kStrip) * factor;
+        }
+        transpose(square);
+        for (int64_t line = 0; line < smaller(kLanes, count_ - query); ++line) {
+          store(to + line * a_.heads * width + column, square[line], width - column);
+        }
       }
     }
   }
@@ -243,7 +284,8 @@ class QueryBlock {
   int64_t first_;
   int64_t count_;
   int64_t padded_;
-  float* scores_;    // [panels, kKeyBlock, kPanel]
+  float* scores_;    // [keys, kStrip]
+  float* weights_;   // [panels, kKeyBlock, kPanel]
   float* key_bias_;  // [keys]
   float* maxima_;    // [queries]
   float* sums_;      // [queries]

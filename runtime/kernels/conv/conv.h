@@ -17,11 +17,14 @@ struct ConvolutionArguments {
   int64_t filters;
   const void* image;
   Strided weights;  // its dtype is the image's too
-  bool weights_are_packed;
   Epilogue epilogue;
+  /// Winograd's method takes these, each with whole panels of filters.
+  int64_t groups = 1;
 };
 
-void convolution(const Workers& workers, const ConvolutionArguments& arguments);
+/// The weights are in panels of Storage, which is float, BFloat16 or Float16.
+template <class Storage>
+void patch_convolution(const Workers& workers, const ConvolutionArguments& arguments);
 
 /// The same with one filter for each channel, and so a row of weights for each tap. It takes f32.
 void depthwise_convolution(const Workers& workers, const ConvolutionArguments& arguments);
@@ -34,11 +37,11 @@ void separable_convolution(const Workers& workers, const ConvolutionArguments* b
                            const ConvolutionArguments& depthwise,
                            const ConvolutionArguments* after);
 
-/// A 3 by 3 convolution with stride 1, in tiles of `tile` by `tile` results, by Winograd's method.
-/// The weights are packed, with a row for each channel, and whole panels of filters for each of the
-/// (tile + 2)^2 transformed taps. It takes f32, and channels that fill whole panels.
-void winograd_convolution(const Workers& workers, const ConvolutionArguments& arguments,
-                          int64_t tile);
+/// A 3 by 3 convolution with stride 1, in tiles of kTile by kTile results, by Winograd's method.
+/// The weights are packed, with a row for each channel of a group, and whole panels of filters for
+/// each of the (kTile + 2)^2 transformed taps. It takes f32, and channels that fill whole panels.
+template <int kTile>
+void winograd_convolution(const Workers& workers, const ConvolutionArguments& arguments);
 
 /// The transform evaluates polynomials at 0, at infinity, and at plus and minus these. For tiles of
 /// 4 they lose about half as much to rounding as 1 and 2 do. Tiles of 2 use plus and minus 1.

@@ -1,10 +1,6 @@
 // Convolution as a matrix product whose left factor, the patches, exists one block at a time.
 #include "runtime/kernels/conv/patches.h"
 
-#include "runtime/common/strided.h"
-
-#include "runtime/kernels/micro/tile.h"
-
 namespace symtrace::rt {
 namespace {
 
@@ -17,10 +13,7 @@ void zero(float* to, int64_t count) {
 template <class Storage>
 void copy(float* to, const Storage* from, int64_t count) {
   if (count < kLanes) {
-    for (int64_t i = 0; i < count; ++i) {
-      to[i] = widen(from[i]);
-    }
-    return;
+    return store(to, load(from, count), count);
   }
   for (int64_t i = 0; i < count - kLanes; i += kLanes) {
     store(to + i, load(from + i));
@@ -70,13 +63,12 @@ struct Patches {
   int64_t first_pixel;
 };
 
-FloatRows patch_block(const void* source, int64_t /*matrix*/, Range rows, Range depth,
-                      float* buffer, int64_t step) {
+template <class Storage>
+Rows<float> patch_block(const void* source, int64_t /*matrix*/, Range rows, Range depth,
+                        float* buffer, int64_t step) {
   const auto& patches = *static_cast<const Patches*>(source);
   rows.first += patches.first_pixel;
-  with_float_type(patches.arguments.weights.dtype, [&]<class Storage>(Storage) {
-    copy_patches<Storage>(patches.arguments, rows, depth, buffer, step);
-  });
+  copy_patches<Storage>(patches.arguments, rows, depth, buffer, step);
   return {buffer, step};
 }
 
@@ -86,6 +78,7 @@ bool is_pointwise(const ConvolutionAxis& axis) {
 
 }  // namespace
 
+template <class Storage>
 void convolve_lines(const Workers& workers, const ConvolutionArguments& arguments, Range lines,
                     int64_t first_row) {
   const Patches patches{arguments, lines.first * arguments.width.output};
@@ -97,20 +90,25 @@ void convolve_lines(const Workers& workers, const ConvolutionArguments& argument
       .columns = arguments.filters,
       .left = {arguments.image, arguments.weights.dtype, {arguments.channels, 1}},
       .right = arguments.weights,
-      .right_is_packed = arguments.weights_are_packed,
       .epilogue = arguments.epilogue,
       .first_row = first_row};
   if (is_pointwise(arguments.height) && is_pointwise(arguments.width)) {
     product.left.data = static_cast<const char*>(arguments.image) +
                         patches.first_pixel * arguments.channels * size_of(product.left.dtype);
-    matmul(workers, product);
+    packed_product<Storage>(workers, product);
   } else {
-    blocked_product(workers, product, {&patches, patch_block});
+    blocked_product<Storage, true>(workers, product, {&patches, patch_block<Storage>});
   }
 }
 
-void convolution(const Workers& workers, const ConvolutionArguments& arguments) {
-  convolve_lines(workers, arguments, {0, arguments.batch * arguments.height.output}, 0);
+template <class Storage>
+void patch_convolution(const Workers& workers, const ConvolutionArguments& arguments) {
+  convolve_lines<Storage>(workers, arguments, {0, arguments.batch * arguments.height.output}, 0);
 }
+
+template void convolve_lines<float>(const Workers&, const ConvolutionArguments&, Range, int64_t);
+template void patch_convolution<float>(const Workers&, const ConvolutionArguments&);
+template void patch_convolution<BFloat16>(const Workers&, const ConvolutionArguments&);
+template void patch_convolution<Float16>(const Workers&, const ConvolutionArguments&);
 
 }  // namespace symtrace::rt

@@ -7,6 +7,7 @@
 namespace symtrace::rt {
 
 /// The epilogue sees the first of the pixels as row `first_row`.
+template <class Storage = float>
 void convolve_lines(const Workers& workers, const ConvolutionArguments& arguments, Range lines,
                     int64_t first_row);
 

@@ -107,11 +107,11 @@ void separable_convolution(const Workers& workers, const ConvolutionArguments* b
     }
   }
   if (before != nullptr) {
-    convolution(workers, *before);
+    patch_convolution<float>(workers, *before);
   }
   depthwise_convolution(workers, depthwise);
   if (after != nullptr) {
-    convolution(workers, *after);
+    patch_convolution<float>(workers, *after);
   }
 }
 

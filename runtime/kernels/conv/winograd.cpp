@@ -87,12 +87,14 @@ class TileBlock {
  public:
   static constexpr int kSide = kTile + 2;
 
-  TileBlock(const ConvolutionArguments& arguments, Range tiles, void* scratch)
+  TileBlock(const ConvolutionArguments& arguments, int64_t group, Range tiles, void* scratch)
       : a_(arguments),
+        depth_(a_.channels / a_.groups),
+        image_(static_cast<const float*>(a_.image) + group * depth_),
         tiles_(tiles),
         grid_{a_.batch, ceil_div(a_.height.output, kTile), ceil_div(a_.width.output, kTile)},
         // The extra panels keep the taps out of each other's cache sets.
-        input_step_(tiles.count * a_.channels | kPanel),
+        input_step_(tiles.count * depth_ | kPanel),
         product_step_(tiles.count * kWinogradFilters + kPanel),
         inputs_(static_cast<float*>(scratch)),
         products_(inputs_ + kSide * kSide * input_step_),
@@ -101,7 +103,7 @@ class TileBlock {
   void run(Range filters) const {
     Odometer<3> tile(grid_, 3, tiles_.first);
     for (int64_t index = 0; index < tiles_.count; ++index, tile.advance()) {
-      transform_input(tile, TileRows(tiles_.count).place_of(index, a_.channels));
+      transform_input(tile, TileRows(tiles_.count).place_of(index, depth_));
     }
     for (int64_t done = 0; done < filters.count; done += kWinogradFilters) {
       const Range part = {filters.first + done, smaller(kWinogradFilters, filters.count - done)};
@@ -121,11 +123,10 @@ class TileBlock {
     const int64_t width = a_.width.input;
     const int64_t channels = a_.channels;
     const int64_t step = input_step_;
-    const float* corner =
-        static_cast<const float*>(a_.image) + ((tile[0] * height + top) * width + left) * channels;
+    const float* corner = image_ + ((tile[0] * height + top) * width + left) * channels;
     const auto each_channel = [&](auto is_inside) {
       float* to = inputs_ + place.offset;
-      for (int64_t channel = 0; channel < channels;
+      for (int64_t channel = 0; channel < depth_;
            channel += kLanes, to += kLanes / kRun * place.run_step) {
         transform_square<kSide, kSide>(
             to_points<kTile>,
@@ -159,19 +160,20 @@ class TileBlock {
 
   void multiply_taps(Range filters) const {
     const int64_t panels = ceil_div(filters.count, kPanel);
-    const int64_t tap_step = round_up(a_.filters, kPanel) * a_.channels;
+    const int64_t tap_step = round_up(a_.filters, kPanel) * depth_;
     const int64_t at_once = panels_for(tiles_.count);
     for (int64_t tap = 0; tap < kSide * kSide; ++tap) {
       for (int64_t panel = 0; panel < panels; panel += at_once) {
         const float* weights = static_cast<const float*>(a_.weights.data) + tap * tap_step +
-                               (filters.first + panel * kPanel) * a_.channels;
+                               (filters.first + panel * kPanel) * depth_;
         const float* upcoming = panel + at_once < panels
-                                    ? weights + at_once * kPanel * a_.channels
-                                    : weights - panel * kPanel * a_.channels + tap_step;
-        multiply({inputs_ + tap * input_step_, 0, 0, weights, a_.channels * kPanel,
-                  products_ + tap * product_step_ + panel * kPanel, kWinogradFilters, a_.channels,
-                  false, upcoming, DType::F32, true},
-                 tiles_.count, smaller(at_once, panels - panel));
+                                    ? weights + at_once * kPanel * depth_
+                                    : weights - panel * kPanel * depth_ + tap_step;
+        multiply<Layout::Interleaved, float>(
+            {inputs_ + tap * input_step_, 0, 0, weights, depth_ * kPanel,
+             products_ + tap * product_step_ + panel * kPanel, kWinogradFilters, depth_, false,
+             upcoming},
+            tiles_.count, smaller(at_once, panels - panel));
       }
     }
   }
@@ -198,9 +200,10 @@ class TileBlock {
   }
 
   const ConvolutionArguments& a_;
+  int64_t depth_;  // the channels of a group
+  const float* image_;
   Range tiles_;
   int64_t grid_[3];
-
   int64_t input_step_;
   int64_t product_step_;
   float* inputs_;    // for each tap, [tiles, channels] interleaved
@@ -210,27 +213,35 @@ class TileBlock {
 
 }  // namespace
 
-void winograd_convolution(const Workers& workers, const ConvolutionArguments& arguments,
-                          int64_t tile) {
-  const int64_t tiles = arguments.batch * ceil_div(arguments.height.output, tile) *
-                        ceil_div(arguments.width.output, tile);
-  const int64_t threads =
-      workers.useful(static_cast<double>(tiles * tile * tile) *
-                     static_cast<double>(arguments.channels * arguments.filters));
+template <int kTile>
+void winograd_convolution(const Workers& workers, const ConvolutionArguments& arguments) {
+  const int64_t tiles = arguments.batch * ceil_div(arguments.height.output, kTile) *
+                        ceil_div(arguments.width.output, kTile);
+  const int64_t groups = arguments.groups;
+  const int64_t filters = arguments.filters / groups;
+  const int64_t threads = workers.useful(static_cast<double>(tiles * kTile * kTile) *
+                                         static_cast<double>(arguments.channels * filters));
   // Each block of tiles reads all the weights, so with few tiles the filters are shared out
   // instead.
   int64_t blocks = ceil_div(tiles, kWinogradTiles);
-  blocks = blocks > 1 && tiles >= threads * kTileRows ? round_up(blocks, threads) : blocks;
+  const bool is_even = groups % threads == 0 || groups >= 4 * threads;
+  if (!is_even && blocks > 1 && tiles >= threads * kTileRows) {
+    blocks = round_up(blocks, threads);
+  }
   const int64_t parts =
-      blocks % threads == 0 ? 1 : smaller(threads, ceil_div(arguments.filters, kWinogradFilters));
-  workers.run(threads, blocks * parts, [&](int64_t task, void* scratch) {
-    const Range own = part_of(tiles, kTileRows, blocks, task / parts);
-    const Range filters = part_of(arguments.filters, kWinogradFilters, parts, task % parts);
+      is_even || blocks % threads == 0 ? 1 : smaller(threads, ceil_div(filters, kWinogradFilters));
+  workers.run(threads, groups * blocks * parts, [&](int64_t task, void* scratch) {
+    const int64_t group = task / parts / blocks;
+    const Range own = part_of(tiles, kTileRows, blocks, task / parts % blocks);
+    const Range part = part_of(filters, kWinogradFilters, parts, task % parts);
     if (own.count > 0) {
-      tile == 2 ? TileBlock<2>(arguments, own, scratch).run(filters)
-                : TileBlock<4>(arguments, own, scratch).run(filters);
+      TileBlock<kTile>(arguments, group, own, scratch)
+          .run({group * filters + part.first, part.count});
     }
   });
 }
+
+template void winograd_convolution<2>(const Workers&, const ConvolutionArguments&);
+template void winograd_convolution<4>(const Workers&, const ConvolutionArguments&);
 
 }  // namespace symtrace::rt

@@ -1,15 +1,9 @@
 #include "runtime/kernels/gemm/blocked.h"
 
-#include "runtime/common/strided.h"
-#include "runtime/kernels/micro/tile.h"
+#include "runtime/kernels/micro/copy.h"
 
 namespace symtrace::rt {
 namespace {
-
-int64_t batch_offset(const MatMulArguments& arguments, const Strided& operand, int64_t matrix) {
-  return Odometer<kMostBatchAxes>(arguments.batch, arguments.batch_axes, matrix)
-      .offset(operand.strides);
-}
 
 struct Grid {
   int64_t rows;
@@ -42,8 +36,12 @@ Grid choose_grid(const MatMulArguments& arguments, int64_t matrices, int64_t thr
 }
 
 /// One task: a block of the result, over the whole depth.
+template <class Storage, bool kIsPacked>
 class BlockProduct {
  public:
+  using T = Sum<Storage>;
+  static constexpr int64_t kRows = TileShape<T>::kRows;
+
   BlockProduct(const MatMulArguments& arguments, int64_t matrix, Range rows, Range columns,
                void* scratch)
       : arguments_(arguments),
@@ -53,17 +51,17 @@ class BlockProduct {
         panels_(ceil_div(columns.count, kPanel)),
         // The extra panel keeps a tile's rows out of each other's cache sets.
         result_step_((panels_ + 1) * kPanel),
-        right_buffer_(static_cast<float*>(scratch)),
+        right_buffer_(static_cast<T*>(scratch)),
         result_(right_buffer_ + kMostPanels * kPanel * kBlockDepth),
         interleaved_(result_ + rows.count * result_step_),
         left_buffer_(interleaved_ + rows.count * kBlockDepth) {}
 
-  void run(LeftFactor left) const {
+  void run(LeftFactor<T> left) const {
     // The sizes alone decide the blocks of the depth, and so the order of additions.
     // One tile uses each weight once, so there is nothing to keep in the cache, and a whole panel
     // is one stream.
     const bool streams =
-        arguments_.rows <= kTileRows && arguments_.right_is_packed &&
+        arguments_.rows <= kRows && kIsPacked &&
         arguments_.rows * (arguments_.depth + 2 * kPanel) <= kBlockRows * kBlockDepth;
     const int64_t parts = streams ? 1 : larger(1, ceil_div(arguments_.depth, kBlockDepth));
     for (int64_t part = 0; part < parts; ++part) {
@@ -78,72 +76,74 @@ class BlockProduct {
   }
 
  private:
-  void multiply_part(FloatRows left, Range depth) const {
+  void multiply_part(Rows<T> left, Range depth) const {
     constexpr int64_t kPanelsThatRepayCopying = 5;
-    const int64_t width = panels_for(rows_.count);
-    const bool interleaves = rows_.count > kTileRows && panels_ >= kPanelsThatRepayCopying;
+    const int64_t width = TileShape<T>::panels_for(rows_.count);
+    const bool interleaves = rows_.count > kRows && panels_ >= kPanelsThatRepayCopying;
     if (interleaves) {
       interleave(interleaved_, left.data, left.row_step, rows_.count, depth.count);
       left.data = interleaved_;
     }
     for (int64_t panel = 0; panel < panels_; panel += width) {
       const int64_t panels = smaller(width, panels_ - panel);
-      Strip strip{.left = left.data,
-                  .left_row_step = left.row_step,
-                  .left_depth_step = 1,
-                  .right = right_buffer_,
-
-                  .right_panel_step = depth.count * kPanel,
-                  .result = result_ + panel * kPanel,
-                  .result_row_step = result_step_,
-                  .depth = depth.count,
-                  .accumulate = depth.first > 0,
-                  .upcoming = nullptr,
-                  .is_interleaved = interleaves};
-      // Narrow weights are widened in registers if one tile uses them, and else once for all the
-      // tiles.
-      if (arguments_.right_is_packed &&
-          (arguments_.right.dtype == DType::F32 || rows_.count <= kTileRows)) {
-        const auto weights = [&](int64_t offset) {
-          return static_cast<const char*>(arguments_.right.data) +
-                 offset * size_of(arguments_.right.dtype);
-        };
-        strip.right_dtype = arguments_.right.dtype;
-        const int64_t next_depth = depth.first + depth.count;
-        strip.right = weights(packed_offset(panel, depth.first));
-        strip.right_panel_step = arguments_.depth * kPanel;
+      const auto strip_of = [&]<class Right>(const Right* right, int64_t panel_step,
+                                             const Right* upcoming) {
+        return Strip<Right>{left.data,    left.row_step, 1,
+                            right,        panel_step,    result_ + panel * kPanel,
+                            result_step_, depth.count,   depth.first > 0,
+                            upcoming};
+      };
+      const auto multiply_wide = [&](const Strip<T>& strip) {
+        interleaves ? multiply<Layout::Interleaved>(strip, rows_.count, panels)
+                    : multiply<Layout::Strided>(strip, rows_.count, panels);
+      };
+      if constexpr (kIsPacked) {
         // After this block's last strip, the next block's first is as good a guess as any.
+        const int64_t next_depth = depth.first + depth.count;
         const bool wraps = panel + panels == panels_ && next_depth < arguments_.depth;
-        strip.upcoming = weights(wraps ? packed_offset(0, next_depth)
-                                       : packed_offset(panel + panels, depth.first));
-      } else {
-        for (int64_t index = 0; index < panels; ++index) {
-          copy_panel(right_buffer_ + index * strip.right_panel_step, panel + index, depth);
+        const Strip<Storage> strip =
+            strip_of(packed(panel, depth.first), arguments_.depth * kPanel,
+                     wraps ? packed(0, next_depth) : packed(panel + panels, depth.first));
+        // Narrow weights are widened in registers if one tile uses them, and else once for all.
+        if constexpr (std::is_same_v<Storage, T>) {
+          multiply_wide(strip);
+          continue;
+        } else if (rows_.count <= kRows) {
+          multiply<Layout::Strided>(strip, rows_.count, panels);
+          continue;
         }
       }
-      multiply(strip, rows_.count, panels);
+      for (int64_t index = 0; index < panels; ++index) {
+        copy_panel(right_buffer_ + index * depth.count * kPanel, panel + index, depth);
+      }
+      multiply_wide(strip_of(static_cast<const T*>(right_buffer_), depth.count * kPanel,
+                             static_cast<const T*>(nullptr)));
     }
   }
 
-  int64_t packed_offset(int64_t panel, int64_t depth) const {
-    return (columns_.first + panel * kPanel) * arguments_.depth + depth * kPanel;
+  const Storage* packed(int64_t panel, int64_t depth) const {
+    return static_cast<const Storage*>(arguments_.right.data) +
+           (columns_.first + panel * kPanel) * arguments_.depth + depth * kPanel;
   }
 
-  void copy_panel(float* to, int64_t panel, Range depth) const {
-    const Strided& right = arguments_.right;
-    if (arguments_.right_is_packed) {
-      widen_rows(to, 0, right, packed_offset(panel, depth.first), 0, 1, 1, depth.count * kPanel);
-      return;
+  void copy_panel(T* to, int64_t panel, Range depth) const {
+    if constexpr (kIsPacked) {
+      const Storage* from = packed(panel, depth.first);
+      for (int64_t at = 0; at < depth.count * kPanel; at += kLanes) {
+        store(to + at, load_floats(from + at));
+      }
+    } else {
+      const Strided& right = arguments_.right;
+      const int64_t* steps = right.strides + arguments_.batch_axes;
+      const int64_t column = columns_.first + panel * kPanel;
+      const int64_t columns = smaller(kPanel, arguments_.columns - column);
+      if (columns < kPanel) {
+        __builtin_memset(to, 0, static_cast<size_t>(depth.count * kPanel) * sizeof(T));
+      }
+      const int64_t offset =
+          batch_offset(arguments_, right, matrix_) + depth.first * steps[0] + column * steps[1];
+      widen_rows(to, kPanel, {right, offset, steps[0], steps[1], depth.count, columns});
     }
-    const int64_t* steps = right.strides + arguments_.batch_axes;
-    const int64_t column = columns_.first + panel * kPanel;
-    const int64_t columns = smaller(kPanel, arguments_.columns - column);
-    if (columns < kPanel) {
-      __builtin_memset(to, 0, static_cast<size_t>(depth.count * kPanel) * sizeof(float));
-    }
-    const int64_t offset =
-        batch_offset(arguments_, right, matrix_) + depth.first * steps[0] + column * steps[1];
-    widen_rows(to, kPanel, right, offset, steps[0], steps[1], depth.count, columns);
   }
 
   const MatMulArguments& arguments_;
@@ -152,29 +152,32 @@ class BlockProduct {
   Range columns_;
   int64_t panels_;
   int64_t result_step_;
-  float* right_buffer_;
-  float* result_;
-  float* interleaved_;
-  float* left_buffer_;
+  T* right_buffer_;
+  T* result_;
+  T* interleaved_;
+  T* left_buffer_;
 };
 
-FloatRows matrix_block(const void* source, int64_t matrix, Range rows, Range depth, float* buffer,
-                       int64_t step) {
+template <class T>
+Rows<T> matrix_block(const void* source, int64_t matrix, Range rows, Range depth, T* buffer,
+                     int64_t step) {
   const auto& arguments = *static_cast<const MatMulArguments*>(source);
   const Strided& left = arguments.left;
   const int64_t* steps = left.strides + arguments.batch_axes;
   const int64_t offset =
       batch_offset(arguments, left, matrix) + rows.first * steps[0] + depth.first * steps[1];
-  if (left.dtype == DType::F32 && steps[1] == 1) {
-    return {static_cast<const float*>(left.data) + offset, steps[0]};
+  if (size_of(left.dtype) == sizeof(T) && steps[1] == 1) {
+    return {static_cast<const T*>(left.data) + offset, steps[0]};
   }
-  widen_rows(buffer, step, left, offset, steps[0], steps[1], rows.count, depth.count);
+  widen_rows(buffer, step, {left, offset, steps[0], steps[1], rows.count, depth.count});
   return {buffer, step};
 }
 
 }  // namespace
 
-void blocked_product(const Workers& workers, const MatMulArguments& arguments, LeftFactor left) {
+template <class Storage, bool kIsPacked>
+void blocked_product(const Workers& workers, const MatMulArguments& arguments,
+                     LeftFactor<Sum<Storage>> left) {
   const int64_t matrices = element_count(arguments.batch, arguments.batch_axes);
   if (matrices == 0 || arguments.rows == 0 || arguments.columns == 0) {
     return;
@@ -189,31 +192,50 @@ void blocked_product(const Workers& workers, const MatMulArguments& arguments, L
     const int64_t band = task / grid.columns;
     const Range rows = part_of(arguments.rows, kTileRows, grid.rows, band % grid.rows);
     const Range columns = part_of(arguments.columns, kPanel, grid.columns, task % grid.columns);
-    BlockProduct(arguments, band / grid.rows, rows, columns, scratch).run(left);
+    BlockProduct<Storage, kIsPacked>(arguments, band / grid.rows, rows, columns, scratch).run(left);
   });
 }
 
-void grouped_matmul(const Workers& workers, const MatMulArguments& arguments, const int64_t* ends,
-                    int64_t groups) {
+template <class Storage>
+void packed_product(const Workers& workers, const MatMulArguments& arguments) {
+  blocked_product<Storage, true>(workers, arguments, {&arguments, matrix_block<Sum<Storage>>});
+}
+
+template <class T>
+void strided_product(const Workers& workers, const MatMulArguments& arguments) {
+  blocked_product<T, false>(workers, arguments, {&arguments, matrix_block<T>});
+}
+
+void for_each_group(const Workers& workers, const MatMulArguments& arguments, ProductKernel kernel,
+                    int64_t column_step) {
   const auto advanced = [](Strided operand, int64_t elements) {
     operand.data = static_cast<const char*>(operand.data) + elements * size_of(operand.dtype);
     return operand;
   };
-  const int64_t column_step =
-      arguments.right_is_packed ? arguments.depth : arguments.right.strides[1];
+  const int64_t groups = arguments.groups;
   MatMulArguments part = arguments;
   for (int64_t group = 0; group <= groups; ++group, part.first_row += part.rows) {
-    const int64_t end = group < groups ? smaller(ends[group], arguments.rows) : arguments.rows;
+    const int64_t end =
+        group < groups ? smaller(arguments.ends[group], arguments.rows) : arguments.rows;
     part.rows = larger(end - part.first_row, 0);
     part.depth = group < groups ? arguments.depth : 0;
     part.left = advanced(arguments.left, part.first_row * arguments.left.strides[0]);
     part.right = advanced(arguments.right, group % groups * arguments.columns * column_step);
-    matmul(workers, part);
+    kernel(workers, part);
   }
 }
 
-void matmul(const Workers& workers, const MatMulArguments& arguments) {
-  blocked_product(workers, arguments, {&arguments, matrix_block});
-}
+#define SYMTRACE_PACKED(Storage)                                                       \
+  template void packed_product<Storage>(const Workers&, const MatMulArguments&);       \
+  template void blocked_product<Storage, true>(const Workers&, const MatMulArguments&, \
+                                               LeftFactor<Sum<Storage>>)
+SYMTRACE_PACKED(float);
+SYMTRACE_PACKED(BFloat16);
+SYMTRACE_PACKED(Float16);
+SYMTRACE_PACKED(int8_t);
+SYMTRACE_PACKED(double);
+#undef SYMTRACE_PACKED
+template void strided_product<float>(const Workers&, const MatMulArguments&);
+template void strided_product<double>(const Workers&, const MatMulArguments&);
 
 }  // namespace symtrace::rt

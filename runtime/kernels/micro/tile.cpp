@@ -1,32 +1,32 @@
 #include "runtime/kernels/micro/tile.h"
 
+#include "runtime/kernels/micro/copy.h"
+
 namespace symtrace::rt {
 namespace {
-
-/// How the left factor lies. In the last two, a tile finds its rows at constant offsets.
-enum class Layout : uint8_t { Strided, Interleaved, ByColumn };
 
 /// Multiplies `tiles` tiles of kRows rows, from row `first` on. Prefetches go out along the depth,
 /// `fetch_step` bytes further for each step, so that they spread over the whole strip.
 template <class Storage, Layout kLayout, int kRows, int kPanels>
-[[gnu::flatten]] void multiply_tiles(const Strip& strip, int64_t first, int64_t tiles,
+[[gnu::flatten]] void multiply_tiles(const Strip<Storage>& strip, int64_t first, int64_t tiles,
                                      const char*& fetch_cursor, int64_t fetch_step) {
+  using T = Sum<Storage>;
   constexpr int kVectors = kPanels * kVectorsPerPanel;
   constexpr bool kIsInterleaved = kLayout == Layout::Interleaved;
   // A single tile streams a cache line of each f32 panel at each step; the others take less.
-  constexpr int kStepsPerFetch = kLayout == Layout::Strided ? 4 / sizeof(Storage) : 2;
+  constexpr int kStepsPerFetch =
+      kLayout == Layout::Strided ? 4 / sizeof(Storage) + sizeof(Storage) / 8 : 2;
   const int64_t panel_step = strip.right_panel_step;
   const int64_t left_step = kIsInterleaved ? 1 : strip.left_depth_step;
   const int64_t row_step =
       kIsInterleaved ? kRun : (kLayout == Layout::ByColumn ? 1 : strip.left_row_step);
   const char* fetch = fetch_cursor;
   for (int64_t top = first; top < first + tiles * kRows; top += kRows) {
-    Floats sums[kRows][kVectors] = {};
-    const float* left =
-        strip.left + top * (kIsInterleaved ? round_up(strip.depth, kRun) : row_step);
-    const auto* right = static_cast<const Storage*>(strip.right);
+    Vector<T> sums[kRows][kVectors] = {};
+    const T* left = strip.left + top * (kIsInterleaved ? round_up(strip.depth, kRun) : row_step);
+    const Storage* right = strip.right;
     const auto step = [&] {
-      Floats factors[kVectors];
+      Vector<T> factors[kVectors];
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
         factors[v] =
@@ -34,7 +34,7 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
       }
 #pragma GCC unroll 6
       for (int row = 0; row < kRows; ++row) {
-        const Floats factor = splat(left[row * row_step]);
+        const Vector<T> factor = splat(left[row * row_step]);
 #pragma GCC unroll 16
         for (int v = 0; v < kVectors; ++v) {
           sums[row][v] = multiply_add(factor, factors[v], sums[row][v]);
@@ -60,14 +60,14 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
     for (int64_t rest = strip.depth % kRun; rest > 0; --rest) {
       step();
     }
-    float* result = strip.result + top * strip.result_row_step;
+    T* result = strip.result + top * strip.result_row_step;
     const int64_t result_step = strip.result_row_step;
     const bool accumulate = strip.accumulate;
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
-        float* at = result + row * result_step + v * kLanes;
+        T* at = result + row * result_step + v * kLanes;
         store(at, accumulate ? load(at) + sums[row][v] : sums[row][v]);
       }
     }
@@ -75,12 +75,11 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
   fetch_cursor = fetch;
 }
 
-using TileFunction = decltype(&multiply_tiles<float, Layout::Strided, 1, 1>);
-
-template <class Storage, Layout kLayout, int kRows = kTileRows, int kPanels = panels_for(kRows)>
-TileFunction tile_function(int64_t rows, int64_t panels) {
+template <class Storage, Layout kLayout, int kRows = TileShape<Sum<Storage>>::kRows,
+          int kPanels = TileShape<Sum<Storage>>::panels_for(kRows)>
+auto tile_function(int64_t rows, int64_t panels) {
   if constexpr (kRows > 1) {
-    if (rows < kRows && kPanels == panels_for(kRows)) {
+    if (rows < kRows && kPanels == TileShape<Sum<Storage>>::panels_for(kRows)) {
       return tile_function<Storage, kLayout, kRows - 1>(rows, panels);
     }
   }
@@ -89,34 +88,20 @@ TileFunction tile_function(int64_t rows, int64_t panels) {
       return tile_function<Storage, kLayout, kRows, kPanels - 1>(rows, panels);
     }
   }
-  return multiply_tiles<Storage, kLayout, kRows, kPanels>;
+  return &multiply_tiles<Storage, kLayout, kRows, kPanels>;
 }
 
-TileFunction tile_function(const Strip& strip, int64_t rows, int64_t panels) {
-  if (strip.is_interleaved) {
-    return tile_function<float, Layout::Interleaved>(rows, panels);
-  }
-  if (strip.left_row_step == 1 && strip.upcoming == nullptr) {
-    return tile_function<float, Layout::ByColumn>(rows, panels);
-  }
-  TileFunction found = nullptr;
-  with_weight_type(strip.right_dtype, [&]<class Storage>(Storage) {
-    found = tile_function<Storage, Layout::Strided>(rows, panels);
-  });
-  return found;
-}
-
-template <int kRows = kTileRows>
-void interleave_tile(float* to, const float* from, int64_t row_step, int64_t rows, int64_t depth) {
+template <class T, int kRows = TileShape<T>::kRows>
+void interleave_tile(T* to, const T* from, int64_t row_step, int64_t rows, int64_t depth) {
   if constexpr (kRows > 1) {
     if (rows < kRows) {
-      return interleave_tile<kRows - 1>(to, from, row_step, rows, depth);
+      return interleave_tile<T, kRows - 1>(to, from, row_step, rows, depth);
     }
   }
   for (; depth >= kRun; depth -= kRun, from += kRun, to += kRows * kRun) {
 #pragma GCC unroll 6
     for (int row = 0; row < kRows; ++row) {
-      __builtin_memcpy(to + row * kRun, from + row * row_step, kRun * sizeof(float));
+      __builtin_memcpy(to + row * kRun, from + row * row_step, kRun * sizeof(T));
     }
   }
   for (int64_t rest = 0; rest < depth; ++rest) {
@@ -128,20 +113,22 @@ void interleave_tile(float* to, const float* from, int64_t row_step, int64_t row
 
 }  // namespace
 
-void multiply(const Strip& strip, int64_t rows, int64_t panels) {
-  const auto [tiles, short_rows, tall_tiles] = TileRows(rows);
+template <Layout kLayout, class Storage>
+void multiply(const Strip<Storage>& strip, int64_t rows, int64_t panels) {
+  const auto [tiles, short_rows, tall_tiles] = TileRows(rows, TileShape<Sum<Storage>>::kRows);
   const bool fetches = strip.upcoming != nullptr;
-  const auto* fetch = static_cast<const char*>(fetches ? strip.upcoming : strip.right);
-  const int64_t step = fetches ? ceil_div(kPanel * size_of(strip.right_dtype), tiles) : 0;
+  const auto* fetch = reinterpret_cast<const char*>(fetches ? strip.upcoming : strip.right);
+  const int64_t step = fetches ? ceil_div(kPanel * sizeof(Storage), tiles) : 0;
   if (tall_tiles > 0) {
-    tile_function(strip, short_rows + 1, panels)(strip, 0, tall_tiles, fetch, step);
+    tile_function<Storage, kLayout>(short_rows + 1, panels)(strip, 0, tall_tiles, fetch, step);
   }
-  tile_function(strip, short_rows, panels)(strip, tall_tiles * (short_rows + 1), tiles - tall_tiles,
-                                           fetch, step);
+  tile_function<Storage, kLayout>(short_rows, panels)(strip, tall_tiles * (short_rows + 1),
+                                                      tiles - tall_tiles, fetch, step);
 }
 
-void interleave(float* to, const float* from, int64_t row_step, int64_t rows, int64_t depth) {
-  const auto [tiles, short_rows, tall_tiles] = TileRows(rows);
+template <class T>
+void interleave(T* to, const T* from, int64_t row_step, int64_t rows, int64_t depth) {
+  const auto [tiles, short_rows, tall_tiles] = TileRows(rows, TileShape<T>::kRows);
   for (int64_t tile = 0, top = 0; tile < tiles; ++tile) {
     const int64_t height = tile < tall_tiles ? short_rows + 1 : short_rows;
     interleave_tile(to + top * round_up(depth, kRun), from + top * row_step, row_step, height,
@@ -150,20 +137,15 @@ void interleave(float* to, const float* from, int64_t row_step, int64_t rows, in
   }
 }
 
-void widen_rows(float* to, int64_t to_step, const Strided& from, int64_t offset, int64_t row_step,
-                int64_t column_step, int64_t rows, int64_t columns, float scale) {
-  with_weight_type(from.dtype, [&]<class Storage>(Storage) {
-    const Storage* source = static_cast<const Storage*>(from.data) + offset;
-    for (int64_t row = 0; row < rows; ++row, to += to_step, source += row_step) {
-      const int64_t whole = column_step == 1 ? columns - columns % kLanes : 0;
-      for (int64_t column = 0; column < whole; column += kLanes) {
-        store(to + column, load_floats(source + column) * scale);
-      }
-      for (int64_t column = whole; column < columns; ++column) {
-        to[column] = static_cast<float>(widen(source[column * column_step])) * scale;
-      }
-    }
-  });
-}
+template void multiply<Layout::Strided>(const Strip<float>&, int64_t, int64_t);
+template void multiply<Layout::Strided>(const Strip<BFloat16>&, int64_t, int64_t);
+template void multiply<Layout::Strided>(const Strip<Float16>&, int64_t, int64_t);
+template void multiply<Layout::Strided>(const Strip<int8_t>&, int64_t, int64_t);
+template void multiply<Layout::Strided>(const Strip<double>&, int64_t, int64_t);
+template void multiply<Layout::Interleaved>(const Strip<float>&, int64_t, int64_t);
+template void multiply<Layout::Interleaved>(const Strip<double>&, int64_t, int64_t);
+template void multiply<Layout::ByColumn>(const Strip<float>&, int64_t, int64_t);
+template void interleave(float*, const float*, int64_t, int64_t, int64_t);
+template void interleave(double*, const double*, int64_t, int64_t, int64_t);
 
 }  // namespace symtrace::rt

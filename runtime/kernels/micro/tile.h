@@ -1,4 +1,5 @@
-// The register tile that all the tuned kernels multiply with, and the copy that feeds it.
+// The register tile that products, convolutions and attention multiply with. One source serves
+// every instruction set: only its shape differs.
 #pragma once
 
 #include "runtime/kernels/gemm/gemm.h"
@@ -13,34 +14,56 @@ inline constexpr int64_t kAccumulators = 24;
 inline constexpr int64_t kAccumulators = kLanes == 16 ? 24 : 12;
 #endif
 inline constexpr int64_t kVectorsPerPanel = kPanel / kLanes;
-inline constexpr int64_t kTileRows = kAccumulators / kVectorsPerPanel < 6 ? 3 : 6;
 
-/// How many panels a tile of `rows` rows spans. Few rows take more, to hide the latency of FMA.
+/// The type that products of `Storage` are summed in.
+template <class Storage>
+using Sum = std::conditional_t<std::is_same_v<Storage, double>, double, float>;
+
+template <class T>
+struct TileShape {
+  /// How many rows of one panel the registers hold.
+  static constexpr int64_t kCapacity = kAccumulators / kVectorsPerPanel / (sizeof(T) / 4);
+  static constexpr int64_t kRows = kCapacity >= 6 ? 6 : (kCapacity >= 3 ? 3 : 1);
+
+  /// How many panels a tile of `rows` rows spans. Few rows take more, to hide the latency of FMA.
+  static constexpr int64_t panels_for(int64_t rows) {
+    const int64_t fitting = kCapacity / (rows < kRows ? rows : kRows);
+    return fitting < kMostPanels ? fitting : kMostPanels;
+  }
+};
+
+inline constexpr int64_t kTileRows = TileShape<float>::kRows;
 constexpr int64_t panels_for(int64_t rows) {
-  const int64_t fitting =
-      kAccumulators / (kVectorsPerPanel * (rows < kTileRows ? rows : kTileRows));
-  return fitting < kMostPanels ? fitting : kMostPanels;
+  return TileShape<float>::panels_for(rows);
 }
 
+/// How the left factor lies. In the last two, a tile finds its rows at constant offsets.
+enum class Layout : uint8_t {
+  Strided,
+  Interleaved,  // as TileRows lays it out; its steps are not used
+  ByColumn,     // its row step is 1
+};
+
 /// A product that is a few panels wide. A panel is [depth, kPanel]. Steps are in elements.
+template <class Storage>
 struct Strip {
-  const float* left;
+  const Sum<Storage>* left;
   int64_t left_row_step;
   int64_t left_depth_step;
-  const void* right;
-
+  const Storage* right;
   int64_t right_panel_step;
-  float* result;
+  Sum<Storage>* result;
   int64_t result_row_step;
   int64_t depth;
   bool accumulate;
   /// Panels laid out like `right`, to fetch from memory while this strip is computed. May be null.
-  const void* upcoming;
-  /// Any but f32 is for at most kTileRows rows.
-  DType right_dtype = DType::F32;
-  /// If so, `left` is as TileRows lays it out, and its steps are not used.
-  bool is_interleaved = false;
+  const Storage* upcoming;
 };
+
+/// `panels` is at most panels_for(rows). Storage narrower than float is widened in registers, and
+/// is for the strided layout only.
+template <Layout kLayout, class Storage>
+void multiply(const Strip<Storage>& strip, int64_t rows, int64_t panels);
 
 /// How many steps of the depth lie together in an interleaved left factor.
 inline constexpr int64_t kRun = 4;
@@ -51,8 +74,8 @@ inline constexpr int64_t kRun = 4;
 /// stream at constant offsets, which on Zen 3 is a tenth quicker than reading six rows, and more if
 /// another thread shares the core.
 struct TileRows {
-  explicit TileRows(int64_t rows)
-      : tiles(ceil_div(rows, kTileRows)), short_rows(rows / tiles), tall_tiles(rows % tiles) {}
+  explicit TileRows(int64_t rows, int64_t most = kTileRows)
+      : tiles(ceil_div(rows, most)), short_rows(rows / tiles), tall_tiles(rows % tiles) {}
 
   struct Place {
     int64_t offset;
@@ -71,42 +94,7 @@ struct TileRows {
   int64_t tall_tiles;  // these come first, and have one more row
 };
 
-void interleave(float* to, const float* from, int64_t row_step, int64_t rows, int64_t depth);
-
-/// Like `load`, but also for weights stored as i8.
-template <class Storage>
-Floats load_floats(const Storage* from) {
-  if constexpr (std::is_same_v<Storage, int8_t>) {
-    return __builtin_convertvector(load_extended(from), Floats);
-  } else {
-    return load(from);
-  }
-}
-
-/// `panels` is at most panels_for(rows).
-void multiply(const Strip& strip, int64_t rows, int64_t panels);
-
-/// Copies a [rows, columns] window of `from`, which starts `offset` elements in, to rows of floats
-/// that are `to_step` apart. Each element is multiplied by `scale`.
-void widen_rows(float* to, int64_t to_step, const Strided& from, int64_t offset, int64_t row_step,
-                int64_t column_step, int64_t rows, int64_t columns, float scale = 1);
-
-/// Calls `function` with a value of f32's, bf16's or f16's storage type.
-template <class Function>
-void with_float_type(DType dtype, Function function) {
-  if (dtype == DType::F32) {
-    function(float{});
-  } else if (dtype == DType::BF16) {
-    function(BFloat16{});
-  } else {
-    function(Float16{});
-  }
-}
-
-/// The same, or with i8's.
-template <class Function>
-void with_weight_type(DType dtype, Function function) {
-  dtype == DType::I8 ? function(int8_t{}) : with_float_type(dtype, function);
-}
+template <class T>
+void interleave(T* to, const T* from, int64_t row_step, int64_t rows, int64_t depth);
 
 }  // namespace symtrace::rt

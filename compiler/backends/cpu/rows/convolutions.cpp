@@ -1,53 +1,280 @@
 // The rows of runtime/kernels/conv.
+#include <cmath>
+
 #include "compiler/backends/convolution_shape.h"
 #include "compiler/backends/cpu/kernel_call.h"
 #include "compiler/backends/cpu/rows/rows.h"
-#include "runtime/kernels/conv/conv.h"
+#include "compiler/support/text.h"
+#include "runtime/kernels/conv/direct.h"
 
 namespace symtrace {
 namespace {
 
-Claim conditions(const Problem& problem) {
-  const ConvolutionShape shape(problem.trace, problem.operation);
-  return shape.geometry.groups == 1 && shape.spatial() >= 1 && shape.spatial() <= 2
-             ? Claim::yes()
-             : Claim::no("it has one group, and one or two dimensions");
+/// One image's convolution, at the example's sizes. A batch that varies is often 1, so no cost is
+/// spread over it.
+struct Sizes {
+  explicit Sizes(const Problem& p)
+      : shape(p.trace, p.operation),
+        lanes(p.lanes()),
+        groups(p.estimate(shape.geometry.groups)),
+        channels(p.estimate(shape.group_channels)),
+        filters(p.estimate(shape.group_filters())),
+        depth(p.estimate(shape.depth())),
+        pixels(p.estimate(product(shape.output))),
+        width(shape.spatial() == 0 ? 1 : p.estimate(shape.output.back())) {}
+
+  double vectors(double elements) const { return std::ceil(elements / lanes); }
+  double panel_vectors(double columns) const {
+    return vectors(std::ceil(columns / rt::kPanel) * rt::kPanel);
+  }
+
+  ConvolutionShape shape;
+  double lanes;
+  double groups;
+  double channels;
+  double filters;
+  double depth;
+  double pixels;
+  double width;
+};
+
+/// Weights come from memory, or from the last cache.
+constexpr double kCyclesPerWeight = 0.5;
+/// Of a multiply-add of vectors in a tile that is wide enough, and in one that is a vector wide.
+double tile_cycles(double vectors) {
+  return std::max(0.6 * vectors, 0.8);
 }
 
-void write(HostCode& host, const Step& step) {
-  KernelCall call(host, step.kernel());
+Cost for_each_image(const Problem& problem, const Sizes& sizes, double cycles) {
+  return {arithmetic_of(problem), problem.estimate(sizes.shape.batch) * cycles};
+}
+
+Claim is_flat_and_channels_last(const ConvolutionShape& shape) {
+  return !shape.is_planar && (shape.spatial() == 1 || shape.spatial() == 2)
+             ? Claim::yes()
+             : Claim::no("it takes channels-last images of one or two dimensions");
+}
+
+Claim patch_conditions(const Problem& problem) {
+  const ConvolutionShape shape(problem.trace, problem.operation);
+  return shape.geometry.groups == 1 ? is_flat_and_channels_last(shape)
+                                    : Claim::no("it takes one group");
+}
+
+Cost patch_cost(const Problem& problem) {
+  const Sizes s(problem);
+  const double runs = s.depth / s.channels / problem.estimate(s.shape.kernel.back());
+  const double copying = s.shape.is_pointwise() ? 0 : 15 * runs + 3 * s.vectors(s.depth);
+  return for_each_image(
+      problem, s,
+      s.pixels * (copying + s.depth * tile_cycles(s.panel_vectors(s.filters)) + 4) +
+          kCyclesPerWeight * s.depth * s.filters);
+}
+
+Claim depthwise_conditions(const Problem& problem) {
+  const ConvolutionShape shape(problem.trace, problem.operation);
+  return shape.is_depthwise() ? is_flat_and_channels_last(shape)
+                              : Claim::no("it takes one filter for each channel");
+}
+
+Cost depthwise_cost(const Problem& problem) {
+  const Sizes s(problem);
+  return for_each_image(problem, s, s.pixels * (6 + s.vectors(s.groups) * (s.depth + 2)));
+}
+
+Claim winograd_conditions(const Problem& problem) {
+  constexpr int64_t kMostChannels = 1024;
+  const ConvolutionShape shape(problem.trace, problem.operation);
+  const Shape ones = {1, 1};
+  if (shape.is_planar || shape.kernel != Shape{3, 3} || shape.geometry.strides != ones ||
+      shape.geometry.dilations != ones) {
+    return Claim::no("it takes channels-last images, and filters of 3 by 3 with a stride of 1");
+  }
+  if (shape.group_channels.constant().value_or(0) < 1 ||
+      mod(shape.group_channels, rt::kPanel) != 0 ||
+      (shape.geometry.groups != 1 && mod(shape.group_filters(), rt::kPanel) != 0)) {
+    return Claim::no("a group does not fill whole panels");
+  }
+  if (problem.operation.is<prim::Winograd>()) {
+    return Claim::yes();
+  }
+  if (problem.tuning.precision.is_strict) {
+    return Claim::no("--strict-math forbids it");
+  }
+  return std::max(problem.estimate(shape.group_channels), problem.estimate(shape.group_filters())) >
+                 kMostChannels
+             ? Claim::no("its scratch memory would outgrow the cache")
+             : Claim::yes();
+}
+
+template <int kTile>
+Cost winograd_cost(const Problem& problem) {
+  constexpr double kPoints = (kTile + 2) * (kTile + 2);
+  const Sizes s(problem);
+  const double tiles = std::ceil(s.width / kTile) * std::ceil(s.pixels / s.width / kTile);
+  const double transforms = (kTile + 3) * (s.vectors(s.channels) + 0.7 * s.vectors(s.filters)) + 1;
+  const double product = 1.1 * s.channels * tile_cycles(s.panel_vectors(s.filters));
+  return for_each_image(
+      problem, s,
+      s.groups * kPoints *
+          (tiles * (transforms + product) + kCyclesPerWeight * s.channels * s.filters));
+}
+
+Claim direct_conditions(const Problem& problem) {
+  const int spatial = problem.result().rank() - 2;
+  return spatial >= 1 && spatial <= 3 ? Claim::yes()
+                                      : Claim::no("it takes one to three dimensions");
+}
+
+Cost direct_cost(const Problem& problem) {
+  const Sizes s(problem);
+  const ConvolutionShape& shape = s.shape;
+  const int last = shape.spatial() - 1;
+  const double slices = last == 2 ? problem.estimate(shape.output[0]) : 1;
+  const double between =
+      std::min(problem.estimate(shape.kernel[last] * shape.geometry.dilations[last]) / 2, s.width) /
+      problem.estimate(shape.geometry.strides[last]);
+  const double vectors =
+      slices * s.vectors(s.pixels / slices * (1 + std::floor(between) / s.width));
+  // A vector of pixels that lies across two cache lines is two loads.
+  const double products = vectors * s.depth * std::max(0.58 * s.filters, 1.2);
+  const double per_vector = shape.is_planar ? 3 : 9;
+  const double lines = s.pixels / s.width * (last == 2 ? problem.estimate(shape.kernel[0]) : 1) *
+                       problem.estimate(product(shape.geometry.strides));
+  const double copying = 1.3 * s.channels * lines * (6 + per_vector * s.vectors(s.width)) *
+                         std::ceil(s.filters / rt::kDirectFilters);
+  const double delivering = s.filters * s.pixels / s.width * s.vectors(s.width) * per_vector;
+  const double weights =
+      s.depth * s.filters * (kCyclesPerWeight + 0.5 * slices * std::ceil(s.pixels / slices / 512));
+  return for_each_image(problem, s, s.groups * (products + copying + delivering + weights));
+}
+
+LibraryUse dense_operands(const Problem& problem) {
+  return {{{problem.operation.operands[0], true}, {problem.operation.operands[1], true}}, true};
+}
+
+LibraryUse direct_use(const Problem& problem) {
+  const ConvolutionShape shape(problem.trace, problem.operation);
+  LibraryUse use = dense_operands(problem);
+  use.operands[0].must_be_dense = false;
+  use.column_axes = shape.is_planar ? shape.spatial() : 1;
+  use.has_ragged_blocks = shape.is_planar || shape.geometry.groups != 1;
+  return use;
+}
+
+KernelCall flat_call(HostCode& host, const Kernel& kernel) {
+  KernelCall call(host, kernel);
   const ConvolutionShape shape(host.trace(), call.operation());
   call.field("batch", shape.batch).field("height", shape.window(host, shape.spatial() - 2));
   call.field("width", shape.window(host, shape.spatial() - 1));
   call.field("channels", shape.channels).field("filters", shape.filters);
   call.field("image", call.pointer(0)).field("weights", call.strided(1, Shape{shape.filters, 1}));
-  call.flag("weights_are_packed", !step.row()->encoding.is_plain()).epilogue();
-  call.call(step.row()->entry);
+  call.epilogue();
+  if (call.operation().is<prim::Winograd>()) {
+    call.field("groups", shape.geometry.groups);
+  }
+  return call;
+}
+
+void write_flat(HostCode& host, const Step& step) {
+  flat_call(host, step.kernel()).call(step.row()->entry);
+}
+
+void write_separable(HostCode& host, const Step& step) {
+  const char* const names[] = {"before", "depthwise", "after"};
+  std::vector<std::string> arguments(3, "nullptr");
+  size_t place =
+      ConvolutionShape(host.trace(), *step.kernels[0].library_call).is_depthwise() ? 1 : 0;
+  host.body().open("");
+  for (const Kernel& kernel : step.kernels) {
+    flat_call(host, kernel).declare("ConvolutionArguments", names[place]);
+    arguments[place] = fmt::format("{}{}", place == 1 ? "" : "&", names[place]);
+    ++place;
+  }
+  host.body().line("{}(workers, {});", step.row()->entry, join(arguments, ", "));
+  host.body().close();
+}
+
+void write_direct(HostCode& host, const Step& step) {
+  KernelCall call(host, step.kernel());
+  const ConvolutionShape shape(host.trace(), call.operation());
+  const Shape& strides = call.strides(0);
+  const Shape steps = joined(joined({strides[0], shape.is_planar ? strides[1] : strides.back()},
+                                    Shape(3 - shape.spatial(), 0)),
+                             shape.is_planar ? sublist(strides, 2) : sublist(strides, 1, -1));
+  const std::string windows = join(axis_range(shape.spatial() - 3, shape.spatial()), ", ",
+                                   [&](int axis) { return shape.window(host, axis); });
+  call.field("batch", shape.batch).field("axes", "{" + windows + "}");
+  call.field("groups", shape.geometry.groups).field("channels", shape.group_channels);
+  call.field("filters", shape.group_filters()).field("image", call.strided(0, steps));
+  call.field("weights", call.pointer(1)).flag("is_planar", shape.is_planar).epilogue();
+  call.call(fmt::format("{}<{}>", step.row()->entry, HostCode::storage(call.operand(0).dtype)));
+}
+
+KernelRow patches(std::string_view name, DType type, std::string_view entry) {
+  return {.name = name,
+          .pattern = Pattern::Convolution,
+          .types = {type},
+          .encoding = Encoding::panels(type),
+          .conditions = patch_conditions,
+          .cost = patch_cost,
+          .scratch = [](const Problem&) { return Expr(rt::kProductScratchBytes); },
+          .use = dense_operands,
+          .entry = entry,
+          .header = "conv/conv.h",
+          .write = write_flat};
+}
+
+KernelRow depthwise() {
+  KernelRow row = patches("conv.depthwise", DType::F32, "depthwise_convolution");
+  row.encoding = {};
+  row.conditions = depthwise_conditions;
+  row.cost = depthwise_cost;
+  return row;
+}
+
+template <int kTile>
+KernelRow winograd(std::string_view name, std::string_view entry) {
+  KernelRow row = patches(name, DType::F32, entry);
+  row.encoding = Encoding::winograd(kTile);
+  row.conditions = winograd_conditions;
+  row.cost = winograd_cost<kTile>;
+  row.scratch = [](const Problem& p) {
+    const Expr channels = ConvolutionShape(p.trace, p.operation).group_channels;
+    return Expr(rt::winograd_scratch_bytes(*channels.constant(), kTile));
+  };
+  return row;
 }
 
 }  // namespace
 
 KernelRows convolution_rows() {
-  KernelRows rows = {{.name = "conv.separable", .pattern = Pattern::Separable}};
-  for (const Encoding encoding : {Encoding::panels(DType::F32), Encoding()}) {
-    rows.push_back({.name = "conv.patches",
-                    .pattern = Pattern::Convolution,
-                    .types = kComputedInF32,
-                    .encoding = encoding,
-                    .conditions = conditions,
-                    .cost = [](const Problem& p) { return p.at_share(arithmetic_of(p), 0.7); },
-                    .scratch = [](const Problem&) { return Expr(rt::kProductScratchBytes); },
-                    .use =
-                        [](const Problem& p) {
-                          return LibraryUse{
-                              {{p.operation.operands[0], true}, {p.operation.operands[1], true}},
-                              true};
-                        },
-                    .entry = "convolution",
-                    .header = "conv/conv.h",
-                    .write = write});
-  }
-  return rows;
+  return {patches("conv.patches.f32", DType::F32, "patch_convolution<float>"),
+          patches("conv.patches.bf16", DType::BF16, "patch_convolution<BFloat16>"),
+          patches("conv.patches.f16", DType::F16, "patch_convolution<Float16>"),
+          depthwise(),
+          winograd<2>("conv.winograd2", "winograd_convolution<2>"),
+          winograd<4>("conv.winograd4", "winograd_convolution<4>"),
+          {.name = "conv.direct",
+           .pattern = Pattern::Convolution,
+           .types = kComputedInF32,
+           .conditions = direct_conditions,
+           .cost = direct_cost,
+           .scratch =
+               [](const Problem& p) {
+                 return rt::kDirectScratchBytes +
+                        rt::kDirectScratchBytesPerTap * product(sublist(p.operand(1).shape, 0, -2));
+               },
+           .use = direct_use,
+           .entry = "direct_convolution",
+           .header = "conv/direct.h",
+           .write = write_direct},
+          {.name = "conv.separable",
+           .pattern = Pattern::Separable,
+           .types = {DType::F32},
+           .entry = "separable_convolution",
+           .header = "conv/conv.h",
+           .write = write_separable}};
 }
 
 }  // namespace symtrace

@@ -1,0 +1,328 @@
+// For each line of the result, the image's lines are combined into one, and that is then combined
+// along its length.
+#include "runtime/kernels/pool/resample.h"
+
+#include "runtime/common/strided.h"
+#include "runtime/simd/indexing.h"
+#include "runtime/simd/loops.h"
+#include "runtime/simd/shuffle.h"
+
+namespace symtrace::rt {
+namespace {
+
+template <Combiner kHow>
+Floats start() {
+  return splat(kHow == Combiner::Max ? -__builtin_inff() : 0.0F);
+}
+
+template <Combiner kHow>
+Floats combined(Floats total, Floats next, Floats weight) {
+  if constexpr (kHow == Combiner::Sum) {
+    return multiply_add(next, weight, total);
+  } else {
+    return kHow == Combiner::Max ? fn::maximum(total, next) : next;
+  }
+}
+
+/// One element that a result takes in.
+struct Tap {
+  int64_t position;  // negative if it is left out
+  float weight;
+};
+
+template <Combiner kHow>
+Tap tap_of(const ResampledAxis& axis, int64_t place, int64_t tap) {
+  if (axis.positions == nullptr) {
+    return {place, 1};
+  }
+  const int64_t position = axis.positions[place * axis.taps + tap];
+  if constexpr (kHow == Combiner::Replace) {
+    return {wrapped_index(position, axis.extent), 1};
+  }
+  return {position < axis.extent ? position : -1,
+          kHow == Combiner::Sum ? axis.weights[place * axis.taps + tap] : 1};
+}
+
+/// The lines of the image that one line of the result takes in.
+template <Combiner kHow>
+class SourceLines {
+ public:
+  SourceLines(const ResampleArguments& arguments, void* memory)
+      : a_(arguments), lines_(static_cast<Tap*>(memory)) {}
+
+  static int64_t bytes(const ResampleArguments& a) {
+    return round_up(a.axes[0].taps * a.axes[1].taps * int64_t{sizeof(Tap)}, kAlignment);
+  }
+
+  void find(const Odometer<3>& line) {
+    const auto& [depth, height, width] = a_.axes;
+    count_ = 0;
+    for (int64_t i = 0; i < depth.taps; ++i) {
+      const Tap slice = tap_of<kHow>(depth, line[1], i);
+      for (int64_t j = 0; slice.position >= 0 && j < height.taps; ++j) {
+        const Tap row = tap_of<kHow>(height, line[2], j);
+        const int64_t number =
+            (line[0] * depth.extent + slice.position) * height.extent + row.position;
+        lines_[count_] = {number * width.extent * a_.inner, slice.weight * row.weight};
+        count_ += row.position >= 0 ? 1 : 0;
+      }
+    }
+  }
+
+  /// The one line, if there is nothing to combine.
+  const float* only() const {
+    return count_ == 1 && lines_[0].weight == 1 ? a_.image + lines_[0].position : nullptr;
+  }
+
+  /// Combines their elements from `first` on into `to`, and fills its last vector.
+  [[gnu::flatten]] void combine(float* to, int64_t first, int64_t count) const {
+    constexpr int kAtOnce = 4;
+    int64_t at = 0;
+    for (; at + kAtOnce * kLanes <= count; at += kAtOnce * kLanes) {
+      combine_vectors<kAtOnce>(to + at, first + at, AllLanes());
+    }
+    for_vectors(at, count, [&](int64_t rest, auto lanes) {
+      combine_vectors<1>(to + rest, first + rest, lanes);
+    });
+  }
+
+ private:
+  template <int kVectors, class Count>
+  void combine_vectors(float* to, int64_t first, Count lanes) const {
+    Floats totals[kVectors];
+#pragma GCC unroll 4
+    for (Floats& total : totals) {
+      total = start<kHow>();
+    }
+    for (const Tap* line = lines_; line < lines_ + count_; ++line) {
+      const float* from = a_.image + line->position + first;
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        totals[v] = combined<kHow>(totals[v], load(from + v * kLanes, lanes), splat(line->weight));
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      store(to + v * kLanes, totals[v]);
+    }
+  }
+
+  const ResampleArguments& a_;
+  Tap* lines_;  // with the offsets of their starts
+  int64_t count_ = 0;
+};
+
+/// Where one tap of a vector of columns reads. Usually that is within two vectors, and takes a
+/// permutation, not a gather.
+template <Combiner kHow>
+class ColumnTaps {
+ public:
+  ColumnTaps(const ResampleArguments& a, Range columns, void* memory)
+      : taps_(a.axes[2].taps),
+        vectors_(ceil_div(columns.count, kLanes)),
+        lanes_(static_cast<int32_t*>(memory)),
+        weights_(reinterpret_cast<float*>(lanes_ + vectors_ * taps_ * kLanes)),
+        elements_(reinterpret_cast<int64_t*>(weights_ + vectors_ * taps_ * kLanes)),
+        windows_(elements_ + vectors_ * taps_ * kLanes) {
+    const int64_t length = a.axes[2].extent * a.inner;
+    for (int64_t vector = 0; vector < vectors_; ++vector) {
+      const int64_t first = columns.first + vector * kLanes;
+      const int64_t count = smaller(kLanes, columns.first + columns.count - first);
+      for (int64_t tap = 0; tap < taps_; ++tap) {
+        describe(a, {first, count}, tap, vector * taps_ + tap, length);
+      }
+    }
+    begin_ = smaller(begin_, end_);
+  }
+
+  /// The part of a line that is read.
+  Range reach() const { return {begin_, end_ - begin_}; }
+
+  [[gnu::flatten]] void combine(float* to, const float* line) const {
+    const ColumnTaps table = *this;  // which the stores cannot change
+    int64_t index = 0;
+    for (int64_t vector = 0; vector < table.vectors_; ++vector) {
+      Floats total = start<kHow>();
+      for (const int64_t end = index + table.taps_; index < end; ++index) {
+        const Vector<int32_t> lanes = load(table.lanes_ + index * kLanes);
+        const int64_t window = table.windows_[index];
+        const Floats next = window >= 0 ? permute(load(line + window), load(line + window + kLanes),
+                                                  lanes & (2 * kLanes - 1))
+                                        : load_at(line, load(table.elements_ + index * kLanes));
+        const Floats sum = combined<kHow>(total, next, load(table.weights_ + index * kLanes));
+        total = kHow == Combiner::Replace ? sum : (lanes < 0 ? total : sum);
+      }
+      store(to + vector * kLanes, total);
+    }
+  }
+
+ private:
+  void describe(const ResampleArguments& a, Range columns, int64_t tap, int64_t index,
+                int64_t length) {
+    int64_t* elements = elements_ + index * kLanes;
+    int64_t low = length;
+    int64_t high = 0;
+    int64_t place = a.inner == 1 ? columns.first : columns.first / a.inner;
+    int64_t within = columns.first - place * a.inner;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const Tap source = lane < columns.count ? tap_of<kHow>(a.axes[2], place, tap) : Tap{-1, 0};
+      elements[lane] = source.position < 0 ? -1 : source.position * a.inner + within;
+      weights_[index * kLanes + lane] = source.weight;
+      low = elements[lane] < 0 ? low : smaller(low, elements[lane]);
+      high = larger(high, elements[lane] + 1);
+      if (++within == a.inner) {
+        within = 0;
+        ++place;
+      }
+    }
+    begin_ = smaller(begin_, low);
+    end_ = larger(end_, high);
+    // Two vectors from there on lie within the line, if it is as long as that.
+    low = larger(smaller(low, length - 2 * kLanes), 0);
+    windows_[index] = high - low <= 2 * kLanes ? low : -1;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      lanes_[index * kLanes + lane] =
+          elements[lane] < 0 ? -1 : static_cast<int32_t>(smaller(elements[lane] - low, 2 * kLanes));
+      elements[lane] = larger(elements[lane], low);
+    }
+  }
+
+  int64_t taps_;
+  int64_t vectors_;
+  int32_t* lanes_;  // within the window, and negative if left out
+  float* weights_;
+  int64_t* elements_;
+  int64_t* windows_;  // where each starts, or -1 to gather the elements
+  int64_t begin_ = INT64_MAX;
+  int64_t end_ = 0;
+};
+
+template <Combiner kHow>
+void lines_task(const ResampleArguments& a, Range lines, Range columns, void* scratch) {
+  const int64_t length = a.axes[2].extent * a.inner;
+  float* const results = static_cast<float*>(scratch);
+  float* const line = results + kResampledResults;
+  char* const tables = reinterpret_cast<char*>(line + round_up(length, kPanel) + 2 * kPanel);
+  SourceLines<kHow> sources(a, tables);
+  const ColumnTaps<kHow> taps(a, columns, tables + SourceLines<kHow>::bytes(a));
+  const Range reach = taps.reach();
+  const int64_t step = round_up(columns.count, kLanes);
+  const int64_t at_once = kResampledResults / step;
+  const int64_t grid[] = {a.outer, a.axes[0].count, a.axes[1].count};
+  Odometer<3> at(grid, 3, lines.first);
+  for (int64_t done = 0; done < lines.count; done += at_once) {
+    const int64_t count = smaller(at_once, lines.count - done);
+    for (int64_t index = 0; index < count; ++index, at.advance()) {
+      sources.find(at);
+      const float* from = length >= 2 * kLanes ? sources.only() : nullptr;
+      if (from == nullptr) {
+        sources.combine(line + reach.first, reach.first, reach.count);
+      }
+      taps.combine(results + index * step, from != nullptr ? from : line);
+    }
+    a.epilogue.apply(a.epilogue.arguments,
+                     {results, step, lines.first + done, count, columns.first, columns.count});
+  }
+}
+
+/// `line` is [extent, step].
+template <Combiner kHow>
+[[gnu::flatten]] void combine_pixels(const ResampledAxis& axis, int64_t place, const float* line,
+                                     int64_t line_step, float* to, int64_t channels) {
+  bool is_first = true;
+  for (int64_t tap = 0; tap < axis.taps; ++tap) {
+    const Tap source = tap_of<kHow>(axis, place, tap);
+    if (source.position >= 0) {
+      const float* from = line + source.position * line_step;
+      for_vectors(0, channels, [&](int64_t at, auto lanes) {
+        store(to + at, combined<kHow>(is_first ? start<kHow>() : load(to + at),
+                                      load(from + at, lanes), splat(source.weight)));
+      });
+      is_first = false;
+    }
+  }
+  for (int64_t at = 0; is_first && at < channels; at += kLanes) {
+    store(to + at, start<kHow>());
+  }
+}
+
+template <Combiner kHow>
+void channels_task(const ResampleArguments& a, Range lines, Range channels, void* scratch) {
+  const ResampledAxis& width = a.axes[2];
+  const int64_t step = round_up(channels.count, kLanes);
+  const int64_t at_once = kResampledResults / step;
+  float* const results = static_cast<float*>(scratch);
+  SourceLines<kHow> sources(a, results + kResampledResults);
+  float* const line = results + kResampledResults + SourceLines<kHow>::bytes(a) / 4;
+  const int64_t grid[] = {a.outer, a.axes[0].count, a.axes[1].count};
+  Odometer<3> at(grid, 3, lines.first);
+  for (int64_t done = 0; done < lines.count; ++done, at.advance()) {
+    sources.find(at);
+    const float* from = sources.only();
+    int64_t from_step = a.inner;
+    if (from != nullptr) {
+      from += channels.first;
+    } else if (from = line; channels.count == a.inner) {
+      sources.combine(line, 0, width.extent * a.inner);
+    } else {
+      from_step = step;
+      for (int64_t pixel = 0; pixel < width.extent; ++pixel) {
+        sources.combine(line + pixel * step, pixel * a.inner + channels.first, channels.count);
+      }
+    }
+    for (int64_t first = 0; first < width.count; first += at_once) {
+      const int64_t count = smaller(at_once, width.count - first);
+      for (int64_t pixel = 0; pixel < count; ++pixel) {
+        combine_pixels<kHow>(width, first + pixel, from, from_step, results + pixel * step,
+                             channels.count);
+      }
+      a.epilogue.apply(a.epilogue.arguments,
+                       {results, step, (lines.first + done) * width.count + first, count,
+                        channels.first, channels.count});
+    }
+  }
+}
+
+/// Cuts the lines among the threads, and `columns` into parts of at most `most`.
+void run_tasks(const Workers& workers, const ResampleArguments& a, int64_t columns, int64_t most,
+               void (*task)(const ResampleArguments&, Range lines, Range columns, void* scratch)) {
+  constexpr int64_t kTasksPerThread = 2;
+  const auto& [depth, height, width] = a.axes;
+  const int64_t lines = a.outer * depth.count * height.count;
+  if (lines == 0 || width.count == 0 || a.inner == 0) {
+    return;
+  }
+  const int64_t threads = workers.useful(
+      static_cast<double>(lines * a.inner) *
+      static_cast<double>(width.extent * depth.taps * height.taps + width.count * width.taps));
+  const int64_t parts = ceil_div(columns, most);
+  const int64_t cuts =
+      smaller(lines, ceil_div(threads == 1 ? 1 : threads * kTasksPerThread, parts));
+  workers.run(threads, cuts * parts, [&](int64_t index, void* scratch) {
+    task(a, part_of(lines, 1, cuts, index / parts), part_of(columns, kPanel, parts, index % parts),
+         scratch);
+  });
+}
+
+}  // namespace
+
+template <Combiner kHow>
+void resample_lines(const Workers& workers, const ResampleArguments& arguments) {
+  run_tasks(workers, arguments, arguments.axes[2].count * arguments.inner, kResampledColumns,
+            lines_task<kHow>);
+}
+
+template <Combiner kHow>
+void resample_channels(const Workers& workers, const ResampleArguments& arguments) {
+  run_tasks(workers, arguments, arguments.inner, kResampledChannels, channels_task<kHow>);
+}
+
+#define SYMTRACE_RESAMPLE(how)                                                           \
+  template void resample_lines<Combiner::how>(const Workers&, const ResampleArguments&); \
+  template void resample_channels<Combiner::how>(const Workers&, const ResampleArguments&)
+SYMTRACE_RESAMPLE(Sum);
+SYMTRACE_RESAMPLE(Max);
+SYMTRACE_RESAMPLE(Replace);
+#undef SYMTRACE_RESAMPLE
+
+}  // namespace symtrace::rt
