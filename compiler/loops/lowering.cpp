@@ -251,7 +251,7 @@ class NestBuilder {
            load.kind == Kind::Load && !nest_.sources_of(load).empty() && column.is_symbol() &&
            nest_.stride(load.expr, column) != Expr(1) &&
            trace_.estimate(type.shape.back()) >= kShortestRow &&
-           trace_.estimate(trace_.type(gather.results[0]).count()) >=
+           trace_.estimate(visits_.at(source).size() * trace_.type(gather.results[0]).count()) >=
                2 * trace_.estimate(type.count());
   }
 

@@ -52,37 +52,59 @@ std::vector<Tap> taps_for(Invocation& call, Tensor coordinate, Expr extent) {
   }
 }
 
+/// A tap along each of the axes so far.
+struct Corner {
+  Tensors indices;
+  Tensor weight;
+  Tensor inside;
+};
+
+/// Each of `corners` with each of `taps` along one more axis.
+std::vector<Corner> extended(const std::vector<Corner>& corners, const std::vector<Tap>& taps,
+                             Expr extent) {
+  // Joining them has them stored, and so computed once, with vectors.
+  Tensors rows;
+  for (const Tap& tap : taps) {
+    rows = joined(std::move(rows), {insert_axis(tap.position, 0), insert_axis(tap.weight, 0)});
+  }
+  const Tensor table = concat(rows, 0);
+  std::vector<Corner> result;
+  for (const Corner& corner : corners) {
+    for (size_t tap = 0; tap < taps.size(); ++tap) {
+      const Tensor position = pick(table, 0, 2 * tap);
+      result.push_back({joined(corner.indices, {as_index(position)}),
+                        corner.weight * pick(table, 0, 2 * tap + 1),
+                        corner.inside & (position >= 0) & (position < extent)});
+    }
+  }
+  return result;
+}
+
 Argument grid_sample(Invocation& call) {
   const Tensor grid = widen(call.tensor("grid"));
   const int spatial = grid.rank() - 2;
   return on_images(call.tensor(), spatial, [&](Tensor image) {
     call.builder().require(both(equal(grid.size(0), image.size(0)), equal(grid.size(-1), spatial)));
-    // All the taps of a sample lie along new axes, so that one loop sums them.
-    Tensors indices = {iota_along(call.builder(), image.size(0), 0, 2 * spatial + 1)};
-    Tensor weight = fill(call.builder(), 1, grid.dtype());
-    Tensor inside = fill(call.builder(), 1, DType::B8);
+    std::vector<Corner> corners = {{{iota_along(call.builder(), image.size(0), 0, spatial + 1)},
+                                    fill(call.builder(), 1, grid.dtype()),
+                                    fill(call.builder(), 1, DType::B8)}};
     for (int axis = 0; axis < spatial; ++axis) {
       const Expr extent = image.size(axis + 1);
       call.builder().require(less(0, extent));
-      Tensors positions;
-      Tensors weights;
-      for (const Tap& tap : taps_for(
-               call, padded_to_rank(pick(grid, spatial + 1, spatial - 1 - axis), 2 * spatial + 1),
-               extent)) {
-        positions.push_back(tap.position);
-        weights.push_back(tap.weight);
-      }
-      const Tensor position = concat(positions, spatial + 1 + axis);
-      inside = inside & (position >= 0) & (position < extent);
-      weight = weight * concat(weights, spatial + 1 + axis);
-      indices.push_back(as_index(position));
+      corners = extended(
+          corners, taps_for(call, pick(grid, spatial + 1, spatial - 1 - axis), extent), extent);
     }
-    const Tensor values =
-        where(insert_axis(inside, inside.rank()), widen(gather(image, 0, indices)), 0);
-    const Axes taps = axis_range(spatial + 1, 2 * spatial + 1);
-    weight = spatial == 3 ? where(inside, weight, 0) : weight;  // there, a NaN outside adds nothing
-    return Tensors{convert(
-        remove_axes(sum(values * insert_axis(weight, weight.rank()), taps), taps), image.dtype())};
+    // The sum is written out, so that a pixel's places and weights serve all its channels.
+    std::optional<Tensor> total;
+    for (const auto& [indices, weight, inside] : corners) {
+      const Tensor values =
+          where(insert_axis(inside, spatial + 1), widen(gather(image, 0, indices)), 0);
+      // In three dimensions, a NaN outside adds nothing.
+      const Tensor share =
+          values * insert_axis(spatial == 3 ? where(inside, weight, 0) : weight, spatial + 1);
+      total = total ? *total + share : share;
+    }
+    return Tensors{convert(*total, image.dtype())};
   })[0];
 }
 

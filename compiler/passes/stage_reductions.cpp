@@ -18,27 +18,29 @@ double estimate_of(Tensor x, const Axes& axes) {
   return x.builder->trace().estimate(product(permuted(x.shape(), axes)));
 }
 
-/// Reduces `axes` and each of some parts of `cut`, and then the parts.
-Tensor reduce_in_parts(Tensor x, Combiner how, int cut, Axes axes) {
+/// Reduces all of `axes` but the first, which it only shortens to a few parts.
+Tensor reduce_to_parts(Tensor x, Combiner how, Axes axes) {
+  constexpr int64_t kMostParts = 24;
+  constexpr int64_t kFewestParts = 8;
   Builder& builder = *x.builder;
+  const int cut = axes[0];
   const Expr extent = x.size(cut);
   Shape shape = x.shape();
   for (int& axis : axes) {
-    shape[axis] = 1;
-    axis += axis >= cut ? 1 : 0;
+    shape[axis++] = 1;
   }
-  int64_t parts = 24;
-  while (parts >= 6 && known_divisor(extent) % parts != 0) {
+  int64_t parts = kMostParts;
+  while (parts >= kFewestParts && known_divisor(extent) % parts != 0) {
     --parts;
   }
   Tensor pieces;
-  if (parts >= 6) {
+  if (parts >= kFewestParts) {
     const Shape split = {parts, floor_div(extent, parts)};
     pieces =
         reshape(x, joined(joined(sublist(x.shape(), 0, cut), split), sublist(x.shape(), cut + 1)));
   } else {
     // Slices would give `x` two users, and so it would be stored. The last element is repeated.
-    parts = 8;
+    parts = kFewestParts;
     const Expr length = ceil_div(extent, parts);
     const Tensor place =
         iota_along(builder, parts, 0, 2) * length + iota_along(builder, length, 1, 2);
@@ -46,11 +48,17 @@ Tensor reduce_in_parts(Tensor x, Combiner how, int cut, Axes axes) {
     const Shape spread = joined(place.shape(), Shape(x.rank() - cut - 1, 1));
     pieces = how == Combiner::Sum ? where(reshape(place, spread) < extent, pieces, 0) : pieces;
   }
-  return reshape(reduce(reduce(pieces, how, axes), how, {cut}), shape);
+  return reshape(reduce(pieces, how, axes), replaced(shape, cut, parts));
 }
 
+struct FirstStage {
+  Axes axes;
+  /// Whether the first of them is only shortened.
+  bool cuts = false;
+};
+
 /// Leaves the outermost axes to a second stage, until the first has work for many threads.
-std::optional<Tensor> for_all_threads(Tensor x, Combiner how, const Axes& axes) {
+std::optional<FirstStage> for_all_threads(Tensor x, const Axes& axes) {
   constexpr double kShortestPart = 32;
   constexpr double kSmallestPart = 1024;
   // A reduction along memory shares a kernel with its users, which is worth some idle threads.
@@ -74,11 +82,22 @@ std::optional<Tensor> for_all_threads(Tensor x, Combiner how, const Axes& axes) 
   }
   const Axes first = sublist(axes, taken);
   const bool cuts = units < kEnoughParts && estimate_of(x, {first[0]}) >= kShortestPart;
-  if (!cuts && taken == 0) {
-    return std::nullopt;
+  return cuts || taken > 0 ? std::optional(FirstStage{first, cuts}) : std::nullopt;
+}
+
+/// A norm's deviations are used again once the variance is known, and two kernels would share them
+/// through memory. Their opposites have the same squares, and no other user.
+Tensor with_own_deviations(Tensor x) {
+  const auto is_map = [](Tensor value, Function function) {
+    return value.from<prim::Map>() != nullptr && value.from<prim::Map>()->function == function;
+  };
+  if (!is_map(x, Function::Multiply) || x.operand(0) != x.operand(1) ||
+      !is_map(x.operand(), Function::Subtract) ||
+      x.operand().operand(1).from<prim::Broadcast>() == nullptr) {
+    return x;
   }
-  return reduce(cuts ? reduce_in_parts(x, how, first[0], first) : reduce(x, how, first), how,
-                sublist(axes, 0, taken));
+  const Tensor opposite = x.operand().operand(1) - x.operand().operand(0);
+  return opposite * opposite;
 }
 
 std::optional<Tensor> in_stages(Builder& /*builder*/, const Operation& operation,
@@ -104,11 +123,17 @@ std::optional<Tensor> in_stages(Builder& /*builder*/, const Operation& operation
     rows.pop_back();
     all.pop_back();
   }
-  if (run.empty() || estimate_of(x, run) >= kShortRun || estimate_of(x, rows) < kLeastRows) {
-    return for_all_threads(x, whole->how, axes);
+  const bool has_groups =
+      !run.empty() && estimate_of(x, run) < kShortRun && estimate_of(x, rows) >= kLeastRows;
+  const std::optional<FirstStage> shared = for_all_threads(x, has_groups ? rows : axes);
+  if (!shared && !has_groups) {
+    return std::nullopt;
   }
-  const std::optional<Tensor> channels = for_all_threads(x, whole->how, rows);
-  return reduce(channels ? *channels : reduce(x, whole->how, rows), whole->how, run);
+  const FirstStage first = shared.value_or(FirstStage{rows});
+  const Tensor terms = with_own_deviations(x);
+  return reduce(first.cuts ? reduce_to_parts(terms, whole->how, first.axes)
+                           : reduce(terms, whole->how, first.axes),
+                whole->how, axes);
 }
 
 }  // namespace

@@ -39,8 +39,11 @@ void UnitWriter::open_units() {
   out_.open("for (int64_t unit = first; unit < last; ++unit{})",
             extents.size() > 1 ? ", at.advance()" : "");
   size_t axis = 0;
-  const auto coordinate = [&] {
-    return extents.size() > 1 ? fmt::format("at[{}]", axis++) : "unit";
+  const auto coordinate = [&]() -> std::string {
+    if (extents[axis++] == 1) {
+      return "0";
+    }
+    return extents.size() > 1 ? fmt::format("at[{}]", axis - 1) : "unit";
   };
   for (const Loop& loop : schedule_.outer) {
     out_.line("const int64_t {} = {};", scalar(loop.counter), coordinate());
