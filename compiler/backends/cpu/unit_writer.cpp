@@ -39,23 +39,24 @@ void UnitWriter::open_units() {
   out_.open("for (int64_t unit = first; unit < last; ++unit{})",
             extents.size() > 1 ? ", at.advance()" : "");
   size_t axis = 0;
-  const auto coordinate = [&]() -> std::string {
+  const auto coordinate = [&](int64_t step) -> std::string {
     if (extents[axis++] == 1) {
       return "0";
     }
-    return extents.size() > 1 ? fmt::format("at[{}]", axis - 1) : "unit";
+    return (extents.size() > 1 ? fmt::format("at[{}]", axis - 1) : "unit") +
+           (step == 1 ? "" : fmt::format(" * {}", step));
   };
   for (const Loop& loop : schedule_.outer) {
-    out_.line("const int64_t {} = {};", scalar(loop.counter), coordinate());
+    out_.line("const int64_t {} = {};", scalar(loop.counter), coordinate(1));
   }
   if (const int64_t block = schedule_.row_block; block != 0) {
-    out_.line("const int64_t first_row = {} * {};", coordinate(), block);
+    out_.line("const int64_t first_row = {};", coordinate(block));
     out_.line("const int64_t end_row = smaller(first_row + {}, {});", block,
               scalar(schedule_.rows->extent));
   }
   end_ = schedule_.inner ? scalar(schedule_.inner->extent) : "";
   if (const int64_t chunk = schedule_.chunk; chunk != 0) {
-    out_.line("const int64_t begin = {} * {};", coordinate(), chunk);
+    out_.line("const int64_t begin = {};", coordinate(chunk));
     out_.line("const int64_t end = smaller(begin + {}, {});", chunk, end_);
     begin_ = "begin";
     end_ = "end";

@@ -112,10 +112,28 @@ std::string VectorWriter::positions(const LoopNode& node) {
                                                 HostCode::storage(node.dtype), offsets(node.expr));
 }
 
-std::string VectorWriter::gather(const std::string& from, Expr offset) {
+Expr VectorWriter::shared_part(Expr offset) const {
   std::vector<Term> shared = offset.terms();
   std::erase_if(shared, [&](const Term& term) { return is_vector(Expr::sum({term})); });
-  const Expr base = Expr::sum(shared);
+  return Expr::sum(shared);
+}
+
+/// The processor does not foresee reads in the order that data dictates. Where they stay within a
+/// row that is no longer than the loop, the loop asks for the next row as it goes.
+void VectorWriter::prefetch_next_row(const std::string& from, Expr offset) {
+  const Loop& inner = vector_loops_.back();
+  if (nest_.loops.size() < 2 || !nest_.depends_on_data(offset, inner.counter)) {
+    return;
+  }
+  const Expr base = shared_part(offset);
+  const std::optional<Expr> row = nest_.stride(base, nest_.loops[nest_.loops.size() - 2].counter);
+  if (row && *row != 0 && host_.trace().estimate(*row) <= host_.trace().estimate(inner.extent)) {
+    out_.line("__builtin_prefetch({} + ({}));", from, scalar(base + *row + inner.counter));
+  }
+}
+
+std::string VectorWriter::gather(const std::string& from, Expr offset) {
+  const Expr base = shared_part(offset);
   return fmt::format("load_at({} + ({}), {}, lanes)", from, scalar(base), offsets(offset - base));
 }
 
@@ -123,6 +141,7 @@ std::string VectorWriter::load(const LoopNode& node) {
   const std::string from = buffer(node.buffer, false);
   const LaneAccess access = lane_access(host_.trace(), nest_, node.expr, vector_loops_.back());
   if (!access.stride) {
+    prefetch_next_row(from, node.expr);
     return gather(from, node.expr);
   }
   const std::string first = fmt::format("{} + ({})", from, scalar(node.expr));

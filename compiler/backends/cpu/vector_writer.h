@@ -30,6 +30,9 @@ class VectorWriter : public NodeWriter {
   std::string lanes_where(Expr condition);
   std::string positions(const LoopNode& node);
   std::string load(const LoopNode& node);
+  /// The terms that are the same in every lane.
+  Expr shared_part(Expr offset) const;
+  void prefetch_next_row(const std::string& from, Expr offset);
   std::string gather(const std::string& from, Expr offset);
   std::string reduce(size_t index);
 
