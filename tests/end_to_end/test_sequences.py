@@ -54,8 +54,20 @@ def transformed(x):
     )
 
 
+def mapped(x, i):
+    def each(row, picks):
+        return (
+            torch.fft.rfft(row).abs(),
+            torch.stft(row, 8, window=row[:8], return_complex=True).abs(),
+            torch.searchsorted(row.sort()[0], row + 0.1),
+            F.embedding_bag(picks, TABLE, OFFSETS),
+        )
+
+    return torch.vmap(each)(x[:2, :16], torch.stack([i[:4], i[:4] // 2]))
+
+
 def model(x, i):
-    return ordered(x, i), scattered(x, i), transformed(x)
+    return ordered(x, i), scattered(x, i), transformed(x), mapped(x, i)
 
 
 def inputs(rows, columns):
@@ -68,8 +80,9 @@ def exported(tmp_path_factory):
     return export(tmp_path_factory.mktemp("sequences"), model, inputs(7, 23), dynamic)
 
 
-def test_each_form_matches_eager(exported, back_end):
-    compiled = compile_file(exported, *back_end, "--drop-guard=all")
+@pytest.mark.parametrize("executor", ["cpu", "reference"])
+def test_each_form_matches_eager(exported, executor):
+    compiled = compile_file(exported, "--executors", executor, "--drop-guard=all")
     for size in [(7, 23), (4, 17), (19, 262)]:
         call = inputs(*size)
         assert_same(compiled(*call), model(*call), f"results at {size}")
