@@ -139,25 +139,38 @@ Vector<Computed<Storage>> load_every(const Storage* from, Count count = {}) {
   }
 }
 
-/// Leaves the elements in between alone, which another thread may be writing.
+#if defined(SYMTRACE_AVX512)
+/// Stores vector `kPart` of those that the elements are spread over, and the later ones.
+template <int kStride, int kPart = 0>
+void store_spread(float* to, Floats vector) {
+  constexpr int kFirst = (kStride - kPart * kLanes % kStride) % kStride;
+  constexpr uint32_t kEvery = kStride == 2 ? 0x5555 : (kStride == 3 ? 0x9249 : 0x1111);
+  __builtin_ia32_storeups512_mask(
+      masked::Address{to + kPart * kLanes},
+      shuffle(vector, vector, [](int lane) { return (kPart * kLanes + lane) / kStride; }),
+      static_cast<uint16_t>(kEvery << kFirst));
+  if constexpr (kPart + 1 < kStride) {
+    store_spread<kStride, kPart + 1>(to, vector);
+  }
+}
+#endif
+
 template <class Storage, class Count = AllLanes>
 void store_strided(Storage* to, int64_t stride, Vector<Computed<Storage>> vector,
                    Count count = {}) {
+  store_lanes(to, vector, count, [&](int lane) { return lane * stride; });
+}
+
+/// For a stride of -1, 2, 3 or 4. It leaves the elements in between alone, which another thread may
+/// be writing.
+template <int kStride, class Storage, class Count = AllLanes>
+void store_every(Storage* to, Vector<Computed<Storage>> vector, Count count = {}) {
 #if defined(SYMTRACE_AVX512)
-  if constexpr (sizeof(Storage) == 4 && std::is_same_v<Count, AllLanes>) {
-    if (__builtin_constant_p(stride) && stride == 2) {
-      constexpr uint16_t kEven = 0x5555;
-      const auto bits = __builtin_bit_cast(Floats, vector);
-      __builtin_ia32_storeups512_mask(masked::Address{to},
-                                      shuffle(bits, bits, [](int i) { return i / 2; }), kEven);
-      __builtin_ia32_storeups512_mask(masked::Address{to + kLanes},
-                                      shuffle(bits, bits, [](int i) { return (i + kLanes) / 2; }),
-                                      kEven);
-      return;
-    }
+  if constexpr (kStride > 0 && sizeof(Storage) == 4 && std::is_same_v<Count, AllLanes>) {
+    return store_spread<kStride>(reinterpret_cast<float*>(to), __builtin_bit_cast(Floats, vector));
   }
 #endif
-  store_lanes(to, vector, count, [&](int lane) { return lane * stride; });
+  store_strided(to, kStride, vector, count);
 }
 
 }  // namespace symtrace::rt

@@ -25,6 +25,11 @@ void for_vectors(int64_t begin, int64_t end, const Body& body) {
   }
 }
 
+/// An address past the end of a buffer does no harm.
+inline void prefetch_to_second_level(const void* address) {
+  __builtin_prefetch(address, 0, 2);
+}
+
 /// Reduces the lanes of a vector to one, as a tree.
 template <Combiner kHow, Vectorial V>
 LaneOf<V> combine_lanes(V lanes) {

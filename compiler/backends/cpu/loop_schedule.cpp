@@ -272,7 +272,7 @@ class Arranger {
   int64_t array_chunk(const LoopSchedule& schedule, bool cuts_rows) const {
     constexpr int64_t kShortest = 128;
     constexpr double kEnoughUnits = 16;
-    constexpr double kCachedElements = 65536;
+    constexpr double kCachedElements = 32768;
     const double rows = schedule.rows ? trace_.estimate(schedule.rows->extent) : 1;
     const double points = modest_estimate(trace_, product(extents_of(schedule.outer)));
     const double length =

@@ -118,8 +118,31 @@ void UnitWriter::write_columns(bool in_rows) {
   }
 }
 
+/// The rows of a unit are more streams than the processor follows by itself.
+void UnitWriter::prefetch_next_chunk() {
+  const auto prefetch = [&](Value value, Expr offset) {
+    if (nest_.stride(offset, schedule_.inner->counter) == Expr(1) &&
+        nest_.stride(offset, schedule_.rows->counter).value_or(0) != 0) {
+      const std::string pointer = buffer(value, value == nest_.output);
+      out_.line("prefetch_to_second_level({} + ({}));", pointer, scalar(offset + schedule_.chunk));
+    }
+  };
+  for (size_t index = 0; index < nest_.nodes.size(); ++index) {
+    const LoopNode& node = nest_.nodes[index];
+    if (node.kind == LoopNode::Kind::Load && !nest_.reduction_around(index) &&
+        nest_.sources_of(node).empty()) {
+      prefetch(node.buffer, node.expr);
+    }
+  }
+  prefetch(nest_.output, nest_.output_offset);
+}
+
 void UnitWriter::write_chunk() {
   open_inner(nest_.result);
+  if (schedule_.rows && schedule_.chunk != 0 &&
+      host_.trace().estimate(schedule_.inner->extent) > static_cast<double>(schedule_.chunk)) {
+    prefetch_next_chunk();
+  }
   if (schedule_.transposes_output) {
     out_.line("store({}, {}, lanes);", in_tile("tile"), operand(nest_.result, true));
   } else {

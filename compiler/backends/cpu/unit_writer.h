@@ -23,6 +23,7 @@ class UnitWriter : public VectorWriter {
   bool write_plain_transposition();
   void write_rows();
   void write_chunk();
+  void prefetch_next_chunk();
   /// Those that vary with the rows, or the others.
   void write_columns(bool in_rows);
   void write_column(size_t index);

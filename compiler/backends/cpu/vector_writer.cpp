@@ -237,6 +237,8 @@ void VectorWriter::store() {
   const std::string value = operand(nest_.result, true);
   if (stride == Expr(1)) {
     out_.line("store({} + ({}), {}, lanes);", to, scalar(offset), value);
+  } else if (LaneAccess{stride}.is_shuffled()) {
+    out_.line("store_every<{}>({} + ({}), {}, lanes);", scalar(*stride), to, scalar(offset), value);
   } else if (stride) {
     out_.line("store_strided({} + ({}), {}, {}, lanes);", to, scalar(offset), scalar(*stride),
               value);

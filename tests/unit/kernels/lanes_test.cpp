@@ -88,7 +88,8 @@ TEST_CASE("vectors compare, choose and divide as scalars do") {
       const Vector<T> a = awkward<T>(random);
       const Vector<T> b = awkward<T>(random);
       COMPARE(equal)
-      COMPARE(less) COMPARE(less_equal) COMPARE(maximum) COMPARE(minimum)
+      COMPARE(less)
+      COMPARE(less_equal) COMPARE(maximum) COMPARE(minimum)
           COMPARE(divide) for (int lane = 0; lane < kLanes; ++lane) {
         wrong +=
             !same<T>(fn::where(fn::less(a, b), a, b)[lane], a[lane] < b[lane] ? a[lane] : b[lane]);
@@ -124,7 +125,7 @@ TEST_CASE("loads and stores of any count and stride touch only their own element
         store(to.data(), vector = load(from.data(), count), count);
       } else {
         vector = load_every<kStride>(from.data() + first, count);
-        store_strided(to.data() + first, kStride, vector, count);
+        store_every<kStride>(to.data() + first, vector, count);
       }
       for (int64_t index = 0; index < span; ++index) {
         wrong += to[index] != (index % kStride == 0 ? from[index] : 0);
