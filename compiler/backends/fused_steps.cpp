@@ -17,12 +17,27 @@ Step& add_step(const Trace& trace, Kernel kernel, Schedule& schedule) {
   return step;
 }
 
+/// An outer loop that would repeat a reduction. Lowering allows one only where it is hoisted.
+std::optional<Expr> rows_sharing_a_reduction(const LoopNest& nest) {
+  for (size_t loop = nest.loops.size(); loop-- > 0;) {
+    const Expr counter = nest.loops[loop].counter;
+    const bool is_inner = nest.last_loop_is_inner && loop + 1 == nest.loops.size();
+    for (const LoopNode& node : nest.nodes) {
+      if (!is_inner && node.kind == LoopNode::Kind::Reduce && !node.varies_with(counter)) {
+        return counter;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 void add_cost(const Trace& trace, const Target& target, const LoopNest& nest, Step& step) {
+  const std::optional<Expr> rows = rows_sharing_a_reduction(nest);
   std::map<Value, Expr> loaded;
   for (size_t index = 0; index < nest.nodes.size(); ++index) {
     const LoopNode& node = nest.nodes[index];
     Expr runs = 1;
-    for (const Loop& loop : nest.loops_around(index)) {
+    for (const Loop& loop : nest.loops_around(index, rows)) {
       runs = runs * loop.extent;
     }
     if (node.kind == LoopNode::Kind::Load) {
