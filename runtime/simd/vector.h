@@ -16,9 +16,13 @@ struct Address {
   }
 };
 
+inline int64_t within_vector(int64_t count) {
+  return count < 0 ? 0 : (count > kLanes ? kLanes : count);
+}
+
 /// A bit for each of the first `count` lanes.
 inline uint16_t first_bits(int64_t count) {
-  return static_cast<uint16_t>((1U << (count < 0 ? 0 : (count > kLanes ? kLanes : count))) - 1);
+  return static_cast<uint16_t>((1U << within_vector(count)) - 1);
 }
 
 /// The first `count` lanes of a vector that fits one register.
@@ -40,7 +44,7 @@ V load_first(const void* from, int64_t count) {
 #else
 #if defined(SYMTRACE_AVX2)
   if constexpr (sizeof(Lane) >= 4) {
-    const Mask words = first_lanes(count * (sizeof(Lane) / 4));
+    const Mask words = first_lanes(within_vector(count) * int64_t{sizeof(Lane) / 4});
     return __builtin_bit_cast(V, __builtin_ia32_maskloadps256(at, words));
   }
 #endif
@@ -75,7 +79,7 @@ void store_first(void* to, V vector, int64_t count) {
 #else
 #if defined(SYMTRACE_AVX2)
   if constexpr (sizeof(Lane) >= 4) {
-    const Mask words = first_lanes(count * (sizeof(Lane) / 4));
+    const Mask words = first_lanes(within_vector(count) * int64_t{sizeof(Lane) / 4});
     return __builtin_ia32_maskstoreps256(at, words, __builtin_bit_cast(Floats, vector));
   }
 #endif
@@ -128,7 +132,7 @@ Vector<int32_t> load_extended(const Narrow* from, Count count = {}) {
 }
 
 /// Reads `count` consecutive elements and no further. The remaining lanes are 0. A count below 0 or
-/// above kLanes, if it fits 30 bits, means none or all.
+/// above kLanes means none or all.
 template <class Storage, class Count = AllLanes>
 Vector<Computed<Storage>> load(const Storage* from, Count count = {}) {
   if constexpr (sizeof(Storage) == 8) {

@@ -89,8 +89,8 @@ TEST_CASE("vectors compare, choose and divide as scalars do") {
       const Vector<T> b = awkward<T>(random);
       COMPARE(equal)
       COMPARE(less)
-      COMPARE(less_equal) COMPARE(maximum) COMPARE(minimum)
-          COMPARE(divide) for (int lane = 0; lane < kLanes; ++lane) {
+      COMPARE(less_equal)
+      COMPARE(maximum) COMPARE(minimum) COMPARE(divide) for (int lane = 0; lane < kLanes; ++lane) {
         wrong +=
             !same<T>(fn::where(fn::less(a, b), a, b)[lane], a[lane] < b[lane] ? a[lane] : b[lane]);
       }
@@ -163,6 +163,23 @@ TEST_CASE("a block of any shape is transposed") {
         const int64_t row = index % to_stride;
         wrong += to[index] != (row < rows ? from[row * from_stride + index / to_stride] : 0);
       }
+    }
+  });
+  CHECK(wrong == 0);
+}
+
+TEST_CASE("the greatest lane is found wherever it is, and NaN wins") {
+  std::mt19937 random(0);
+  int wrong = 0;
+  for_number_types([&]<class T>(T) {
+    for (int trial = 0; trial < 200; ++trial) {
+      const Vector<T> lanes = awkward<T>(random);
+      T expected = lanes[0];
+      for (int lane = 1; lane < kLanes; ++lane) {
+        expected = fn::maximum<T>(expected, lanes[lane]);
+      }
+      const T found = combine_lanes<Combiner::Max>(lanes);
+      wrong += found != expected && (found == found || expected == expected);
     }
   });
   CHECK(wrong == 0);
