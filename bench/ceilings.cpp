@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdio>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "runtime/kernels/micro/tile.h"
@@ -89,27 +90,28 @@ double product_speed(const Workers& workers, const float* memory, int64_t rows, 
     for (int64_t row = 0; row < block.rows; ++row) {
       __builtin_memcpy(result + (block.first_row + row) * *static_cast<const int64_t*>(width) +
                            block.first_column,
-                       static_cast<const float*>(block.data) + row * block.stride, block.columns * sizeof(float));
+                       static_cast<const float*>(block.data) + row * block.stride,
+                       block.columns * sizeof(float));
     }
   };
   const double seconds = seconds_for([&] {
     for (int64_t done = 0; done < products; ++done, next += depth * columns) {
       next = next + depth * columns > kStreamed ? 0 : next;
-      matmul(workers, {0,
-                       {},
-                       rows,
-                       depth,
-                       columns,
-                       {left, DType::F32, {depth, 1}},
-                       {memory + next, DType::F32, {}},
-                       true,
-                       {copy, &columns}});
+      packed_product<float>(workers, {0,
+                                      {},
+                                      rows,
+                                      depth,
+                                      columns,
+                                      {left, DType::F32, {depth, 1}},
+                                      {memory + next, DType::F32, {}},
+                                      {copy, &columns}});
     }
   });
   return 2.0 * static_cast<double>(products * rows * depth * columns) / seconds / 1e9;
 }
 
-void report() {
+/// With `--limits`, only the ceilings are printed, as JSON.
+void report(bool only_limits) {
   constexpr int kRounds = 21;
   const Host host{
       .parallel_for = [](void*, int64_t count, symtrace_task task,
@@ -117,6 +119,12 @@ void report() {
       .workers = kThreads};
   const Workers workers(host, floats(kThreads * kProductScratchBytes / 4), kProductScratchBytes);
   const float* memory = floats(kStreamed);
+  if (only_limits) {
+    std::vector<double> peaks(kRounds);
+    std::generate(peaks.begin(), peaks.end(), [&] { return peak_arithmetic(workers); });
+    std::printf("[%.1f, %.1f]\n", median(peaks), peak_bandwidth(workers, memory));
+    return;
+  }
   std::puts("| rows, depth, columns | measured | ceiling | share |\n| --- | --- | --- | --- |");
   for (const int64_t rows : {128, 384, 1}) {
     for (const auto& [depth, columns] :
@@ -139,6 +147,6 @@ void report() {
 }  // namespace
 }  // namespace symtrace::rt
 
-int main() {
-  symtrace::rt::report();
+int main(int argc, char** argv) {
+  symtrace::rt::report(argc > 1 && std::string_view(argv[1]) == "--limits");
 }

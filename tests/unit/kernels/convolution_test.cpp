@@ -50,8 +50,8 @@ struct Dense {
         image(2 * height.input * width.input * channels, random),
         weights(depth * round_up(filters, kPanel), random),
         arguments{
-            2,    height, width, channels, filters, image.data(), {weights.data(), DType::F32, {}},
-            true, {}} {}
+            2, height, width, channels, filters, image.data(), {weights.data(), DType::F32, {}},
+            {}} {}
 
   double weight(int64_t tap, int64_t channel, int64_t filter) const {
     return weights[packed_index(depth, tap * arguments.channels + channel, filter)];
@@ -85,7 +85,6 @@ struct Depthwise {
                   channels,
                   image.data(),
                   {weights.data(), DType::F32, {channels, 1}},
-                  false,
                   {}} {}
 
   double operator()(int64_t pixel, int64_t channel) const {
@@ -106,8 +105,8 @@ TEST_CASE("convolution is right with any stride, padding and dilation") {
     std::mt19937 random(seed);
     const Dense dense{random, random_axis(random, {1, 2, 9}), random_axis(random, {1, 2, 9}),
                       pick(random, {1, 3, 16, 70}), pick(random, {1, 17})};
-    check_product(convolution, dense.arguments, pixels_of(dense.arguments), dense.arguments.filters,
-                  std::cref(dense));
+    check_product(patch_convolution<float>, dense.arguments, pixels_of(dense.arguments),
+                  dense.arguments.filters, std::cref(dense));
   }
 }
 
@@ -152,9 +151,9 @@ TEST_CASE("three convolutions in bands give what they give one after another") {
     const Collector expected{3, std::vector<float>(pixels_of(after.arguments) * 3)};
     after.arguments.epilogue = expected.epilogue();
     const FakeWorkers one(1, kProductScratchBytes);
-    convolution(one.get(), before.arguments);
+    patch_convolution<float>(one.get(), before.arguments);
     depthwise_convolution(one.get(), middle.arguments);
-    convolution(one.get(), after.arguments);
+    patch_convolution<float>(one.get(), after.arguments);
 
     const auto kernel = [&](const Workers& workers, const ConvolutionArguments& last) {
       std::fill_n(middle.image.data(), pixels_of(before.arguments) * channels, NAN);
@@ -211,9 +210,7 @@ TEST_CASE("Winograd's method is right where tiles hang over the edge") {
       weights.data()[packed_index(arguments.channels, channel, column)] = static_cast<float>(total);
     }
     arguments.weights.data = weights.data();
-    const auto kernel = [&](const Workers& workers, const ConvolutionArguments& given) {
-      winograd_convolution(workers, given, tile);
-    };
+    const auto kernel = tile == 2 ? winograd_convolution<2> : winograd_convolution<4>;
     check_product(kernel, arguments, pixels_of(arguments), arguments.filters, std::cref(dense),
                   winograd_scratch_bytes(arguments.channels, tile));
   }

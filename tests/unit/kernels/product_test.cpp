@@ -25,8 +25,9 @@ void check_matmul(DType dtype, unsigned seed) {
   const Strided b{
       right.data(), dtype, {depth * columns, transposed ? 1 : columns, transposed ? depth : 1}};
   check_product(
-      matmul, MatMulArguments{1, {batch}, rows, depth, columns, a, b, packed, {}}, batch * rows,
-      columns, [&](int64_t row, int64_t column) {
+      packed ? packed_product<Storage> : strided_product<float>,
+      MatMulArguments{1, {batch}, rows, depth, columns, a, b, {}}, batch * rows, columns,
+      [&](int64_t row, int64_t column) {
         double total = 0;
         for (int64_t k = 0; k < depth; ++k) {
           total +=
@@ -67,15 +68,51 @@ TEST_CASE("matmul widens packed weights of one byte") {
                                     columns,
                                     {left.data(), DType::F32, {depth, 1}},
                                     {right.data(), DType::I8, {}},
-                                    true,
                                     {}};
-    check_product(matmul, arguments, rows, columns, [&](int64_t row, int64_t column) {
+    check_product(packed_product<int8_t>, arguments, rows, columns,
+                  [&](int64_t row, int64_t column) {
+                    double total = 0;
+                    for (int64_t k = 0; k < depth; ++k) {
+                      total += left[row * depth + k] * right[packed_index(depth, k, column)];
+                    }
+                    return total;
+                  });
+  }
+}
+
+TEST_CASE("thin and small products read either factor either way round") {
+  for (unsigned seed = 0; seed < 120; ++seed) {
+    INFO("seed " << seed);
+    std::mt19937 random(seed);
+    const bool is_thin = seed % 2 == 0;
+    const bool has_few_columns = random() % 2 == 0;
+    const int64_t few = is_thin ? pick(random, {1, 2, 3, 4}) : pick(random, {1, 4, 9, 64});
+    const int64_t many = pick(random, {1, 5, 16, 35, is_thin ? 2100 : 64});
+    const int64_t depth = pick(random, {0, 1, 8, 19, is_thin && many < 100 ? 300 : 64});
+    const int64_t batch = pick(random, {1, is_thin || few * many > 500 ? 2 : 90});
+    const int64_t rows = has_few_columns ? many : few;
+    const int64_t columns = has_few_columns ? few : many;
+    const Fenced<float> left(batch * rows * depth, random);
+    const Fenced<float> right(batch * depth * columns, random);
+    const auto strided = [&](const float* data, int64_t height, int64_t width) {
+      const bool flips = random() % 2 == 0;
+      return Strided{data, DType::F32, {height * width, flips ? 1 : width, flips ? height : 1}};
+    };
+    const Strided a = strided(left.data(), rows, depth);
+    const Strided b = strided(right.data(), depth, columns);
+    const auto expected = [&](int64_t row, int64_t column) {
       double total = 0;
       for (int64_t k = 0; k < depth; ++k) {
-        total += left[row * depth + k] * right[packed_index(depth, k, column)];
+        total += left[row / rows * a.strides[0] + row % rows * a.strides[1] + k * a.strides[2]] *
+                 right[row / rows * b.strides[0] + k * b.strides[1] + column * b.strides[2]];
       }
       return total;
-    });
+    };
+    check_product(
+        is_thin ? thin_product<float> : small_products<float>,
+        MatMulArguments{1, {batch}, rows, depth, columns, a, b, {}, 0, nullptr, 0, has_few_columns},
+        batch * rows, columns, expected,
+        4 * (is_thin ? kThinScratchElements : kSmallScratchElements));
   }
 }
 
@@ -101,19 +138,19 @@ TEST_CASE("a grouped product takes empty groups, and rows that belong to none") 
                                     columns,
                                     {left.data(), DType::F32, {depth, 1}},
                                     {right.data(), DType::F32, {all_columns, 1}},
-                                    false,
-                                    {}};
-    const auto kernel = [&](const Workers& workers, const MatMulArguments& given) {
-      grouped_matmul(workers, given, ends.data(), std::ssize(ends));
-    };
-    check_product(kernel, arguments, rows, columns, [&](int64_t row, int64_t column) {
-      const int64_t group = std::upper_bound(ends.begin(), ends.end(), row) - ends.begin();
-      double total = 0;
-      for (int64_t k = 0; k < depth && group < std::ssize(ends); ++k) {
-        total += left[row * depth + k] * right[k * all_columns + group * columns + column];
-      }
-      return total;
-    });
+                                    {},
+                                    0,
+                                    ends.data(),
+                                    std::ssize(ends)};
+    check_product(
+        strided_groups<float>, arguments, rows, columns, [&](int64_t row, int64_t column) {
+          const int64_t group = std::upper_bound(ends.begin(), ends.end(), row) - ends.begin();
+          double total = 0;
+          for (int64_t k = 0; k < depth && group < std::ssize(ends); ++k) {
+            total += left[row * depth + k] * right[k * all_columns + group * columns + column];
+          }
+          return total;
+        });
   }
 }
 

@@ -1,0 +1,61 @@
+"""What the compiler says of its plan: --emit plan, the summary's slow layers, and --explain."""
+
+import re
+
+import torch
+from torch import nn, randint, randn
+from torch.export import Dim
+
+from support.compiled import compile_file, export, symtracec
+
+
+def test_the_plan_names_kernels_encodings_and_memory(demo_export):
+    text = symtracec(demo_export, "--emit=plan", "--target=x86-64-v2,x86-64-v4").stdout
+    assert re.findall(r"plan of forward for (\S+)", text) == ["x86-64-v2", "x86-64-v4"]
+    assert re.search(r"weight \w+: f32\[6, 32, 16\] as f32 panels\(n=16\)", text)
+    assert re.search(r"f32\[batch, seq, 96\] in slot\d = gemm.f32\(.*\) then epilogue", text)
+    assert "slow" not in text
+    assert "i8 panels" in symtracec(demo_export, "--emit=plan", "--weights=int8").stdout
+
+
+def test_a_step_may_have_several_results(tmp_path):
+    source = export(tmp_path, lambda x: x.topk(3), (randn(4, 50),))
+    text = symtracec(source, "--emit=plan").stdout
+    assert re.search(r"f32\[4, 3\] in output0, \w+: i64\[4, 3\] in output1 = sort", text)
+
+
+class Mixed(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = nn.Linear(512, 512)
+        self.register_buffer("counts", randint(9, (width, width)))
+
+    def forward(self, x, ids):
+        return self.linear(x), ids @ self.counts
+
+
+def test_the_summary_names_a_slow_layer_only_if_it_matters(tmp_path):
+    def summary(width):
+        source = export(tmp_path, Mixed(width), (randn(64, 512), randint(9, (64, width))))
+        return symtracec(source, "-o", tmp_path / "a.so").stderr
+
+    assert re.search(r"slow +matmul.*% of the time: no tuned product takes i64", summary(256))
+    assert "slow" not in summary(4)
+
+
+def test_explain_begins_with_ten_lines(demo_export):
+    overview, rest = symtracec(demo_export, "--explain").stdout.split("\n\n", 1)
+    labels = [line[:8].strip() for line in overview.splitlines()]
+    tops = [f"top {place}" for place in range(1, 5)]
+    assert labels == ["target", "work", "memory", "kernels", *tops, "slow", "below"]
+    assert re.search(r"runs on gemm.f32; not gemm.strided: it would take [\d.]+ times", rest)
+
+
+def test_a_small_model_links_only_its_rows(tmp_path):
+    layers = [nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 10), nn.Tanh(), nn.Softmax(-1)]
+    source = export(tmp_path, nn.Sequential(*layers), (randn(3, 64),), ({0: Dim.DYNAMIC},))
+    compiled = compile_file(source, "--target=x86-64-v3")
+    assert compiled(torch.zeros(1, 64)).shape == (1, 10)
+    symtracec(source, "-o", tmp_path / "v4.so", "--target=x86-64-v4")
+    for library in (source.with_suffix(".so"), tmp_path / "v4.so"):
+        assert library.stat().st_size - compiled.manifest["weight_bytes"] < 100_000

@@ -1,0 +1,222 @@
+"""Problems for each pattern of the kernel table. Every row is tested and timed on its pattern's.
+
+A sample has one size that varies, written N. The tests try it at awkward values. The benchmark
+takes the samples that have a `timed` size.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+
+from support.compiled import export, symtracec
+
+N = None
+DTYPES = {"f32": torch.float32, "f64": torch.float64, "bf16": torch.bfloat16, "f16": torch.float16}
+
+
+@dataclass
+class Sample:
+    """`make` gives a module or a function, which takes a tensor of each of the shapes."""
+
+    make: Callable
+    shapes: tuple
+    timed: int | None = None
+
+
+def layer(kind, *arguments, shape, timed=None, **options):
+    return Sample(lambda: kind(*arguments, **options), (shape,), timed)
+
+
+def function(call, *shapes, timed=None):
+    return Sample(lambda: call, shapes, timed)
+
+
+def channels_last(call):
+    return lambda x: call(x.movedim(-1, 1)).movedim(1, -1)
+
+
+def places(x, extent):
+    """Indices below `extent` that depend on the data."""
+    return (x.float().abs() * 1000).long() % extent
+
+
+class Experts(nn.Module):
+    def __init__(self, depth, columns):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(3, columns, depth) / depth**0.5)
+
+    def forward(self, x):
+        ends = (torch.tensor([1, 1, 4]) * x.shape[0] // 4).int()
+        if torch.compiler.is_exporting():
+            return torch._grouped_mm(x, self.weight.mT, ends)
+        parts = x.tensor_split(ends[:-1].tolist())
+        return torch.cat([part @ each.T for part, each in zip(parts, self.weight, strict=True)])
+
+
+class Bags(nn.Module):
+    def __init__(self, width, mode):
+        super().__init__()
+        self.bag = nn.EmbeddingBag(1000, width, mode=mode)
+
+    def forward(self, x):
+        return self.bag(places(x, 1000).flatten(), torch.arange(x.shape[0]) * x.shape[1])
+
+
+def bottleneck(channels, kernel, stride):
+    wide = 4 * channels
+    return nn.Sequential(
+        nn.Conv2d(channels, wide, 1),
+        nn.ReLU6(),
+        nn.Conv2d(wide, wide, kernel, stride, kernel // 2, groups=wide),
+        nn.Conv2d(wide, channels, 1),
+    )
+
+
+SAMPLES = {
+    "product": [
+        layer(nn.Linear, 768, 768, shape=(N, 768), timed=384),
+        layer(nn.Linear, 33, 17, shape=(N, 33)),
+        layer(nn.Linear, 70, 3, shape=(2, N, 70)),
+        function(lambda a, b: a @ b.T, (N, 130), (75, 130), timed=4096),
+        function(lambda a, b: a.T @ b, (N, 1021), (N, 1), timed=4096),
+        function(lambda a, b: a @ b, (2, 2, 37), (2, 37, N)),
+        function(torch.bmm, (N, 5, 7), (N, 7, 19), timed=10000),
+        function(lambda a: a @ a.mT, (N, 9, 40)),
+    ],
+    "grouped_product": [
+        layer(Experts, 256, 512, shape=(N, 256), timed=512),
+        layer(Experts, 24, 40, shape=(N, 24)),
+    ],
+    "convolution": [
+        layer(nn.Conv2d, 64, 64, 3, padding=1, shape=(1, 64, N, 29), timed=112),
+        layer(nn.Conv2d, 32, 96, 3, padding=(2, 1), groups=2, shape=(2, 32, 5, N)),
+        layer(nn.Conv2d, 96, 96, 5, 1, 2, groups=96, shape=(1, 96, N, 18), timed=224),
+        layer(nn.Conv2d, 3, 17, (7, 4), (2, 3), (3, 2), shape=(2, 3, N, 21)),
+        layer(nn.Conv2d, 24, 48, 3, 2, 4, 4, groups=8, shape=(1, 24, 9, N)),
+        layer(nn.Conv1d, 5, 10, 4, 3, 150, 50, groups=5, shape=(2, 5, N)),
+        layer(nn.Conv3d, 19, 7, (3, 2, 3), (1, 2, 1), 1, shape=(1, 19, 3, N, 6)),
+        layer(nn.ConvTranspose2d, 6, 4, 3, 2, 1, 1, groups=2, shape=(1, 6, N, 5)),
+        layer(nn.ConvTranspose1d, 4, 3, 3, 4, 1, 2, dilation=2, shape=(2, 4, N)),
+    ],
+    "separable": [
+        layer(bottleneck, 24, 3, 1, shape=(1, 24, N, 56), timed=112),
+        layer(bottleneck, 16, 5, 2, shape=(2, 16, 30, N)),
+    ],
+    "attention": [
+        function(
+            lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
+            (1, 4, N, 64),
+            timed=1024,
+        ),
+        function(
+            lambda x, mask: F.scaled_dot_product_attention(x, x, x[..., :7], mask),
+            (2, 3, N, 20),
+            (N, N),
+        ),
+    ],
+    "resample": [
+        layer(nn.MaxPool2d, 3, 2, 1, shape=(1, 32, N, 75), timed=512),
+        layer(nn.AvgPool3d, 3, 1, 1, True, False, shape=(1, 2, 4, 5, 35)),
+        layer(nn.AdaptiveAvgPool1d, 3, shape=(2, 3, N)),
+        layer(nn.ReflectionPad2d, (3, 2, 1, 0), shape=(N, 2, 4, 40)),
+        function(channels_last(nn.MaxPool2d(2, 1, 1, ceil_mode=True)), (1, N, 9, 150), timed=512),
+        function(channels_last(nn.Upsample((7, 23), mode="bicubic")), (N, 5, 9, 3)),
+        function(channels_last(nn.Upsample(scale_factor=2)), (1, 3, N, 20)),
+    ],
+    "scan": [
+        function(lambda x: x.cumsum(1), (N, 1000), timed=512),
+        function(lambda x: (x / 8 + 1).cumprod(0), (N, 37)),
+    ],
+    "sort": [
+        function(lambda x: x.sort(stable=True), (N, 1000), timed=256),
+        function(lambda x: x.topk(5, 0).values, (300, N)),
+        function(lambda x: x.median(1).values, (3, N)),
+    ],
+    "search": [
+        function(lambda a, b: torch.searchsorted(a.abs().cumsum(0), b), (99,), (N, 70), timed=4096),
+    ],
+    "scatter": [
+        function(lambda x: x.scatter_add(1, places(x, 70), x), (N, 70), timed=4096),
+        function(
+            lambda x, y: torch.zeros_like(y).index_add(0, places(x[:, 0], 9), x),
+            (N, 33),
+            (9, 33),
+            timed=50000,
+        ),
+    ],
+    "bag": [
+        layer(Bags, 64, "sum", shape=(N, 20), timed=2048),
+        layer(Bags, 19, "max", shape=(N, 3)),
+    ],
+    "true_positions": [function(lambda x: (x > 0.5).nonzero(), (N, 100), timed=4096)],
+    "fourier": [
+        function(lambda x: torch.view_as_real(torch.fft.rfft(x)), (N, 400), timed=2048),
+        function(lambda x: torch.view_as_real(torch.fft.fft(x, dim=1)), (2, N, 3)),
+    ],
+    "loops": [
+        function(lambda x: (x.tanh() * x.sum(0)).softmax(1), (N, 777), timed=1024),
+        function(lambda x: x.T.contiguous() + 1, (N, 37)),
+    ],
+}
+# These rows serve what only a text trace holds; test_compatibility.py has such traces.
+ONLY_FOR_TRACES = {"fft.given_roots"}
+
+
+@dataclass
+class Row:
+    name: str
+    pattern: str
+    dtype: torch.dtype
+    flags: tuple
+
+
+@cache
+def cpu_rows():
+    """Each with a type that it takes, and the flags that make it win."""
+    rows = []
+    for line in symtracec("--list-kernels").stdout.splitlines():
+        name, executor, pattern, types, _, encoding, _ = line.split("\t")
+        if executor == "cpu" and name not in ONLY_FOR_TRACES:
+            stored = encoding.split()[0]
+            usual = "f64" if types == "f64" else "f32"
+            flags = ("--kernel", name, *(["--weights=int8"] if stored == "i8" else []))
+            rows.append(Row(name, pattern, DTYPES[stored if stored in DTYPES else usual], flags))
+    return rows
+
+
+class Problems(nn.Module):
+    """Some samples as one model, with the inputs of all in a list."""
+
+    def __init__(self, samples, dtype):
+        super().__init__()
+        torch.manual_seed(0)
+        self.shapes = [sample.shapes for sample in samples]
+        self.parts = [sample.make() for sample in samples]
+        self.layers = nn.ModuleList(part for part in self.parts if isinstance(part, nn.Module))
+        self.dtype = dtype
+        for weight in self.parameters():  # so that --weights int8 loses nothing
+            scale = weight.abs().amax(-1, keepdim=True) / 127
+            weight.data = (weight / scale).round() * scale
+        self.to(dtype).eval()
+
+    def inputs(self, size):
+        shapes = [shape for shapes in self.shapes for shape in shapes]
+        return [torch.randn([each or size for each in shape]).to(self.dtype) for shape in shapes]
+
+    def forward(self, inputs):
+        rest = iter(inputs)
+        results = [
+            part(*(next(rest) for _ in shapes))
+            for part, shapes in zip(self.parts, self.shapes, strict=True)
+        ]
+        return torch.utils._pytree.tree_leaves(results)
+
+    def export(self, folder, size=23):
+        shapes = [shape for shapes in self.shapes for shape in shapes]
+        dynamic = [{axis: Dim.AUTO for axis, each in enumerate(s) if each is N} for s in shapes]
+        return export(folder, self, (self.inputs(size),), (dynamic,))
