@@ -47,7 +47,7 @@ void winograd_convolution(const Workers& workers, const ConvolutionArguments& ar
 /// 4 they lose about half as much to rounding as 1 and 2 do. Tiles of 2 use plus and minus 1.
 inline constexpr double kWinogradPoints[] = {0.625, 1.5};
 inline constexpr int64_t kWinogradTiles = 30;
-inline constexpr int64_t kWinogradFilters = 32;
+inline constexpr int64_t kWinogradFilters = 64;
 constexpr int64_t winograd_scratch_bytes(int64_t channels, int64_t tile) {
   return 4 *
          ((tile + 2) * (tile + 2) * (kWinogradTiles * (channels + kWinogradFilters) + 2 * kPanel) +

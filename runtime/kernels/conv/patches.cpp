@@ -4,14 +4,8 @@
 namespace symtrace::rt {
 namespace {
 
-void zero(float* to, int64_t count) {
-  if (count > 0) {
-    __builtin_memset(to, 0, static_cast<size_t>(count) * sizeof(float));
-  }
-}
-
 template <class Storage>
-void copy(float* to, const Storage* from, int64_t count) {
+[[gnu::always_inline]] inline void copy(float* to, const Storage* from, int64_t count) {
   if (count < kLanes) {
     return store(to, load(from, count), count);
   }
@@ -19,6 +13,27 @@ void copy(float* to, const Storage* from, int64_t count) {
     store(to + i, load(from + i));
   }
   store(to + count - kLanes, load(from + count - kLanes));
+}
+
+/// Copies `count` elements of a line for each of some pixels, from `start` on. What lies outside
+/// the line is zero.
+template <class Storage>
+void copy_runs(float* to, int64_t to_step, int64_t pixels, int64_t count, const Storage* line,
+               int64_t length, int64_t start, int64_t step) {
+  for (; pixels > 0; --pixels, to += to_step, start += step) {
+    if (start >= 0 && start + count <= length) {
+      copy(to, line + start, count);
+      continue;
+    }
+    for (int64_t i = 0; i < count; i += kLanes) {
+      store(to + i, Floats{}, count - i);
+    }
+    const int64_t begin = larger(0, -start);
+    const int64_t end = smaller(count, length - start);
+    if (begin < end) {
+      copy(to + begin, line + start + begin, end - begin);
+    }
+  }
 }
 
 /// A patch is a series of runs that are each contiguous in a line of the image: a whole row of the
@@ -31,8 +46,8 @@ void copy_patches(const ConvolutionArguments& arguments, Range rows, Range depth
   const int64_t runs_per_line = width.dilation == 1 ? 1 : width.kernel;
   const int64_t run_length = arguments.channels * width.kernel / runs_per_line;
   const int64_t line_length = width.input * arguments.channels;
-  const int64_t pixels[] = {arguments.batch, height.output, width.output};
-  const Odometer<3> first_pixel(pixels, 3, rows.first);
+  const int64_t grid[] = {arguments.batch, height.output, width.output};
+  const Odometer<3> first_pixel(grid, 3, rows.first);
   for (int64_t done = 0, count = 0; done < depth.count; done += count) {
     const int64_t run = (depth.first + done) / run_length;
     const int64_t skipped = (depth.first + done) % run_length;
@@ -40,20 +55,18 @@ void copy_patches(const ConvolutionArguments& arguments, Range rows, Range depth
     const int64_t across = run % runs_per_line * width.dilation - width.padding;
     count = smaller(run_length - skipped, depth.count - done);
     Odometer<3> pixel = first_pixel;
-    for (int64_t row = 0; row < rows.count; ++row, pixel.advance()) {
-      float* to = buffer + row * step + done;
+    for (int64_t row = 0; row < rows.count;) {
       const int64_t line = pixel[1] * height.stride + down;
-      const int64_t start = (pixel[2] * width.stride + across) * arguments.channels + skipped;
-      const int64_t begin = larger(0, -start);
-      const int64_t end = smaller(count, line_length - start);
-      if (line < 0 || line >= height.input || begin >= end) {
-        zero(to, count);
-        continue;
-      }
-      const int64_t offset = (pixel[0] * height.input + line) * line_length + start + begin;
-      zero(to, begin);
-      copy(to + begin, static_cast<const Storage*>(arguments.image) + offset, end - begin);
-      zero(to + end, count - end);
+      const int64_t pixels = smaller(rows.count - row, width.output - pixel[2]);
+      const bool is_inside = line >= 0 && line < height.input;
+      copy_runs(buffer + row * step + done, step, pixels, count,
+                static_cast<const Storage*>(arguments.image) +
+                    (is_inside ? (pixel[0] * height.input + line) * line_length : 0),
+                is_inside ? line_length : 0,
+                (pixel[2] * width.stride + across) * arguments.channels + skipped,
+                width.stride * arguments.channels);
+      row += pixels;
+      pixel = Odometer<3>(grid, 3, rows.first + row);
     }
   }
 }

@@ -7,6 +7,11 @@
 namespace symtrace::rt {
 namespace {
 
+/// As many as the widest register tile spans, and at least two panels.
+constexpr int64_t kFilters = panels_for(kTileRows) > 2 ? kWinogradFilters : 2 * kPanel;
+/// Interleaving would take four stores for each of AVX-512's vectors.
+constexpr Layout kLayout = kLanes == 16 ? Layout::Strided : Layout::Interleaved;
+
 constexpr auto kNear = static_cast<float>(kWinogradPoints[0]);
 constexpr auto kFar = static_cast<float>(kWinogradPoints[1]);
 
@@ -95,7 +100,7 @@ class TileBlock {
         grid_{a_.batch, ceil_div(a_.height.output, kTile), ceil_div(a_.width.output, kTile)},
         // The extra panels keep the taps out of each other's cache sets.
         input_step_(tiles.count * depth_ | kPanel),
-        product_step_(tiles.count * kWinogradFilters + kPanel),
+        product_step_(tiles.count * kFilters + kPanel),
         inputs_(static_cast<float*>(scratch)),
         products_(inputs_ + kSide * kSide * input_step_),
         results_(products_ + kSide * kSide * product_step_) {}
@@ -103,14 +108,16 @@ class TileBlock {
   void run(Range filters) const {
     Odometer<3> tile(grid_, 3, tiles_.first);
     for (int64_t index = 0; index < tiles_.count; ++index, tile.advance()) {
-      transform_input(tile, TileRows(tiles_.count).place_of(index, depth_));
+      transform_input(tile, kLayout == Layout::Strided
+                                ? TileRows::Place{index * depth_, kRun}
+                                : TileRows(tiles_.count).place_of(index, depth_));
     }
-    for (int64_t done = 0; done < filters.count; done += kWinogradFilters) {
-      const Range part = {filters.first + done, smaller(kWinogradFilters, filters.count - done)};
+    for (int64_t done = 0; done < filters.count; done += kFilters) {
+      const Range part = {filters.first + done, smaller(kFilters, filters.count - done)};
       multiply_taps(part);
       tile = Odometer<3>(grid_, 3, tiles_.first);
       for (int64_t index = 0; index < tiles_.count; ++index, tile.advance()) {
-        finish(tile, products_ + index * kWinogradFilters, part);
+        finish(tile, products_ + index * kFilters, part);
       }
     }
   }
@@ -136,7 +143,9 @@ class TileBlock {
                          : Floats{};
             },
             [&](int row, int column, Floats value) {
-
+              if constexpr (kLayout == Layout::Strided) {
+                return store(to + (row * kSide + column) * step, value);
+              }
 #pragma GCC unroll 4
               for (int run = 0; run < kLanes / kRun; ++run) {
                 const VectorOf<float, kRun>::Type part = {value[run * kRun], value[run * kRun + 1],
@@ -169,10 +178,9 @@ class TileBlock {
         const float* upcoming = panel + at_once < panels
                                     ? weights + at_once * kPanel * depth_
                                     : weights - panel * kPanel * depth_ + tap_step;
-        multiply<Layout::Interleaved, float>(
-            {inputs_ + tap * input_step_, 0, 0, weights, depth_ * kPanel,
-             products_ + tap * product_step_ + panel * kPanel, kWinogradFilters, depth_, false,
-             upcoming},
+        multiply<kLayout, float>(
+            {inputs_ + tap * input_step_, depth_, 1, weights, depth_ * kPanel,
+             products_ + tap * product_step_ + panel * kPanel, kFilters, depth_, false, upcoming},
             tiles_.count, smaller(at_once, panels - panel));
       }
     }
@@ -186,14 +194,14 @@ class TileBlock {
           from_points<kTile>,
           [&](int row, int column) { return load(from + (row * kSide + column) * step + filter); },
           [&](int row, int column, Floats value) {
-            store(results + (row * kTile + column) * kWinogradFilters + filter, value);
+            store(results + (row * kTile + column) * kFilters + filter, value);
           });
     }
     const int64_t top = tile[1] * kTile;
     const int64_t left = tile[2] * kTile;
     for (int64_t row = 0; row < smaller(kTile, a_.height.output - top); ++row) {
       a_.epilogue.apply(a_.epilogue.arguments,
-                        {results + row * kTile * kWinogradFilters, kWinogradFilters,
+                        {results + row * kTile * kFilters, kFilters,
                          (tile[0] * a_.height.output + top + row) * a_.width.output + left,
                          smaller(kTile, a_.width.output - left), filters.first, filters.count});
     }
@@ -206,9 +214,9 @@ class TileBlock {
   int64_t grid_[3];
   int64_t input_step_;
   int64_t product_step_;
-  float* inputs_;    // for each tap, [tiles, channels] interleaved
-  float* products_;  // [taps, tiles, kWinogradFilters]
-  float* results_;   // [kTile, kTile, kWinogradFilters]
+  float* inputs_;    // for each tap, [tiles, channels] in kLayout
+  float* products_;  // [taps, tiles, kFilters]
+  float* results_;   // [kTile, kTile, kFilters]
 };
 
 }  // namespace
@@ -229,11 +237,11 @@ void winograd_convolution(const Workers& workers, const ConvolutionArguments& ar
     blocks = round_up(blocks, threads);
   }
   const int64_t parts =
-      is_even || blocks % threads == 0 ? 1 : smaller(threads, ceil_div(filters, kWinogradFilters));
+      is_even || blocks % threads == 0 ? 1 : smaller(threads, ceil_div(filters, 2 * kPanel));
   workers.run(threads, groups * blocks * parts, [&](int64_t task, void* scratch) {
     const int64_t group = task / parts / blocks;
     const Range own = part_of(tiles, kTileRows, blocks, task / parts % blocks);
-    const Range part = part_of(filters, kWinogradFilters, parts, task % parts);
+    const Range part = part_of(filters, 2 * kPanel, parts, task % parts);
     if (own.count > 0) {
       TileBlock<kTile>(arguments, group, own, scratch)
           .run({group * filters + part.first, part.count});

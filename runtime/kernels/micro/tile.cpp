@@ -20,6 +20,8 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
   const int64_t left_step = kIsInterleaved ? 1 : strip.left_depth_step;
   const int64_t row_step =
       kIsInterleaved ? kRun : (kLayout == Layout::ByColumn ? 1 : strip.left_row_step);
+  // If enough tiles share the work, one cache line in each run keeps up.
+  const bool is_dense = kRun * fetch_step > kAlignment;
   const char* fetch = fetch_cursor;
   for (int64_t top = first; top < first + tiles * kRows; top += kRows) {
     Vector<T> sums[kRows][kVectors] = {};
@@ -46,12 +48,12 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
     for (int64_t runs = strip.depth / kRun; runs > 0; --runs) {
 #pragma GCC unroll 4
       for (int64_t done = 0; done < kRun; ++done) {
-        if (kLayout != Layout::ByColumn && done % kStepsPerFetch == 0) {
+        if (kLayout != Layout::ByColumn && done % kStepsPerFetch == 0 && (done == 0 || is_dense)) {
 #pragma GCC unroll 4
           for (int panel = 0; panel < kPanels; ++panel) {
             __builtin_prefetch(fetch + panel * panel_step * int64_t{sizeof(Storage)}, 0, 2);
           }
-          fetch += kStepsPerFetch * fetch_step;
+          fetch += (is_dense ? kStepsPerFetch : kRun) * fetch_step;
         }
         step();
       }

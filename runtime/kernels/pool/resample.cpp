@@ -31,7 +31,7 @@ struct Tap {
 };
 
 template <Combiner kHow>
-Tap tap_of(const ResampledAxis& axis, int64_t place, int64_t tap) {
+[[gnu::always_inline]] inline Tap tap_of(const ResampledAxis& axis, int64_t place, int64_t tap) {
   if (axis.positions == nullptr) {
     return {place, 1};
   }
@@ -72,6 +72,16 @@ class SourceLines {
   /// The one line, if there is nothing to combine.
   const float* only() const {
     return count_ == 1 && lines_[0].weight == 1 ? a_.image + lines_[0].position : nullptr;
+  }
+
+  /// Asks for the part of the last line that one a little further on will need, so that reading
+  /// the image goes on while results are written.
+  void fetch_ahead(Range reach, int64_t length) const {
+    constexpr int64_t kAhead = 1024;
+    const float* from = a_.image + (count_ > 0 ? lines_[count_ - 1].position : 0) + reach.first;
+    for (int64_t at = 0; at < reach.count && length <= kAhead; at += kPanel) {
+      __builtin_prefetch(from + at + kAhead);
+    }
   }
 
   /// Combines their elements from `first` on into `to`, and fills its last vector.
@@ -123,7 +133,7 @@ class ColumnTaps {
         lanes_(static_cast<int32_t*>(memory)),
         weights_(reinterpret_cast<float*>(lanes_ + vectors_ * taps_ * kLanes)),
         elements_(reinterpret_cast<int64_t*>(weights_ + vectors_ * taps_ * kLanes)),
-        windows_(elements_ + vectors_ * taps_ * kLanes) {
+        windows_(reinterpret_cast<Window*>(elements_ + vectors_ * taps_ * kLanes)) {
     const int64_t length = a.axes[2].extent * a.inner;
     for (int64_t vector = 0; vector < vectors_; ++vector) {
       const int64_t first = columns.first + vector * kLanes;
@@ -144,12 +154,18 @@ class ColumnTaps {
     for (int64_t vector = 0; vector < table.vectors_; ++vector) {
       Floats total = start<kHow>();
       for (const int64_t end = index + table.taps_; index < end; ++index) {
+        const auto [first, way] = table.windows_[index];
+        const Floats weights = load(table.weights_ + index * kLanes);
+        if (way == Way::InOrder) {
+          total = combined<kHow>(total, load(line + first), weights);
+          continue;
+        }
         const Vector<int32_t> lanes = load(table.lanes_ + index * kLanes);
-        const int64_t window = table.windows_[index];
-        const Floats next = window >= 0 ? permute(load(line + window), load(line + window + kLanes),
-                                                  lanes & (2 * kLanes - 1))
-                                        : load_at(line, load(table.elements_ + index * kLanes));
-        const Floats sum = combined<kHow>(total, next, load(table.weights_ + index * kLanes));
+        const Floats next =
+            way == Way::Near
+                ? permute(load(line + first), load(line + first + kLanes), lanes & (2 * kLanes - 1))
+                : load_at(line, load(table.elements_ + index * kLanes));
+        const Floats sum = combined<kHow>(total, next, weights);
         total = kHow == Combiner::Replace ? sum : (lanes < 0 ? total : sum);
       }
       store(to + vector * kLanes, total);
@@ -157,11 +173,18 @@ class ColumnTaps {
   }
 
  private:
+  enum class Way : uint8_t { InOrder, Near, Far };
+  struct Window {
+    int64_t first;
+    Way way;
+  };
+
   void describe(const ResampleArguments& a, Range columns, int64_t tap, int64_t index,
                 int64_t length) {
     int64_t* elements = elements_ + index * kLanes;
     int64_t low = length;
     int64_t high = 0;
+    bool is_in_order = true;
     int64_t place = a.inner == 1 ? columns.first : columns.first / a.inner;
     int64_t within = columns.first - place * a.inner;
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -170,6 +193,7 @@ class ColumnTaps {
       weights_[index * kLanes + lane] = source.weight;
       low = elements[lane] < 0 ? low : smaller(low, elements[lane]);
       high = larger(high, elements[lane] + 1);
+      is_in_order = is_in_order && elements[0] >= 0 && elements[lane] == elements[0] + lane;
       if (++within == a.inner) {
         within = 0;
         ++place;
@@ -179,7 +203,8 @@ class ColumnTaps {
     end_ = larger(end_, high);
     // Two vectors from there on lie within the line, if it is as long as that.
     low = larger(smaller(low, length - 2 * kLanes), 0);
-    windows_[index] = high - low <= 2 * kLanes ? low : -1;
+    windows_[index] = is_in_order ? Window{elements[0], Way::InOrder}
+                                  : Window{low, high - low <= 2 * kLanes ? Way::Near : Way::Far};
     for (int lane = 0; lane < kLanes; ++lane) {
       lanes_[index * kLanes + lane] =
           elements[lane] < 0 ? -1 : static_cast<int32_t>(smaller(elements[lane] - low, 2 * kLanes));
@@ -192,7 +217,7 @@ class ColumnTaps {
   int32_t* lanes_;  // within the window, and negative if left out
   float* weights_;
   int64_t* elements_;
-  int64_t* windows_;  // where each starts, or -1 to gather the elements
+  Window* windows_;
   int64_t begin_ = INT64_MAX;
   int64_t end_ = 0;
 };
@@ -207,13 +232,14 @@ void lines_task(const ResampleArguments& a, Range lines, Range columns, void* sc
   const ColumnTaps<kHow> taps(a, columns, tables + SourceLines<kHow>::bytes(a));
   const Range reach = taps.reach();
   const int64_t step = round_up(columns.count, kLanes);
-  const int64_t at_once = kResampledResults / step;
+  const int64_t at_once = kResampledColumns / step;
   const int64_t grid[] = {a.outer, a.axes[0].count, a.axes[1].count};
   Odometer<3> at(grid, 3, lines.first);
   for (int64_t done = 0; done < lines.count; done += at_once) {
     const int64_t count = smaller(at_once, lines.count - done);
     for (int64_t index = 0; index < count; ++index, at.advance()) {
       sources.find(at);
+      sources.fetch_ahead(reach, length);
       const float* from = length >= 2 * kLanes ? sources.only() : nullptr;
       if (from == nullptr) {
         sources.combine(line + reach.first, reach.first, reach.count);

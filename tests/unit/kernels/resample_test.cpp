@@ -66,7 +66,7 @@ void check_resample(unsigned seed) {
   const int64_t own =
       by_channel ? 4 * width.extent * round_up(smaller(a.inner, kResampledChannels), kPanel)
                  : 4 * width.extent * a.inner +
-                       18 * width.taps * round_up(smaller(columns, kResampledColumns), kPanel);
+                       20 * width.taps * round_up(smaller(columns, kResampledColumns), kPanel);
   check_product(by_channel ? resample_channels<kHow> : resample_lines<kHow>, a,
                 element_count(shape, 5) / columns, columns, expected,
                 round_up(kResampleScratchBytes + 16 * depth.taps * height.taps + own, kAlignment));

@@ -64,7 +64,7 @@ Claim patch_conditions(const Problem& problem) {
 Cost patch_cost(const Problem& problem) {
   const Sizes s(problem);
   const double runs = s.depth / s.channels / problem.estimate(s.shape.kernel.back());
-  const double copying = s.shape.is_pointwise() ? 0 : 15 * runs + 3 * s.vectors(s.depth);
+  const double copying = s.shape.is_pointwise() ? 0 : 12 * runs + 8 * s.vectors(s.depth);
   return for_each_image(
       problem, s,
       s.pixels * (copying + s.depth * tile_cycles(s.panel_vectors(s.filters)) + 4) +

@@ -76,7 +76,7 @@ KernelRow row_for(std::string_view name, std::string_view entry) {
     return kByChannel
                ? fixed + 4 * shape.extent * whole_panels(min(shape.inner, rt::kResampledChannels))
                : fixed + 4 * shape.extent * shape.inner +
-                     18 * shape.taps *
+                     20 * shape.taps *
                          whole_panels(min(shape.count * shape.inner, rt::kResampledColumns));
   };
   const auto use = [](const Problem& problem) {
