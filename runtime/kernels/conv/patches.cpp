@@ -104,7 +104,8 @@ void convolve_lines(const Workers& workers, const ConvolutionArguments& argument
       .left = {arguments.image, arguments.weights.dtype, {arguments.channels, 1}},
       .right = arguments.weights,
       .epilogue = arguments.epilogue,
-      .first_row = first_row};
+      .first_row = first_row,
+      .all_rows = arguments.batch * arguments.height.output * arguments.width.output};
   if (is_pointwise(arguments.height) && is_pointwise(arguments.width)) {
     product.left.data = static_cast<const char*>(arguments.image) +
                         patches.first_pixel * arguments.channels * size_of(product.left.dtype);

@@ -20,7 +20,7 @@ class Bands {
 
   /// Each worker borrows a few lines of the two buffers, which must have that many.
   bool is_worthwhile(int64_t workers) const {
-    // A product of fewer rows adds in another order.
+    // A product of fewer rows would not repay reading its weights.
     return smaller(depthwise_.width.input, depthwise_.width.output) > kTileRows &&
            2 * workers * window_ <= depthwise_.batch * down_.input &&
            2 * workers * band_ <= depthwise_.batch * down_.output;

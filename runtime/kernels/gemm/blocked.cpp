@@ -60,17 +60,7 @@ class BlockProduct {
         left_buffer_(interleaved_ + rows.count * kBlockDepth) {}
 
   void run(LeftFactor<T> left) const {
-    // The sizes alone decide the blocks of the depth, and so the order of additions.
-    // One tile uses each weight once, so there is nothing to keep in the cache, and a whole panel
-    // is one stream.
-    const bool streams =
-        arguments_.rows <= kRows && kIsPacked &&
-        arguments_.rows * (arguments_.depth + 2 * kPanel) <= kBlockRows * kBlockDepth;
-    // Otherwise a strip of the right factor stays in L1 while the tiles pass over it.
-    const int64_t width =
-        smaller(TileShape<T>::panels_for(kRows), ceil_div(arguments_.columns, kPanel));
-    const int64_t most = smaller(kBlockDepth, kStripBytes / (width * kPanel * int64_t{sizeof(T)}));
-    const int64_t parts = streams ? 1 : larger(1, ceil_div(arguments_.depth, most));
+    const int64_t parts = depth_parts();
     for (int64_t part = 0; part < parts; ++part) {
       const Range depth = part_of(arguments_.depth, kPanel, parts, part);
       const int64_t step = round_up(depth.count, kPanel) | kPanel;
@@ -83,6 +73,25 @@ class BlockProduct {
   }
 
  private:
+  /// The sizes alone decide the blocks of the depth, and so the order of additions.
+  int64_t depth_parts() const {
+    constexpr int64_t kMostRowsBoundByMemory = 32;
+    const int64_t rows = larger(arguments_.rows, arguments_.all_rows);
+    // One tile uses each weight once, so there is nothing to keep in the cache, and a whole panel
+    // is one stream.
+    if (kIsPacked && rows <= kRows &&
+        rows * (arguments_.depth + 2 * kPanel) <= kBlockRows * kBlockDepth) {
+      return 1;
+    }
+    // A few tiles gain more by long streams, and many by a strip that stays in L1.
+    const int64_t panels =
+        smaller(TileShape<T>::panels_for(kRows), ceil_div(arguments_.columns, kPanel));
+    const int64_t in_cache = kStripBytes / (panels * kPanel * int64_t{sizeof(T)});
+    const int64_t most =
+        rows <= kMostRowsBoundByMemory ? kBlockDepth : smaller(kBlockDepth, in_cache);
+    return larger(1, ceil_div(arguments_.depth, most));
+  }
+
   void multiply_part(Rows<T> left, Range depth) const {
     constexpr int64_t kPanelsThatRepayCopying = 5;
     const int64_t width = TileShape<T>::panels_for(rows_.count);
