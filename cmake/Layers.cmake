@@ -21,3 +21,18 @@ function(symtrace_layer name)
   symtrace_expose(symtrace_${name} PUBLIC "${folder}")
   target_link_libraries(symtrace_${name} PUBLIC ${LAYER_USES})
 endfunction()
+
+# Parsing common headers is half of a source's compile. symtrace_precompile(TARGET HEADER...) or
+# symtrace_precompile(TARGET REUSE_FROM OTHER) saves that, with g++.
+function(symtrace_precompile target)
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    return()
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fpch-preprocess;-fpch-deps>")
+  if(ARGV1 STREQUAL REUSE_FROM)
+    target_precompile_headers(${target} ${ARGN})
+  else()
+    list(TRANSFORM ARGN REPLACE "(.+)" "$<$<COMPILE_LANGUAGE:CXX>:<\\1$<ANGLE-R>>")
+    target_precompile_headers(${target} PRIVATE ${ARGN})
+  endif()
+endfunction()

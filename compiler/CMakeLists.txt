@@ -23,3 +23,8 @@ set_source_files_properties(toolchain/toolchain.cpp PROPERTIES
                             COMPILE_DEFINITIONS "${SYMTRACE_MODEL_FLAG_DEFINITIONS}")
 symtrace_layer(driver USES symtrace_frontend symtrace_passes symtrace_emit symtrace_toolchain)
 symtrace_expose(symtrace_driver PUBLIC compiler/executors)
+
+symtrace_precompile(symtrace_trace algorithm cmath filesystem compiler/trace/builder.h)
+foreach(layer arrays ops frontend passes loops plan backends weights emit toolchain driver)
+  symtrace_precompile(symtrace_${layer} REUSE_FROM symtrace_trace)
+endforeach()

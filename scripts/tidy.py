@@ -7,6 +7,7 @@ as it, its headers, its flags and the checks stay the same.
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-GNU_ONLY_FLAG = " -fno-gnu-unique"
+GNU_ONLY_FLAGS = re.compile(r" -fno-gnu-unique| -fpch-\w+| -Winvalid-pch| -include \S*cmake_pch\S*")
 
 
 def fingerprint(entry: dict[str, str]) -> str:
@@ -49,7 +50,7 @@ def main() -> int:
     build = Path(sys.argv[1]).resolve()
     # A kernel is built for several instruction sets; the last is enough.
     entries = {
-        entry["file"]: entry | {"command": entry["command"].replace(GNU_ONLY_FLAG, "")}
+        entry["file"]: entry | {"command": GNU_ONLY_FLAGS.sub("", entry["command"])}
         for entry in json.loads((build / "compile_commands.json").read_text())
         if Path(entry["file"]).is_relative_to(ROOT)
         and not Path(entry["file"]).is_relative_to(build)

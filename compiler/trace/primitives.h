@@ -207,7 +207,8 @@ struct MatMul {
 };
 
 /// A 3 by 3 Convolution with stride 1, whose weights [channels, (tile + 2)^2 * padded filters] have
-/// been transformed for Winograd's method. Only an executor that makes one can run it.
+/// been transformed for Winograd's method. It has as many groups as the image has such channels.
+/// Only an executor that makes one can run it.
 struct Winograd {
   int tile = 0;
   Shape padding_before;
@@ -283,14 +284,18 @@ struct Search {
 };
 
 /// ([entries, width], i64[n], i64[bags + 1][, weights [n]]). Bag b combines the rows that the
-/// indices from bound b up to bound b + 1 name. The result has the compute type.
+/// indices from bound b up to bound b + 1 name, and is 0 if there are none. The bounds must not
+/// decrease, and are clamped. The result has the compute type.
 struct Bag {
   Combiner how{};
   SYMTRACE_PRIMITIVE(Bag, "bag", how);
 };
 
-/// A Fourier transform along `axis`, with `roots` as its second operand. A real signal has no last
-/// axis of 2, and its spectrum has only the first length / 2 + 1 elements.
+/// (signal, sign [], weights [length][, starts]). A Fourier transform along `axis`, with that sign
+/// in the exponent. A real signal has no last axis of 2, and its spectrum has only the first
+/// length / 2 + 1 elements. The weights multiply a real result, or else the signal. With `starts`,
+/// the last axis is cut into frames at those places, clamped, and an axis of frames follows the
+/// spectrum's.
 struct Spectrum {
   int axis = 0;
   bool from_real = false;
