@@ -53,14 +53,18 @@ if(NOT CPU_RUNS_x86_64_v4)
   symtrace_test(test_kernels_16_lanes kernels wide_kernels)
 endif()
 
-set(model "${CMAKE_CURRENT_BINARY_DIR}/accumulate.so")
-set(trace "${CMAKE_CURRENT_SOURCE_DIR}/unit/runtime/accumulate.trace")
-add_custom_command(OUTPUT "${model}" DEPENDS symtracec symtrace_support_files "${trace}"
-                   COMMAND symtracec "${trace}" -o "${model}" --quiet)
 symtrace_test(test_runtime runtime symtrace Threads::Threads)
-target_sources(test_runtime PRIVATE "${model}")
-set_source_files_properties("${model}" PROPERTIES HEADER_FILE_ONLY ON)
-target_compile_definitions(test_runtime PRIVATE MODEL_PATH="${model}")
+function(compile_for_runtime_test name macro)
+  set(model "${CMAKE_CURRENT_BINARY_DIR}/${name}.so")
+  set(trace "${CMAKE_CURRENT_SOURCE_DIR}/unit/runtime/${name}.trace")
+  add_custom_command(OUTPUT "${model}" DEPENDS symtracec symtrace_support_files "${trace}"
+                     COMMAND symtracec "${trace}" -o "${model}" --quiet)
+  target_sources(test_runtime PRIVATE "${model}")
+  set_source_files_properties("${model}" PROPERTIES HEADER_FILE_ONLY ON)
+  target_compile_definitions(test_runtime PRIVATE ${macro}="${model}")
+endfunction()
+compile_for_runtime_test(accumulate MODEL_PATH)
+compile_for_runtime_test(late_buffers LATE_BUFFERS_PATH)
 
 set(SYMTRACE_BEST_KERNELS ${best_kernels} PARENT_SCOPE)
 

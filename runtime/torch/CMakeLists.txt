@@ -21,7 +21,7 @@ target_link_options(symtrace_libtorch INTERFACE LINKER:--allow-shlib-undefined)
 add_library(symtrace_torch SHARED dispatch.cpp script.cpp)
 symtrace_expose(symtrace_torch PRIVATE runtime/torch)
 target_compile_options(symtrace_torch PRIVATE -O0)
-target_link_libraries(symtrace_torch PRIVATE symtrace_model symtrace_libtorch nlohmann_json::nlohmann_json)
+target_link_libraries(symtrace_torch PRIVATE symtrace_call symtrace_libtorch nlohmann_json::nlohmann_json)
 target_link_options(symtrace_torch PRIVATE LINKER:-z,nodelete)
 set_target_properties(symtrace_torch PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SYMTRACE_SUPPORT_DIR}"
                                                 INSTALL_RPATH "${torch_folder}")

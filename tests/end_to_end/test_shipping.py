@@ -1,5 +1,6 @@
 """Packages, and machines other than this one. Hiding the checkout and chroot need `unshare`."""
 
+import io
 import os
 import re
 import shutil
@@ -25,9 +26,11 @@ from support.compiled import (
     symtracec,
 )
 from support.inputs import padded_text
+from support.kernel_samples import SAMPLES, Problems, cpu_rows
 
 pytestmark = pytest.mark.ship
 RUNNER = Path(__file__).with_name("plain_runner.c")
+DLPACK_CODES = {torch.float16: 2, torch.float32: 2, torch.float64: 2, torch.bfloat16: 4}
 UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 
 
@@ -203,39 +206,54 @@ def test_older_processors_get_their_own_code_or_an_error(tmp_path, demo_export):
     assert "it needs x86-64-v2, which this CPU lacks" in chosen("core2duo")
 
 
-def test_minilm_on_aarch64(tmp_path):
+@pytest.fixture(scope="module")
+def on_aarch64(tmp_path_factory):
+    """The commands that start the two runners under qemu."""
+    folder = tmp_path_factory.mktemp("aarch64")
     cross = [
         "-DCMAKE_SYSTEM_NAME=Linux",
         "-DCMAKE_SYSTEM_PROCESSOR=aarch64",
         "-DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc",
         "-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++",
     ]
-    succeed(
-        "cmake",
-        "-S",
-        ROOT,
-        "-B",
-        "build",
-        "-G",
-        "Ninja",
-        "-DSYMTRACE_COMPILER=OFF",
-        *cross,
-        cwd=tmp_path,
-    )
-    succeed("cmake", "--build", "build", cwd=tmp_path)
-    succeed("cmake", "--install", "build", "--prefix", tmp_path, cwd=tmp_path)
-    succeed(
-        "aarch64-linux-gnu-gcc",
-        RUNNER,
-        "-Iinclude",
-        "-Llib",
-        "-lsymtrace",
-        "-Wl,-rpath,$ORIGIN/lib",
-        cwd=tmp_path,
-    )
-    model = minilm.load()
+    succeed("cmake", ROOT, "-Bbuild", "-GNinja", "-DSYMTRACE_COMPILER=OFF", *cross, cwd=folder)
+    succeed("cmake", "--build", "build", cwd=folder)
+    succeed("cmake", "--install", "build", "--prefix", folder, cwd=folder)
+    flags = ["-Iinclude", "-Llib", "-lsymtrace", "-Wl,-rpath,$ORIGIN/lib"]
+    commands = {}
+    for name in ("plain_runner", "tensor_runner"):
+        succeed("aarch64-linux-gnu-gcc", RUNNER.with_stem(name), "-o", name, *flags, cwd=folder)
+        commands[name] = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", folder / name]
+    return commands
+
+
+@pytest.mark.parametrize("row", cpu_rows(), ids=lambda row: row.name)
+def test_every_kernel_on_aarch64(on_aarch64, tmp_path, row):
+    model, library = Problems(SAMPLES[row.pattern], row.dtype), tmp_path / "row.so"
+    flags = ("--target=aarch64", "--drop-guard=all", *row.flags)
+    summary = symtracec(model.export(tmp_path), "-o", library, *flags).stderr
+    assert "applies to no layer" not in summary
+    for size in (1, 7, 19):
+        inputs = model.inputs(size)
+        request = b"".join(
+            np.array([DLPACK_CODES[x.dtype], 8 * x.itemsize, x.ndim, *x.shape]).tobytes()
+            + x.view(torch.uint8).numpy().tobytes()
+            for x in inputs
+        )
+        command = [*on_aarch64["tensor_runner"], library]
+        reply = io.BytesIO(subprocess.check_output(command, input=request))
+        with torch.no_grad():
+            expected = model(inputs)
+        results = [
+            torch.frombuffer(bytearray(reply.read(x.nbytes)), dtype=x.dtype).view(x.shape)
+            for x in expected
+        ]
+        assert_same(results, expected, f"at {size}, result")
+
+
+def test_minilm_on_aarch64(on_aarch64, tmp_path):
+    model, command = minilm.load(), on_aarch64["plain_runner"]
     library = symtrace.compile(minilm.export(model), tmp_path / "a.so", "--target=aarch64")
-    command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", tmp_path / "a.out"]
     for size in [(1, 1), (2, 19)]:
         assert run_plain(command, library, model, *size, 30522) == "aarch64"
     with pytest.raises(symtrace.Error, match="built for another processor"):

@@ -42,14 +42,9 @@ void KernelCall::declare(std::string_view type, std::string_view variable) {
 void KernelCall::write(const std::string& head, std::string_view closer,
                        std::string_view epilogue_name) {
   for (auto& [name, value] : fields_) {
-    if (name != "epilogue") {
-      continue;
+    if (name == "epilogue") {
+      value = write_epilogue(host_, kernel_, epilogue_name);
     }
-    // The columns' extent tells the writer only whether blocks hold whole vectors.
-    Kernel kernel = kernel_;
-    Expr& columns = kernel.nests[0].loops[1].extent;
-    columns = kernel.has_ragged_blocks && known_divisor(columns) > 1 ? columns + 1 : columns;
-    value = write_epilogue(host_, kernel, epilogue_name);
   }
   CodeWriter& out = host_.body();
   out.open("{}", head);

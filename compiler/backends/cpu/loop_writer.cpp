@@ -22,7 +22,8 @@ std::string total_work(const HostCode& host, const LoopSchedule& schedule) {
               [](const auto& entry) { return fmt::format("{}.0{}", entry.second, entry.first); });
 }
 
-void write_block(VectorWriter& nodes, const LoopNest& nest) {
+void write_block(VectorWriter& nodes, const Kernel& kernel) {
+  const LoopNest& nest = kernel.nests[0];
   CodeWriter& out = nodes.out();
   out.line("const int64_t begin = block.first_column;");
   out.line("const int64_t end = begin + block.columns;");
@@ -31,7 +32,7 @@ void write_block(VectorWriter& nodes, const LoopNest& nest) {
   out.line("const auto* const product = static_cast<const {}*>(block.data) + row * block.stride;",
            HostCode::storage(nest.nodes[0].dtype));
   nodes.enter_outer({nest.loops[0]});
-  nodes.open_vector_loop(nest.loops[1], "begin", "end");
+  nodes.open_vector_loop(nest.loops[1], "begin", "end", kernel.has_ragged_blocks);
   nodes.store();
   nodes.close_vector_loop();
   out.close();
@@ -96,7 +97,7 @@ std::string write_epilogue(HostCode& host, const Kernel& kernel, std::string_vie
   const LoopNest& nest = kernel.nests[0];
   const std::string name =
       define_function<VectorWriter>(host, kernel, nest, "epilogue", variable, "const Block& block",
-                                    [&](VectorWriter& nodes) { write_block(nodes, nest); });
+                                    [&](VectorWriter& nodes) { write_block(nodes, kernel); });
   return fmt::format("{{{}, &{}}}", name, variable);
 }
 

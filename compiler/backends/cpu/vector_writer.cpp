@@ -165,10 +165,10 @@ std::string VectorWriter::operand(size_t node, bool as_vector) const {
 }
 
 void VectorWriter::open_vector_loop(const Loop& loop, const std::string& begin,
-                                    const std::string& end) {
-  out_.open("for_{}vectors({}, {}, [&](int64_t {}, auto lanes)",
-            known_divisor(loop.extent) % kMostLanes == 0 ? "whole_" : "", begin, end,
-            scalar(loop.counter));
+                                    const std::string& end, bool is_ragged) {
+  const bool is_whole = !is_ragged && known_divisor(loop.extent) % kMostLanes == 0;
+  out_.open("for_{}vectors({}, {}, [&](int64_t {}, auto lanes)", is_whole ? "whole_" : "", begin,
+            end, scalar(loop.counter));
   vector_loops_.push_back(loop);
   enter(loop.counter);
 }

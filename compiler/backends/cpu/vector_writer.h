@@ -9,8 +9,9 @@ class VectorWriter : public NodeWriter {
  public:
   using NodeWriter::NodeWriter;
 
-  /// `begin` is a multiple of every target's lane count.
-  void open_vector_loop(const Loop& loop, const std::string& begin, const std::string& end);
+  /// Unless the range `is_ragged`, it starts and ends at a whole vector or at the loop's end.
+  void open_vector_loop(const Loop& loop, const std::string& begin, const std::string& end,
+                        bool is_ragged = false);
   void close_vector_loop();
   void store();
 

@@ -210,6 +210,31 @@ TEST_CASE("a warm call allocates only its outputs, and a failed allocation is a 
   CHECK(heap.live == 0);
 }
 
+TEST_CASE("buffers whose size the data decides stay in the arena") {
+  int allocations = 0;
+  symtrace_context_options options = options_for(&allocations);
+  options.allocate = [](void* user, size_t bytes, size_t alignment) {
+    ++*static_cast<int*>(user);
+    return std::aligned_alloc(alignment, bytes);
+  };
+  options.deallocate = [](void* /*user*/, void* memory) { std::free(memory); };
+  Context context(Model(LATE_BUFFERS_PATH), options);
+  const auto sum_below = [&](int64_t count) {
+    Call call(count, 1);
+    call.values.resize(1);
+    call.tensor(0).ndim = 1;
+    allocations = 0;
+    return floats(call.run(context)[0])[0];
+  };
+  CHECK(sum_below(2000) == 1999000);
+  CHECK(allocations > 1);
+  sum_below(2000);  // the arena grows after the call that outran it
+  for (const int64_t count : {2000, 1, 700}) {
+    CHECK(sum_below(count) == static_cast<float>(count * (count - 1)) / 2);
+    CHECK(allocations == 1);
+  }
+}
+
 TEST_CASE("the caller's parallel-for replaces the pool") {
   int64_t tasks = 0;
   symtrace_context_options options = options_for(&tasks);
