@@ -132,6 +132,13 @@ Tensor cut_to(Tensor values, Tensor index) {
   return values;
 }
 
+/// Narrow floats are summed in f32, and rounded once.
+Tensor scatter_once(Tensor x, int axis, const Tensors& indices, Tensor values, Combiner how) {
+  return how == Combiner::Sum
+             ? convert(scatter(widen(x), axis, indices, widen(values), how), x.dtype())
+             : scatter(x, axis, indices, values, how);
+}
+
 Rule scatter_rule(Combiner default_how) {
   return [=](Invocation& call) {
     const Tensor x = as_vector_if_scalar(call.tensor());
@@ -141,7 +148,7 @@ Rule scatter_rule(Combiner default_how) {
     const std::string reduction = call.text("reduce", "");
     const Combiner how =
         reduction.empty() ? default_how : (reduction == "add" ? Combiner::Sum : Combiner::Product);
-    return reshape(scatter(x, 0, coordinates_along(axis, index), values, how),
+    return reshape(scatter_once(x, 0, coordinates_along(axis, index), values, how),
                    call.tensor().shape());
   };
 }
@@ -157,7 +164,7 @@ Rule slices_rule(Combiner how) {
     if (call.has("alpha")) {
       values = convert(widen(values) * call.scalar("alpha"), x.dtype());
     }
-    return reshape(scatter(x, axis, {index}, values, how), call.tensor().shape());
+    return reshape(scatter_once(x, axis, {index}, values, how), call.tensor().shape());
   };
 }
 

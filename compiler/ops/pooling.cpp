@@ -105,7 +105,12 @@ Tensor comparable(Tensor x) {
 
 Tensor max_pool(Invocation& call, int spatial) {
   const Tensor x = as_image(call, spatial);
-  return convert(resample(comparable(x), Combiner::Max, pooling_taps(call, x, spatial)), x.dtype());
+  Tensor greatest = resample(comparable(x), Combiner::Max, pooling_taps(call, x, spatial));
+  if (x.dtype() == DType::I8 || x.dtype() == DType::I16 || x.dtype() == DType::I32) {
+    // A window that holds only padding gives the type's least value.
+    greatest = maximum(greatest, Expr(-(int64_t{1} << (8 * rt::size_of(x.dtype()) - 1))));
+  }
+  return convert(greatest, x.dtype());
 }
 
 Tensors max_pool_with_indices(Invocation& call, int spatial) {

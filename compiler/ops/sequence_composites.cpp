@@ -61,6 +61,9 @@ Tensor bag(Combiner how, const Tensors& operands) {
   Tensor rows = widen(gather(operands[0], 0, {operands[1]}));
   rows = operands.size() == 4 ? rows * insert_axis(operands[3], 1) : rows;
   const Expr initial = Expr::real(how == Combiner::Max ? -INFINITY : 0);
+  if (how == Combiner::Max) {  // only a NaN in a bag's first row stays
+    rows = where(is_nan(rows) & insert_axis(slice(marks, 0, 0, length) < 1, 1), initial, rows);
+  }
   const Tensor base = fill(builder, initial, rows.dtype(), {bags + 1, rows.size(1)});
   const Tensor totals = slice(scatter(base, 0, {numbers}, rows, how), 0, 0, bags);
   const Tensor is_empty = slice(bounds, 0, 1, bags) <= slice(bounds, 0, 0, bags);

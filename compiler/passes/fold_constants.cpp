@@ -11,13 +11,16 @@ class Folder : public Rewriter {
   using Rewriter::Rewriter;
 
  private:
+  static constexpr double kSmall = 1 << 16;
+
   /// Finds the values that can be known at compile time, and folds those worth storing.
   void begin() override {
     for_each_operation(source().computation, [&](const Operation& operation) {
       const std::optional<double> weights = weight_elements(operation);
       if (operation.is<prim::Resample>()) {  // its tables would be stored at every call
         for (const Value table : sublist(operation.operands, 1)) {
-          if (constants_.contains(table)) {
+          if (constants_.contains(table) &&
+              source().estimate(source().type(table).count()) <= kSmall) {
             stored_[table] = fold(table);
           }
         }
@@ -36,7 +39,6 @@ class Folder : public Rewriter {
 
   /// How many elements of weights an operation is made from, if it can be folded.
   std::optional<double> weight_elements(const Operation& operation) {
-    constexpr double kSmall = 1 << 16;
     constexpr double kMostGrowth = 16;         // a single column is padded to a panel
     constexpr double kMostProducts = 1 << 27;  // about 0.2 s of the reference kernel
     const Shape sizes = source().expressions_of(operation);

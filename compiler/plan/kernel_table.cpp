@@ -7,6 +7,9 @@
 namespace symtrace {
 namespace {
 
+/// For each element of an encoded weight that a call must first make plain.
+constexpr double kUnpackingCycles = 4;
+
 Encodings as_stored(const Problem& problem) {
   const std::optional<StoredWeight> stored = stored_weight(problem.trace, problem.operation);
   const bool is_transformed = problem.operation.is<prim::Winograd>();
@@ -93,7 +96,11 @@ Selection select_kernel(std::span<const KernelRow> rows, const Problem& problem,
     if (claim.refusal) {
       losers.push_back({&row, std::move(*claim.refusal)});
     } else {
-      candidates.push_back({&row, std::move(claim.checks), row.cost(problem)});
+      Cost cost = row.cost(problem);
+      if (row.encoding.is_plain() && stored_weight(problem.trace, problem.operation)) {
+        cost.cycles += kUnpackingCycles * problem.estimate(problem.operand(1).count());
+      }
+      candidates.push_back({&row, std::move(claim.checks), cost});
     }
   }
   std::stable_sort(candidates.begin(), candidates.end(),

@@ -4,9 +4,10 @@ list(FILTER sources EXCLUDE REGEX "/libstdcxx.cpp$")
 add_library(symtrace_loader OBJECT ${sources})
 symtrace_expose(symtrace_loader PRIVATE runtime/loader)
 target_link_libraries(symtrace_loader PRIVATE symtrace_common)
-target_compile_options(symtrace_loader PRIVATE -Os -fno-plt -fno-rtti -ffunction-sections -fdata-sections)
+target_compile_options(symtrace_loader PRIVATE -Oz -fno-plt -fno-rtti -ffunction-sections -fdata-sections)
 # The rest runs once, or waits for a GPU.
-set_source_files_properties(context.cpp thread_pool.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(context.cpp thread_pool.cpp PROPERTIES COMPILE_OPTIONS
+                            "-O2;$<$<CXX_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps;-fno-align-loops;-fno-reorder-blocks-and-partition>")
 
 set(objects $<TARGET_OBJECTS:symtrace_loader> $<TARGET_OBJECTS:symtrace_common>)
 add_library(symtrace SHARED ${objects})

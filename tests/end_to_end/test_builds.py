@@ -186,7 +186,7 @@ def test_make_and_pkg_config(prefix, samples, demo_library):
     succeed("make", **options)
     assert_prints_the_scores(samples / "linking" / "score", demo_library)
     assert "symtracec" not in succeed("make", **options).stdout
-    (prefix / "lib" / "symtrace" / "libsymtrace_model.a").touch()
+    (prefix / "lib" / "symtrace" / "libsymtrace_call.a").touch()
     assert "symtracec" in succeed("make", **options).stdout
 
 

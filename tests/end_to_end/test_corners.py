@@ -43,6 +43,27 @@ def test_values(tmp_path, back_end):
     assert_matches_eager(compile_model(tmp_path, model, call, None, *back_end), model, *call)
 
 
+def test_a_window_of_padding_alone_gives_the_least_integer(tmp_path):
+    def model(x):
+        return [F.max_pool2d(x.to(t), 2, 1, 1, 3) for t in (torch.int8, torch.int32, torch.uint8)]
+
+    x = torch.arange(8).view(1, 2, 2, 2)
+    assert_matches_eager(compile_model(tmp_path, model, (x,)), model, x)
+
+
+def test_narrow_sums_do_not_stall_and_a_bag_skips_a_later_nan(tmp_path, back_end):
+    def model(ones, places, table):
+        zeros = ones.new_zeros(2, 4)
+        return (
+            zeros.index_add(0, places, ones),
+            zeros.scatter_add(0, places[:, None].expand(-1, 4), ones),
+            F.embedding_bag(places[:4] ^ tensor([0, 0, 1, 1]), table, tensor([0, 2]), mode="max"),
+        )
+
+    call = torch.ones(1200, 4).bfloat16(), torch.arange(1200) % 2, tensor([[1, NAN], [NAN, 2]])
+    assert_matches_eager(compile_model(tmp_path, model, call, None, *back_end), model, *call)
+
+
 def test_nearest_ignores_the_factor_for_small_images(tmp_path):
     def model(x):
         return [F.interpolate(x, scale_factor=factor) for factor in (1.1, 2.1)]

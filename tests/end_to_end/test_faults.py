@@ -99,7 +99,7 @@ def test_a_killed_compile(tmp_path, demo_export, demo_library, monkeypatch):
     assert library.read_bytes() == demo_library.read_bytes()
 
 
-@pytest.mark.parametrize("step", ["model.cpp", "-shared"])
+@pytest.mark.parametrize("step", [".o.cpp", "-shared"])
 def test_a_failing_compiler(tmp_path, demo_export, demo_library, output, step):
     failing = compiler_that(tmp_path, step, "echo out of luck; exit 1")
     others = ["--weights-file", "--name=a", "--header", output.with_suffix(".h")]

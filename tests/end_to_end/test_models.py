@@ -32,9 +32,10 @@ def test_resnet(tmp_path, decompose):
     compiled = compile_file(path, "--executors=cpu", "--drop-guard=all")
     for size in [(1, 3, 64, 48), (3, 3, 37, 91)]:
         assert_matches_eager(compiled, model, torch.randn(size))
-    # Images stay channels-last, so the only transposition is the input's.
-    computation = symtracec(path, "--emit", "trace").stdout.partition("computation:")[2]
-    assert computation.count("= permute(") == 1
+    # Images keep one layout, so at most the input is transposed.
+    for kernel, transpositions in [("conv.patches.f32", 1), ("conv.direct", 0)]:
+        trace = symtracec(path, "--emit", "trace", "--kernel", kernel).stdout
+        assert trace.partition("computation:")[2].count("= permute(") == transpositions
 
 
 def test_committed_sample_is_what_its_script_exports(demo_library):

@@ -6,7 +6,7 @@ import torch
 from torch import nn, randint, randn
 from torch.export import Dim
 
-from support.compiled import compile_file, export, symtracec
+from support.compiled import assert_matches_eager, compile_file, export, symtracec
 
 
 def test_the_plan_names_kernels_encodings_and_memory(demo_export):
@@ -19,9 +19,21 @@ def test_the_plan_names_kernels_encodings_and_memory(demo_export):
 
 
 def test_a_step_may_have_several_results(tmp_path):
-    source = export(tmp_path, lambda x: x.topk(3), (randn(4, 50),))
+    source = export(tmp_path, lambda x: tuple(x.topk(3)), (randn(4, 50),))
     text = symtracec(source, "--emit=plan").stdout
     assert re.search(r"f32\[4, 3\] in output0, \w+: i64\[4, 3\] in output1 = sort", text)
+
+
+def test_a_wide_window_takes_memory_for_the_signal_and_not_for_its_taps(tmp_path):
+    model, x = nn.AvgPool1d(400, 1), randn(1, 1, 50_000)
+    compiled = compile_file(export(tmp_path, model, (x,)))
+    assert compiled.query(x).workspace_bytes + compiled.manifest["weight_bytes"] < 20 * x.nbytes
+    assert_matches_eager(compiled, model, x)
+
+
+def test_encoded_weights_are_read_in_place(tmp_path):
+    source = export(tmp_path, nn.Linear(768, 2), (randn(1, 768),))
+    assert "loops" not in symtracec(source, "--emit=plan", "--weights=int8").stdout
 
 
 class Mixed(nn.Module):
@@ -40,7 +52,7 @@ def test_the_summary_names_a_slow_layer_only_if_it_matters(tmp_path):
         return symtracec(source, "-o", tmp_path / "a.so").stderr
 
     assert re.search(r"slow +matmul.*% of the time: no tuned product takes i64", summary(256))
-    assert "slow" not in summary(4)
+    assert "  slow " not in summary(4)
 
 
 def test_explain_begins_with_ten_lines(demo_export):

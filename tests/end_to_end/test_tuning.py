@@ -53,7 +53,7 @@ def test_winograd_and_depthwise_convolution(tmp_path):
     source = export(tmp_path, model, (randn(2, 32, 9, 10),), ({0: ANY, 2: ANY, 3: ANY},))
     text = source_of(source)
     kinds = ("winograd", "depthwise", "separable")
-    assert [text.count(f"{kind}_convolution(") for kind in kinds] == [3, 1, 1]
+    assert [text.count(f"{kind}_convolution") for kind in kinds] == [3, 1, 1]
     assert "winograd" not in source_of(source, "--strict-math")
     compiled = compile_file(source, "--drop-guard=all")
     for batch, height, width in [(1, 4, 4), (2, 9, 10), (3, 23, 37)]:
@@ -90,8 +90,9 @@ class Bottlenecks(nn.Module):
 def test_depthwise_convolution_shares_a_kernel_with_its_neighbours(tmp_path):
     model = Bottlenecks()
     source = export(tmp_path, model, (randn(2, 3, 30, 40),), ({0: ANY, 2: ANY, 3: ANY},))
-    assert source_of(source).count("separable_convolution(") == 4
-    compiled = compile_file(source, "--drop-guard=all")
+    stem = "--kernel=conv.patches.f32"  # a direct convolution shares no kernel
+    assert source_of(source, stem).count("separable_convolution(") == 4
+    compiled = compile_file(source, "--drop-guard=all", stem)
     for batch, height, width in [(0, 9, 9), (1, 9, 9), (1, 112, 60), (7, 83, 29), (3, 171, 150)]:
         x = randn(batch, 3, height, width)
         assert_matches_eager(compiled, model, x)

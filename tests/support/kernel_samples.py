@@ -4,6 +4,7 @@ A sample has one size that varies, written N. The tests try it at awkward values
 takes the samples that have a `timed` size.
 """
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -48,14 +49,12 @@ def places(x, extent):
 class Experts(nn.Module):
     def __init__(self, depth, columns):
         super().__init__()
+        importlib.import_module("transformers.integrations.moe")  # registers its operator
         self.weight = nn.Parameter(torch.randn(3, columns, depth) / depth**0.5)
 
     def forward(self, x):
         ends = (torch.tensor([1, 1, 4]) * x.shape[0] // 4).int()
-        if torch.compiler.is_exporting():
-            return torch._grouped_mm(x, self.weight.mT, ends)
-        parts = x.tensor_split(ends[:-1].tolist())
-        return torch.cat([part @ each.T for part, each in zip(parts, self.weight, strict=True)])
+        return torch.ops.transformers.grouped_mm_fallback(x, self.weight.mT, ends)
 
 
 class Bags(nn.Module):

@@ -17,7 +17,6 @@ struct LaneAccess {
   /// Roughly how often the condition fails.
   double misses = 0;
 
-  bool is_consecutive() const { return condition == 1 && stride == Expr(1); }
   /// Whether a few loads and shuffles do the work of a gather.
   bool is_shuffled() const;
 };

@@ -1,6 +1,7 @@
 #include "compiler/backends/cpu/loop_schedule.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/backends/cpu/lane_access.h"
 #include "compiler/backends/cpu/loop_cost.h"
@@ -14,6 +15,7 @@ using Kind = LoopNode::Kind;
 /// Tiles and arrays live on the stack.
 constexpr size_t kMostArrays = 8;
 constexpr int64_t kTileElements = 4096;
+constexpr int64_t kBytesOfAllTiles = 65536;
 constexpr int64_t kLongestArray = 1024;
 
 int64_t rounded_down(double value, int64_t multiple) {
@@ -131,14 +133,19 @@ class Arranger {
   }
 
   void cut_into_tiles(LoopSchedule& schedule) const {
-    constexpr int64_t kLongestSide = 64;
+    int64_t bytes = schedule.transposes_output ? rt::size_of(nest_.nodes[nest_.result].dtype) : 0;
+    for (const size_t load : schedule.transposed) {
+      bytes += rt::size_of(nest_.nodes[load].dtype);
+    }
+    const int64_t elements =
+        std::min(kTileElements, kBytesOfAllTiles / std::max<int64_t>(bytes, 1));
+    const int64_t side = rounded_down(std::sqrt(static_cast<double>(elements)), kMostLanes);
     const int64_t columns = rounded_up(at_most(*schedule.inner, kLongestArray), kMostLanes);
     schedule.row_block =
         at_most(*schedule.rows,
-                std::max(kLongestSide,
-                         rounded_down(static_cast<double>(kTileElements / columns), kMostLanes)));
+                std::max(side, rounded_down(static_cast<double>(elements / columns), kMostLanes)));
     schedule.chunk = std::min(
-        columns, rounded_down(static_cast<double>(kTileElements / schedule.row_block), kMostLanes));
+        columns, rounded_down(static_cast<double>(elements / schedule.row_block), kMostLanes));
   }
 
   int64_t plain_chunk(const Loop& inner) const {

@@ -51,10 +51,8 @@ void merge_separable(const Assignment& assignment, const std::vector<Value>& res
       depthwise[result] = &step;
     } else if (step.row()->name == "conv.patches.f32") {
       const ConvolutionShape shape(trace, *step.kernel().library_call);
-      if (shape.geometry.groups == 1 && shape.spatial() <= 2) {
-        products[result] = &step;
-        readers[step.kernel().operands[0].buffer] = shape.is_pointwise() ? &step : nullptr;
-      }
+      products[result] = &step;
+      readers[step.kernel().operands[0].buffer] = shape.is_pointwise() ? &step : nullptr;
     }
   }
   std::set<const Step*> taken;

@@ -53,7 +53,8 @@ class QueryBlock {
             copy_keys(key, count);
             copied = true;
           }
-          attend(query, key, survey.keys, survey.keys == count, survey.hides_some);
+          attend(query, key, survey.keys, survey.keys == count && can_interleave<float>(count),
+                 survey.hides_some);
         }
       }
     }
@@ -123,7 +124,9 @@ class QueryBlock {
     widen_rows(keys_, a_.key_width,
                {a_.key, offset(a_.key, head, key), a_.key.strides[2], a_.key.strides[3], count,
                 a_.key_width});
-    interleave(interleaved_keys_, keys_, a_.key_width, count, a_.key_width);
+    if (can_interleave<float>(count)) {
+      interleave(interleaved_keys_, keys_, a_.key_width, count, a_.key_width);
+    }
     widen_rows(values_, a_.value_width,
                {a_.value, offset(a_.value, head, key), a_.value.strides[2], a_.value.strides[3],
                 count, a_.value_width});
@@ -150,10 +153,11 @@ class QueryBlock {
     }
   }
 
-  void attend(int64_t query, int64_t key, int64_t keys, bool are_all, bool is_masked) const {
+  void attend(int64_t query, int64_t key, int64_t keys, bool are_interleaved,
+              bool is_masked) const {
     const int64_t panels = ceil_div(smaller(kStrip, count_ - query), kPanel);
     float* results = results_ + query * a_.value_width;
-    const Strip<float> strip{are_all ? interleaved_keys_ : keys_,
+    const Strip<float> strip{are_interleaved ? interleaved_keys_ : keys_,
                              a_.key_width,
                              1,
                              queries_ + query * a_.key_width,
@@ -163,8 +167,8 @@ class QueryBlock {
                              a_.key_width,
                              false,
                              nullptr};
-    are_all ? multiply<Layout::Interleaved>(strip, keys, panels)
-            : multiply<Layout::Strided>(strip, keys, panels);
+    are_interleaved ? multiply<Layout::Interleaved>(strip, keys, panels)
+                    : multiply<Layout::Strided>(strip, keys, panels);
     apply_masks(query, key, keys, is_masked);
     for (int64_t lane = 0; lane < panels * kPanel; lane += kPanel) {
       soften(&score(0, lane), weights_ + lane * kKeyBlock, keys, query + lane, results + lane);

@@ -19,7 +19,8 @@ struct DirectArguments {
   /// Dense [taps, channels, groups * filters], of the image's type.
   const void* weights;
   /// If so, the epilogue sees a row for each filter of each image, and a column for each pixel. If
-  /// not, it sees a row for each pixel. Either way a block may start at any column.
+  /// not, it sees a row for each pixel. Blocks start at a whole panel only for channels-last
+  /// images with one group.
   bool is_planar;
   Epilogue epilogue;
 };

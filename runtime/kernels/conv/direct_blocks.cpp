@@ -36,6 +36,7 @@ DirectBlocks::DirectBlocks(const DirectArguments& a, int64_t threads)
   constexpr int64_t kEvenEnough = 8;
   constexpr int64_t kLeastPixels = 6 * kLanes;
   while (tasks() % threads != 0 && tasks() < kEvenEnough * threads) {
+    const DirectBlocks fitting = *this;
     if (lines > 1 && lines * width >= 2 * kLeastPixels) {
       lines = even_part(a.axes[1].output, lines - 1);
     } else if (lines == 1 && width >= 2 * kLeastPixels) {
@@ -45,7 +46,10 @@ DirectBlocks::DirectBlocks(const DirectArguments& a, int64_t threads)
     } else {
       break;
     }
-    lay_out(a, lines, width);
+    if (!lay_out(a, lines, width)) {  // fewer lines can share less of their padding
+      *this = fitting;
+      break;
+    }
   }
 }
 

@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kFilters = panels_for(kTileRows) > 2 ? kWinogradFilters : 2 * kPanel;
 /// Interleaving would take four stores for each of AVX-512's vectors.
 constexpr Layout kLayout = kLanes == 16 ? Layout::Strided : Layout::Interleaved;
+static_assert(kLayout == Layout::Strided || TileShape<float>::kLeastInterleaved == 1);
 
 constexpr auto kNear = static_cast<float>(kWinogradPoints[0]);
 constexpr auto kFar = static_cast<float>(kWinogradPoints[1]);

@@ -95,7 +95,8 @@ class BlockProduct {
   void multiply_part(Rows<T> left, Range depth) const {
     constexpr int64_t kPanelsThatRepayCopying = 5;
     const int64_t width = TileShape<T>::panels_for(rows_.count);
-    const bool interleaves = rows_.count > kRows && panels_ >= kPanelsThatRepayCopying;
+    const bool interleaves =
+        rows_.count > kRows && panels_ >= kPanelsThatRepayCopying && can_interleave<T>(rows_.count);
     if (interleaves) {
       interleave(interleaved_, left.data, left.row_step, rows_.count, depth.count);
       left.data = interleaved_;

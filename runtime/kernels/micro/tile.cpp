@@ -80,7 +80,8 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
 template <class Storage, Layout kLayout, int kRows = TileShape<Sum<Storage>>::kRows,
           int kPanels = TileShape<Sum<Storage>>::panels_for(kRows)>
 auto tile_function(int64_t rows, int64_t panels) {
-  if constexpr (kRows > 1) {
+  if constexpr (kRows >
+                (kLayout == Layout::Interleaved ? TileShape<Sum<Storage>>::kLeastInterleaved : 1)) {
     if (rows < kRows && kPanels == TileShape<Sum<Storage>>::panels_for(kRows)) {
       return tile_function<Storage, kLayout, kRows - 1>(rows, panels);
     }
@@ -95,7 +96,7 @@ auto tile_function(int64_t rows, int64_t panels) {
 
 template <class T, int kRows = TileShape<T>::kRows>
 void interleave_tile(T* to, const T* from, int64_t row_step, int64_t rows, int64_t depth) {
-  if constexpr (kRows > 1) {
+  if constexpr (kRows > TileShape<T>::kLeastInterleaved) {
     if (rows < kRows) {
       return interleave_tile<T, kRows - 1>(to, from, row_step, rows, depth);
     }

@@ -24,6 +24,8 @@ struct TileShape {
   /// How many rows of one panel the registers hold.
   static constexpr int64_t kCapacity = kAccumulators / kVectorsPerPanel / (sizeof(T) / 4);
   static constexpr int64_t kRows = kCapacity >= 6 ? 6 : (kCapacity >= 3 ? 3 : 1);
+  /// AVX-512's tiles are large in code, so only the tallest exist for an interleaved factor.
+  static constexpr int64_t kLeastInterleaved = kLanes == 16 ? kRows - 1 : 1;
 
   /// How many panels a tile of `rows` rows spans. Few rows take more, to hide the latency of FMA.
   static constexpr int64_t panels_for(int64_t rows) {
@@ -61,7 +63,7 @@ struct Strip {
 };
 
 /// `panels` is at most panels_for(rows). Storage narrower than float is widened in registers, and
-/// is for the strided layout only.
+/// is for the strided layout only. An interleaved factor needs `can_interleave`.
 template <Layout kLayout, class Storage>
 void multiply(const Strip<Storage>& strip, int64_t rows, int64_t panels);
 
@@ -93,6 +95,11 @@ struct TileRows {
   int64_t short_rows;
   int64_t tall_tiles;  // these come first, and have one more row
 };
+
+template <class T>
+bool can_interleave(int64_t rows) {
+  return TileRows(rows, TileShape<T>::kRows).short_rows >= TileShape<T>::kLeastInterleaved;
+}
 
 template <class T>
 void interleave(T* to, const T* from, int64_t row_step, int64_t rows, int64_t depth);

@@ -17,11 +17,7 @@ void combine_columns(const BagArguments<Storage>& arguments, Computed<Storage>* 
     return arguments.table +
            wrapped_index(arguments.indices[at], arguments.entries) * arguments.width;
   };
-  Native<T> totals[kVectors];
-#pragma GCC unroll 4
-  for (Native<T>& total : totals) {
-    total = splat_native(first < end ? fn::identity<kHow, T>() : 0);
-  }
+  Native<T> totals[kVectors] = {};
   for (int64_t at = first; at < end; ++at) {
     if (column == 0 && at + kRowsAhead < arguments.index_count) {
       prefetch_row(row_of(at + kRowsAhead), arguments.width * sizeof(Storage));
@@ -30,7 +26,12 @@ void combine_columns(const BagArguments<Storage>& arguments, Computed<Storage>* 
     const T weight = arguments.weights != nullptr ? arguments.weights[at] : 1;
 #pragma GCC unroll 4
     for (int i = 0; i < kVectors; ++i) {
-      totals[i] = fn::combine<kHow>(totals[i], load_computed(row + i * kWidth, lanes) * weight);
+      const Native<T> next = load_computed(row + i * kWidth, lanes) * weight;
+      if constexpr (kHow == Combiner::Max) {  // as in PyTorch, only a NaN in the first row stays
+        totals[i] = at == first ? next : (next > totals[i] ? next : totals[i]);
+      } else {
+        totals[i] += next;
+      }
     }
   }
 #pragma GCC unroll 4

@@ -76,8 +76,7 @@ class Scanner {
     __builtin_memcpy(&elements, from, sizeof elements);
 #if defined(SYMTRACE_GNU_AVX512)  // g++ 12 would convert the halves apart
     if constexpr (!std::is_same_v<T, Running>) {
-      constexpr int kCurrentRounding = 4;
-      return __builtin_ia32_cvtps2pd512_mask(elements, Totals{}, -1, kCurrentRounding);
+      return __builtin_ia32_cvtps2pd512_mask(elements, Totals{}, -1, kRoundByMode);
     }
 #elif defined(SYMTRACE_GNU_AVX2)
     if constexpr (!std::is_same_v<T, Running>) {

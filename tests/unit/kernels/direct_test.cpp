@@ -3,6 +3,7 @@
 #include <array>
 
 #include "runtime/common/strided.h"
+#include "runtime/kernels/conv/direct_blocks.h"
 #include "tests/unit/kernels/products.h"
 
 namespace symtrace::rt {
@@ -97,6 +98,16 @@ TEST_CASE("direct convolution is right where it must cut its work") {
     INFO("seed " << seed);
     std::mt19937 random(seed);
     check_direct<float>(random, DType::F32, cases[seed % cases.size()]);
+  }
+}
+
+TEST_CASE("the blocks of a direct convolution fit the scratch with any number of threads") {
+  DirectArguments a{1, {kFlat, {82, 112, 31, 1, 30, 1}, {73, 233, 21, 1, 160, 8}}, 8, 1, 8};
+  a.image.strides[1] = 1;
+  for (int64_t threads = 1; threads <= 64; ++threads) {
+    const DirectBlocks blocks(a, threads);
+    REQUIRE(blocks.groups * blocks.channels * blocks.channel_step <= kDirectImage);
+    REQUIRE(blocks.groups * blocks.filters * blocks.filter_step <= kDirectResult);
   }
 }
 

@@ -82,7 +82,9 @@ Cost depthwise_cost(const Problem& problem) {
   return for_each_image(problem, s, s.pixels * (6 + s.vectors(s.groups) * (s.depth + 2)));
 }
 
+template <int kTile>
 Claim winograd_conditions(const Problem& problem) {
+  constexpr int64_t kMostForLargeTiles = 256 * 256;
   constexpr int64_t kMostChannels = 1024;
   const ConvolutionShape shape(problem.trace, problem.operation);
   const Shape ones = {1, 1};
@@ -100,6 +102,10 @@ Claim winograd_conditions(const Problem& problem) {
   }
   if (problem.tuning.precision.is_strict) {
     return Claim::no("--strict-math forbids it");
+  }
+  if (kTile > 2 &&
+      problem.estimate(shape.group_channels * shape.group_filters()) > kMostForLargeTiles) {
+    return Claim::no("in so wide a layer it would lose too much to rounding");
   }
   return std::max(problem.estimate(shape.group_channels), problem.estimate(shape.group_filters())) >
                  kMostChannels
@@ -237,7 +243,7 @@ template <int kTile>
 KernelRow winograd(std::string_view name, std::string_view entry) {
   KernelRow row = patches(name, DType::F32, entry);
   row.encoding = Encoding::winograd(kTile);
-  row.conditions = winograd_conditions;
+  row.conditions = winograd_conditions<kTile>;
   row.cost = winograd_cost<kTile>;
   row.scratch = [](const Problem& p) {
     const Expr channels = ConvolutionShape(p.trace, p.operation).group_channels;

@@ -11,6 +11,8 @@ namespace symtrace {
 namespace {
 
 constexpr int kMostAxes = 3;
+constexpr double kSmallTable = 4096;
+constexpr double kMostTableGrowth = 4;
 
 /// The image as [outer, extents..., inner].
 struct Resampling {
@@ -56,6 +58,14 @@ KernelRow row_for(std::string_view name, std::string_view entry) {
     const Resampling shape(problem);
     if (shape.axes > kMostAxes) {
       return Claim::no("it resamples at most three axes");
+    }
+    const double room =
+        kSmallTable +
+        kMostTableGrowth * problem.estimate(problem.operand(0).count() + problem.result().count());
+    for (int axis = 0; axis < shape.axes; ++axis) {
+      if (problem.estimate(problem.operand(1 + axis).count()) > room) {
+        return Claim::no("its table of windows would be far larger than the image");
+      }
     }
     return kByChannel && shape.inner_axes() == 0 ? Claim::no("no axis follows the resampled ones")
                                                  : Claim::yes();
