@@ -15,7 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-GNU_ONLY_FLAGS = re.compile(r" -fno-gnu-unique| -fpch-\w+| -Winvalid-pch| -include \S*cmake_pch\S*")
+GNU_ONLY_FLAGS = re.compile(
+    r" -fno-(gnu-unique|align-\w+|reorder-blocks-and-partition)"
+    r"| -fpch-\w+| -Winvalid-pch| -include \S*cmake_pch\S*"
+)
 
 
 def fingerprint(entry: dict[str, str]) -> str:

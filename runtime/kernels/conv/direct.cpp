@@ -290,7 +290,7 @@ void direct_convolution(const Workers& workers, const DirectArguments& a) {
   }
   const int64_t depth = a.channels * a.axes[0].kernel * a.axes[1].kernel * a.axes[2].kernel;
   const int64_t threads =
-      workers.useful(static_cast<double>(results) * static_cast<double>(depth / 4 + 2));
+      workers.useful(static_cast<double>(results) * (static_cast<double>(depth) / 4 + 2));
   const DirectBlocks blocks(a, threads);
   const int64_t tasks = smaller(blocks.tasks(), threads * kTasksPerThread);
   workers.run(threads, tasks, [&](int64_t index, void* scratch) {
