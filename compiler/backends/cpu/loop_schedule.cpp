@@ -137,15 +137,15 @@ class Arranger {
     for (const size_t load : schedule.transposed) {
       bytes += rt::size_of(nest_.nodes[load].dtype);
     }
-    const int64_t elements =
-        std::min(kTileElements, kBytesOfAllTiles / std::max<int64_t>(bytes, 1));
-    const int64_t side = rounded_down(std::sqrt(static_cast<double>(elements)), kMostLanes);
+    const auto elements = static_cast<double>(
+        std::min(kTileElements, kBytesOfAllTiles / std::max<int64_t>(bytes, 1)));
+    const int64_t side = rounded_down(std::sqrt(elements), kMostLanes);
     const int64_t columns = rounded_up(at_most(*schedule.inner, kLongestArray), kMostLanes);
     schedule.row_block =
         at_most(*schedule.rows,
-                std::max(side, rounded_down(static_cast<double>(elements / columns), kMostLanes)));
+                std::max(side, rounded_down(elements / static_cast<double>(columns), kMostLanes)));
     schedule.chunk = std::min(
-        columns, rounded_down(static_cast<double>(elements / schedule.row_block), kMostLanes));
+        columns, rounded_down(elements / static_cast<double>(schedule.row_block), kMostLanes));
   }
 
   int64_t plain_chunk(const Loop& inner) const {
@@ -214,7 +214,7 @@ bool is_plain(const Trace& trace, const LoopSchedule& schedule) {
 bool may_be_batch(const Trace& trace, const LoopNest& nest, size_t loop) {
   constexpr double kLittleWork = 64;
   return loop + 1 < nest.loops.size() && !nest.loops[loop].extent.is_static() &&
-         modest_estimate(trace, nest.loops[loop].extent) < kMostLanes / 2 &&
+         modest_estimate(trace, nest.loops[loop].extent) < kMostLanes / 2.0 &&
          trace.estimate(product(replaced(extents_of(nest.loops), static_cast<int>(loop), 1))) >
              kLittleWork;
 }
