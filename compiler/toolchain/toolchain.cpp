@@ -187,9 +187,10 @@ Words Toolchain::c_library() const {
 
 void Toolchain::link_library(const fs::path& output, const fs::path& image,
                              const std::vector<fs::path>& libraries) const {
-  Words command =
-      joined(words("-shared -nostdlib -Wl,-Bsymbolic,--version-script,exports.map,-z,relro,-z,now"),
-             joined(objects_, {"-o", output}));
+  Words command = joined(
+      words("-shared -nostdlib "
+            "-Wl,-Bsymbolic,--version-script,exports.map,-z,relro,-z,now,-z,noseparate-code"),
+      joined(objects_, {"-o", output}));
   write_file(folder_ / "exports.map",
              fmt::format("{{ global: {}; {}{} local: *; }};\n", rt::kModuleSymbol,
                          options_.linked_symbol, options_.linked_symbol.empty() ? "" : ";"));
