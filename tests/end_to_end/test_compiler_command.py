@@ -210,5 +210,5 @@ def test_names_from_the_model_stay_text(tmp_path):
 def test_generated_source_names_its_kernels_and_shares_them(tmp_path):
     model = nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.GELU()) for _ in range(5)))
     source = symtracec(export(tmp_path, model, (torch.randn(3, 8),)), "--emit", "source").stdout
-    assert source.count("small_products(workers") == 5
+    assert source.count("small_products<float>(workers") == 5
     assert source.count("\n// linear + gelu in ") == 1
