@@ -19,7 +19,8 @@ struct Collector {
               for (int64_t row = 0; row < block.rows; ++row) {
                 for (int64_t column = 0; column < block.columns; ++column) {
                   self.values.at((block.first_row + row) * self.columns + block.first_column +
-                                 column) += static_cast<const float*>(block.data)[row * block.stride + column];
+                                 column) +=
+                      static_cast<const float*>(block.data)[row * block.stride + column];
                 }
               }
             },
