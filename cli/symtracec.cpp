@@ -17,6 +17,7 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   symtracec model.pt2 -o model.so
   symtracec model.pt2 -o model.so --input 'ids: i64[batch, seq]' --target x86-64-v3
+  symtracec model.pt2 -o model.so --weights int8 --activations int8 --keep-float classifier
   symtracec script.pt -o model.so --input 'a: f32[b, n]' --input 'k: int' --specialize n=128
   symtracec model.pt2 -o model.so --target cuda --cuda-arch sm_90
   symtracec model.pt2 -o model.so --target x86-64-v2,x86-64-v3,x86-64-v4 --weights-file
@@ -47,12 +48,22 @@ struct Flags {
   CompileOptions options;
   std::string emit;
   std::string weights = "f32";
+  std::string activations = "f32";
   std::vector<std::filesystem::path> checkpoints;
   bool quiet = false;
   bool list_operators = false;
   bool list_kernels = false;
   bool print_stages = false;
 };
+
+const std::map<std::string, WeightFormat> kWeightFormats = {
+    {"f32", WeightFormat::AsSaved}, {"bf16", WeightFormat::BFloat16}, {"int8", WeightFormat::Int8},
+    {"i8", WeightFormat::Int8},     {"int4", WeightFormat::Int4},     {"i4", WeightFormat::Int4}};
+const std::map<std::string, ActivationFormat> kActivationFormats = {
+    {"f32", ActivationFormat::AsSaved},
+    {"bf16", ActivationFormat::BFloat16},
+    {"int8", ActivationFormat::Int8},
+    {"i8", ActivationFormat::Int8}};
 
 std::string plainly(const std::string& choice) {
   return lowercase(trim(choice));
@@ -105,10 +116,12 @@ int run(const CLI::App& app, Flags& flags) {
                                                        {"manifest", Artifact::Manifest}};
     options.artifact = artifacts.at(flags.emit);
   }
-  options.precision.weights =
-      flags.weights == "f32"
-          ? WeightFormat::AsSaved
-          : (flags.weights == "bf16" ? WeightFormat::BFloat16 : WeightFormat::Int8);
+  options.precision.weights = kWeightFormats.at(flags.weights);
+  options.precision.activations = kActivationFormats.at(flags.activations);
+  if (app.count("--weights") != 0 && flags.weights == "f32" && flags.activations != "f32") {
+    throw BadInput("--activations {} needs narrow weights too, so leave out --weights f32",
+                   flags.activations);
+  }
   if (flags.print_stages) {
     options.on_stage = [](const Trace& trace) {
       std::fputs((print_trace(trace) + "\n").c_str(), stderr);
@@ -187,10 +200,18 @@ int main(int argc, char** argv) {
       ->allow_extra_args(false);
   app.add_flag("--strict-math", options.precision.is_strict,
                "Use no method that changes where a NaN spreads, such as Winograd's convolution");
-  app.add_option(
-         "--weights", flags.weights,
-         "Store the f32 weights of matrix products as bf16 or int8, which changes the results")
-      ->transform(CLI::IsMember({"f32", "bf16", "int8", "i8"}, symtrace::plainly));
+  app.add_option("--weights", flags.weights,
+                 "Store large weights as bf16, int8 or int4, which changes the results")
+      ->transform(CLI::IsMember(&symtrace::kWeightFormats, symtrace::plainly));
+  app.add_option("--activations", flags.activations,
+                 "Compute products and convolutions in bf16 or int8, which changes the results")
+      ->transform(CLI::IsMember(&symtrace::kActivationFormats, symtrace::plainly));
+  app.add_option("--keep-float", options.precision.kept_float,
+                 "Layers, by module path, that those two flags leave alone: 'classifier', "
+                 "'layer.1?'; may be repeated")
+      ->allow_extra_args(false);
+  app.add_flag("--skip-padding", options.precision.skips_padding,
+               "Give zeros for the rows of a result that a mask hides, and do not compute them");
   app.add_flag("--strict-ranges", options.import.strict_ranges,
                "Refuse sizes 0 and 1 where the export's minimum is higher");
   app.add_option("--drop-guard", options.import.dropped_guards,

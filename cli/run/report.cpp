@@ -4,6 +4,7 @@
 
 #include "compiler/support/text.h"
 #include "compiler/trace/types.h"
+#include "runtime/common/extensions.h"
 #include "runtime/common/strided.h"
 
 namespace symtrace {
@@ -26,6 +27,18 @@ std::string describe_port(const Json& port) {
                      has_value ? " = " + plain(port["value"]) : "");
 }
 
+/// "gemm.i8.vnni, with avx512_vnni"
+std::string row_that_runs(const Json& choice) {
+  for (const Json& row : choice["rows"]) {
+    for (const rt::ExtensionInfo& each : rt::kExtensions) {
+      if (row["needs"] == each.name && rt::has(each.extension)) {
+        return fmt::format("{}, with {}", plain(row["name"]), each.name);
+      }
+    }
+  }
+  return plain(choice["rows"].back()["name"]);
+}
+
 }  // namespace
 
 std::string describe_model(const Json& manifest, std::string_view chosen_target) {
@@ -41,6 +54,13 @@ std::string describe_model(const Json& manifest, std::string_view chosen_target)
       text += fmt::format("  {:<8} {}\n", label, describe(item));
     }
   };
+  Json kernels = Json::array();
+  for (const Json& choice : manifest.value("kernels", Json::array())) {
+    if (choice["target"] == chosen_target) {
+      kernels.push_back(choice);
+    }
+  }
+  lines("kernel", kernels, row_that_runs);
   lines("state", manifest["state"], describe_port);
   lines("needs", manifest["libraries"], plain);
   for (const Json& entry : manifest["entries"]) {

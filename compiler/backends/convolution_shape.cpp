@@ -16,6 +16,11 @@ ConvolutionShape::ConvolutionShape(const Trace& trace, const Operation& operatio
     geometry = {planar->strides, planar->padding_before, planar->padding_after, planar->dilations,
                 planar->groups};
     is_planar = true;
+  } else if (const auto* quantized = operation.as<prim::QuantizedConvolution>()) {
+    geometry = {quantized->strides, quantized->padding_before, quantized->padding_after,
+                quantized->dilations, 1};
+    weights =
+        joined(quantized->kernel, {image.back(), trace.type(operation.results[0]).shape.back()});
   } else {
     geometry = *operation.as<prim::Convolution>();
   }

@@ -61,11 +61,12 @@ std::string list_kernels() {
   std::string text;
   for (const auto& executor : own_executors({})) {
     for (const KernelRow& row : executor->rows()) {
-      text += fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{}\n", row.name, executor->name(),
-                          name_of(row.pattern),
-                          join(row.types.members(), ",", [](DType each) { return name_of(each); }),
-                          to_string(row.features), to_string(row.encoding),
-                          row.entry.empty() ? "generated" : row.entry);
+      text += fmt::format(
+          "{}\t{}\t{}\t{}\t{}\t{}\t{}\n", row.name, executor->name(), name_of(row.pattern),
+          join(row.types.members(), ",", [](DType each) { return name_of(each); }),
+          to_string(row.features) +
+              (row.extension ? fmt::format(" and {}", rt::info(*row.extension).name) : ""),
+          to_string(row.encoding), row.entry.empty() ? "generated" : row.entry);
     }
   }
   return text;

@@ -1,6 +1,7 @@
 #include "compiler/backends/fused_steps.h"
 
 #include "compiler/backends/convolution_shape.h"
+#include "compiler/trace/quantized.h"
 
 namespace symtrace {
 namespace {
@@ -137,8 +138,13 @@ std::string pointer_to(const HostCode& host, const StridedView& view) {
 Expr arithmetic_of(const Problem& problem) {
   const Shape& left = problem.operand(0).shape;
   const Shape& right = problem.operand(1).shape;
-  if (problem.operation.is<prim::Attention>()) {
-    return 2 * product(sublist(left, 0, 3)) * right[2] * (right[3] + problem.operand(2).shape[3]);
+  if (pattern_of(problem.operation) == Pattern::Attention) {
+    const bool is_ragged = problem.operation.is<prim::RaggedAttention>();
+    const Expr keys = is_ragged ? problem.operand(3).shape[3] : right[2];
+    return 2 * product(sublist(left, 0, 3)) * keys * (right[3] + problem.operand(2).shape[3]);
+  }
+  if (const auto format = quantized_format(problem.trace, problem.operation)) {
+    return 2 * format->packing.depth * problem.result().count();
   }
   const Expr depth = pattern_of(problem.operation) == Pattern::Convolution
                          ? ConvolutionShape(problem.trace, problem.operation).depth()

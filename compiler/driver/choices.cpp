@@ -35,6 +35,17 @@ int parse_architecture(const std::string& name) {
   return number;
 }
 
+void check_precision(const Precision& precision) {
+  if (precision.activations != ActivationFormat::AsSaved &&
+      precision.weights != WeightFormat::AsSaved &&
+      (precision.activations == ActivationFormat::BFloat16) !=
+          (precision.weights == WeightFormat::BFloat16)) {
+    throw BadInput(
+        "--activations bf16 goes with --weights bf16, and --activations int8 with --weights int8 "
+        "or int4");
+  }
+}
+
 }  // namespace
 
 void check_outputs(const CompileOptions& options) {
@@ -67,6 +78,7 @@ void check_outputs(const CompileOptions& options) {
 }
 
 Machine choose_machine(const CompileOptions& options) {
+  check_precision(options.precision);
   if (std::none_of(options.targets.begin(), options.targets.end(),
                    [](const std::string& name) { return lowercase(trim(name)) == "cuda"; })) {
     if (!options.cuda_architectures.empty() || options.precision.allows_tf32) {
@@ -90,8 +102,10 @@ Machine choose_machine(const CompileOptions& options) {
   if (options.targets.size() > 1 || options.sanitizes) {
     throw BadInput("--target cuda goes with no other target, and not with --sanitize");
   }
-  if (options.precision.weights != WeightFormat::AsSaved) {
-    throw BadInput("--weights is for the CPU; for a GPU, export the model in bf16");
+  if (const bool has_weights = options.precision.weights != WeightFormat::AsSaved;
+      has_weights || options.precision.activations != ActivationFormat::AsSaved) {
+    throw BadInput("{} is for the CPU; for a GPU, export the model in bf16",
+                   has_weights ? "--weights" : "--activations");
   }
   std::set<int> gpus;
   for (const std::string& name : options.cuda_architectures) {

@@ -25,7 +25,7 @@ std::string verdict(const Trace& trace, const Operation& operation, const Execut
 
 /// "runs on gemm.f32; not gemm.thin: ..."
 std::string choice(const Selection& selection) {
-  return fmt::format("runs on {}{}", selection.row->name,
+  return fmt::format("runs on {}{}", selection.name(),
                      join(selection.losers, "", [](const Selection::Loser& loser) {
                        return fmt::format("; not {}: {}", loser.row->name, loser.reason);
                      }));
@@ -37,6 +37,24 @@ std::string primitive_name(const Operation& operation) {
 }
 
 }  // namespace
+
+std::string explain(const Remarks& remarks) {
+  std::string text;
+  std::set<std::string> done = {kNote};
+  for (const Remark& first : remarks) {
+    if (done.insert(first.topic).second) {
+      text += first.topic + "\n" +
+              join(remarks, "",
+                   [&](const Remark& each) {
+                     const std::string line =
+                         each.subject + (each.subject.empty() ? "" : ": ") + each.text;
+                     return each.topic == first.topic ? "  " + one_line(line) + "\n" : "";
+                   }) +
+              "\n";
+    }
+  }
+  return text;
+}
 
 std::string explain(const Trace& with_composites, const Trace& lowered,
                     const Executors& executors) {

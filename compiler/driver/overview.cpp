@@ -36,7 +36,7 @@ std::vector<Group> grouped(const std::vector<TimedStep>& steps,
 }
 
 std::string kernel_name(const Step& step) {
-  return step.row() != nullptr ? std::string(step.row()->name) : "an outside executor";
+  return step.row() != nullptr ? step.selection.name() : "an outside executor";
 }
 
 std::string percent(double share) {

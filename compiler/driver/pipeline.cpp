@@ -5,8 +5,9 @@
 #include "compiler/driver/entry_points.h"
 #include "compiler/driver/overview.h"
 #include "compiler/frontend/libtorch.h"
-#include "compiler/passes/passes.h"
+#include "compiler/passes/quantization.h"
 #include "compiler/trace/verifier.h"
+#include "compiler/weights/folding.h"
 #include "compiler/weights/weights_file.h"
 
 namespace symtrace {
@@ -53,7 +54,13 @@ bool uses_kernel(const std::vector<TargetPlans>& all, std::string_view name) {
     for (const VariantPlans& variants : plans) {
       for (const auto& plan : variants) {
         for (const TimedStep& timed : timed_steps(*plan)) {
-          if (timed.step->row() != nullptr && timed.step->row()->name == name) {
+          const Selection& selection = timed.step->selection;
+          for (const KernelRow* row : joined(selection.upgrades, {selection.row})) {
+            if (row != nullptr && row->name == name) {
+              return true;
+            }
+          }
+          if (timed.step->rounding && name == "quantize") {
             return true;
           }
         }
@@ -66,7 +73,8 @@ bool uses_kernel(const std::vector<TargetPlans>& all, std::string_view name) {
 }  // namespace
 
 Trace lower_trace(Trace trace, const Executors& executors,
-                  const std::function<void(const Trace&)>& on_stage, Precision precision) {
+                  const std::function<void(const Trace&)>& on_stage, const Precision& precision,
+                  Remarks& remarks) {
   const auto advance = [&](Trace next) {
     trace = std::move(next);
     on_stage(trace);
@@ -88,6 +96,19 @@ Trace lower_trace(Trace trace, const Executors& executors,
   }
   advance(decompose_composites(trace, is_claimed));
   advance(simplify(trace));
+  const QuantizationContext quantization{precision,
+                                         [&](const Trace& current, const Operation& operation) {
+                                           const Executor* claimant =
+                                               first_claimant(executors, current, operation);
+                                           return claimant != nullptr ? claimant->name() : "";
+                                         },
+                                         range_of_folded, remarks};
+  // The model's own integers come first, so that they are not rounded again.
+  for (const auto pass : {recognize_quantized, quantize}) {
+    if (std::optional<Trace> narrowed = pass(trace, quantization)) {
+      advance(std::move(*narrowed));
+    }
+  }
   // Before layouts spread, so that the permutations around planar convolutions cancel.
   advance(arrange_images(trace, executors));
   advance(choose_layouts(trace));
@@ -100,6 +121,12 @@ Trace lower_trace(Trace trace, const Executors& executors,
   advance(fold_constants(trace));
   advance(claim_operations(trace, executors));
   return trace;
+}
+
+Trace lower_trace(Trace trace, const Executors& executors,
+                  const std::function<void(const Trace&)>& on_stage, const Precision& precision) {
+  Remarks unread;
+  return lower_trace(std::move(trace), executors, on_stage, precision, unread);
 }
 
 Compiled compile(const CompileOptions& options) {

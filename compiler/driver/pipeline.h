@@ -3,6 +3,7 @@
 
 #include "compiler/backends/executors.h"
 #include "compiler/frontend/frontend.h"
+#include "compiler/passes/passes.h"
 
 namespace symtrace {
 
@@ -75,6 +76,11 @@ Compiled compile(const CompileOptions& options);
 /// The passes, from an imported trace to one in which every operation has its executor. The
 /// verifier runs after each.
 Trace lower_trace(Trace trace, const Executors& executors,
-                  const std::function<void(const Trace&)>& on_stage, Precision precision = {});
+                  const std::function<void(const Trace&)>& on_stage,
+                  const Precision& precision = {});
+/// The same, and adds what the passes say of their work.
+Trace lower_trace(Trace trace, const Executors& executors,
+                  const std::function<void(const Trace&)>& on_stage, const Precision& precision,
+                  Remarks& remarks);
 
 }  // namespace symtrace

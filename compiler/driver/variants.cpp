@@ -55,6 +55,7 @@ class VariantPlanner {
   struct Variant {
     Trace trace;
     std::string explanation;
+    Remarks remarks;
   };
 
   /// Tries the executors with their checks, and then without those of each, of each pair, ...
@@ -124,6 +125,7 @@ class VariantPlanner {
 
   Variant lower(const Trace& trace, const Executors& executors) const {
     std::optional<Trace> with_composites;
+    Remarks remarks;
     Trace lowered = lower_trace(
         trace, executors,
         [&](const Trace& stage) {
@@ -133,9 +135,10 @@ class VariantPlanner {
             with_composites = stage;
           }
         },
-        options_.precision);
-    std::string explanation = with_composites ? explain(*with_composites, lowered, executors) : "";
-    return {std::move(lowered), std::move(explanation)};
+        options_.precision, remarks);
+    std::string explanation =
+        with_composites ? explain(remarks) + explain(*with_composites, lowered, executors) : "";
+    return {std::move(lowered), std::move(explanation), std::move(remarks)};
   }
 
   /// Ahead of any variant that would take all its calls.
@@ -170,6 +173,11 @@ class VariantPlanner {
       program.general.preferences.clear();
     }
     result_.notes = joined(import_notes_, notes_);
+    for (const Remark& remark : variants_.back().remarks) {
+      if (remark.topic == kNote) {
+        result_.notes.push_back(remark.text);
+      }
+    }
     if (!last.preferences.empty()) {
       result_.notes.push_back("inputs that fit no variant are refused" +
                               (gap_.empty() ? "" : ", because of " + gap_));

@@ -115,6 +115,35 @@ Json entry(const Program& program) {
           {"structure", structure}};
 }
 
+/// For each target, the lists of rows among which the CPU's instructions decide.
+Json kernel_choices(const Contents& contents) {
+  Json all = Json::array();
+  const auto add = [&](const Plan& plan, const Selection& selection) {
+    Json rows = Json::array();
+    for (const KernelRow* row : joined(selection.upgrades, {selection.row})) {
+      rows.push_back({{"name", row->name},
+                      {"needs", row->extension ? Json(rt::info(*row->extension).name) : Json()}});
+    }
+    const Json choice = {{"target", plan.target.name}, {"rows", rows}};
+    if (std::find(all.begin(), all.end(), choice) == all.end()) {
+      all.push_back(choice);
+    }
+  };
+  for (const TargetPlans& entries : contents.plans) {
+    for (const VariantPlans& variants : entries) {
+      for (const auto& plan : variants) {
+        for (const auto& [result, step] : plan->schedule.steps) {
+          if (!step.selection.upgrades.empty() ||
+              (step.row() != nullptr && step.row()->encoding.bits != 0)) {
+            add(*plan, step.selection);
+          }
+        }
+      }
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 std::string write_manifest(const Contents& contents) {
@@ -150,6 +179,7 @@ std::string write_manifest(const Contents& contents) {
                          {"weights_file", !contents.weights_layout.empty()},
                          {"state", state},
                          {"libraries", needs},
+                         {"kernels", kernel_choices(contents)},
                          {"entries", entries}};
   return manifest.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }

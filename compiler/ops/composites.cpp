@@ -45,17 +45,47 @@ Tensor attention(const prim::Attention& attention, const Tensors& operands) {
   return convert(transpose(result, 1, 2), operands[0].dtype());
 }
 
+/// One attention over all the rows, in which a row sees only those of its own sequence.
+Tensor ragged_attention(const prim::RaggedAttention& ragged, const Tensors& operands) {
+  Builder& builder = *operands[0].builder;
+  const Tensor starts = operands[4];
+  const Tensor row = iota(builder, operands[0].size(2));
+  const Tensor ends = slice(starts, 0, 1, operands[5].size(0));
+  const Tensor sequence = flatten(sum(convert(ends <= insert_axis(row, 1), DType::I64), {1}));
+  const Tensor position = row - gather(starts, 0, {sequence}) + gather(operands[5], 0, {sequence});
+  const Tensor mask = gather(transpose(operands[3], 0, 1), 1,
+                             {insert_axis(sequence, 1), insert_axis(position, 1), position});
+  const Tensor together = equals(insert_axis(sequence, 1), sequence);
+  const Tensor own = mask.dtype() == DType::B8 ? mask & together : where(together, mask, -INFINITY);
+  return builder.emit(prim::Attention{ragged.scale, ragged.causal},
+                      joined(sublist(operands, 0, 3), {insert_axis(own, 0)}));
+}
+
+/// Of a convolution whose result has that shape.
+Windows windows_of(const auto& geometry, Tensor image, const Shape& kernel, const Shape& shape) {
+  std::vector<WindowAxis> axes;
+  for (int axis = 0; axis < std::ssize(kernel); ++axis) {
+    image = pad(image, axis + 1, geometry.padding_before[axis], geometry.padding_after[axis]);
+    axes.push_back(
+        {shape[axis + 1], kernel[axis], geometry.strides[axis], 0, geometry.dilations[axis]});
+  }
+  return sliding_windows(image, axes);
+}
+
+Tensor quantized_convolution(const prim::QuantizedConvolution& geometry, const Tensors& operands) {
+  Builder& builder = *operands[0].builder;
+  const Shape shape = builder.emit(geometry, operands).shape();
+  const Tensor patches =
+      reshape(windows_of(geometry, operands[0], geometry.kernel, shape).elements,
+              {product(sublist(shape, 0, -1)), product(geometry.kernel) * operands[0].size(-1)});
+  return reshape(builder.emit(prim::QuantizedMatMul{}, {patches, operands[1]}), shape);
+}
+
 Tensor convolution(const prim::Convolution& geometry, Tensor image, Tensor weights,
                    const Shape& shape) {
   Builder& builder = *image.builder;
   const int spatial = image.rank() - 2;
-  std::vector<WindowAxis> axes;
-  for (int axis = 0; axis < spatial; ++axis) {
-    image = pad(image, axis + 1, geometry.padding_before[axis], geometry.padding_after[axis]);
-    axes.push_back(
-        {shape[axis + 1], weights.size(axis), geometry.strides[axis], 0, geometry.dilations[axis]});
-  }
-  const Windows windows = sliding_windows(image, axes);
+  const Windows windows = windows_of(geometry, image, sublist(weights.shape(), 0, -2), shape);
   const Expr groups = geometry.groups;
   const Expr channels = weights.size(-2);
   if (channels == 1 && weights.size(-1) == groups) {  // depthwise: a loop over channels, no product
@@ -101,6 +131,12 @@ Tensor only_result(const Operation& composite, const Tensors& operands) {
   }
   if (const auto* typed = composite.as<prim::Convolution>()) {
     return convolution(*typed, x, operands[1], x.builder->emit(*typed, operands).shape());
+  }
+  if (const auto* typed = composite.as<prim::RaggedAttention>()) {
+    return ragged_attention(*typed, operands);
+  }
+  if (const auto* typed = composite.as<prim::QuantizedConvolution>()) {
+    return quantized_convolution(*typed, operands);
   }
   if (const auto* typed = composite.as<prim::Resample>()) {
     return decompose_resample(*typed, operands);

@@ -235,6 +235,7 @@ const Registry& operators() {
         {"ordering", add_ordering},
         {"pointwise", add_pointwise},
         {"pooling", add_pooling},
+        {"quantized", add_quantized},
         {"random", add_random},
         {"recurrent", add_recurrent},
         {"reductions", add_reductions},

@@ -76,6 +76,7 @@ void add_normalization(Registry& registry);
 void add_ordering(Registry& registry);
 void add_pointwise(Registry& registry);
 void add_pooling(Registry& registry);
+void add_quantized(Registry& registry);
 void add_random(Registry& registry);
 void add_recurrent(Registry& registry);
 void add_reductions(Registry& registry);

@@ -5,6 +5,16 @@
 
 namespace symtrace {
 
+/// What a pass did, or why it did not, for --explain.
+struct Remark {
+  std::string topic;
+  std::string subject;
+  std::string text;
+};
+using Remarks = std::vector<Remark>;
+/// The topic of those that go in the summary of every compile.
+inline constexpr const char* kNote = "note";
+
 /// Turns the axes that vmap hides into ordinary leading axes.
 Trace remove_batching(const Trace& trace);
 
@@ -35,5 +45,7 @@ Trace stage_reductions(const Trace& trace);
 /// Moves what depends only on weights to the front, to be done at compile time. No weight is read:
 /// the result is a recipe.
 Trace fold_constants(const Trace& trace);
+/// The values that it makes from weights.
+std::unordered_set<Value> folded_values(const Trace& trace);
 
 }  // namespace symtrace

@@ -1,7 +1,6 @@
 #include "compiler/plan/encoding.h"
 
-#include <cfloat>
-
+#include "compiler/trace/quantized.h"
 #include "compiler/trace/tensor_ops.h"
 #include "runtime/kernels/conv/conv.h"
 
@@ -27,20 +26,6 @@ Tensor packed(Tensor factor) {
   const Tensor stored = reshape(permute(reshape(padded, cut), layout),
                                 {panels, product(sublist(shape, 0, last)), rt::kPanel});
   return reshape(factor.builder->emit(prim::Unpack{shape[last]}, {stored}), shape);
-}
-
-Encoded compressed(Tensor factor, DType element) {
-  constexpr int kLargest = INT8_MAX;
-  const bool is_transposed = factor.from<prim::Permute>() != nullptr;
-  const auto as_factor = [&](Tensor x) { return transpose(x, 0, is_transposed ? 1 : 0); };
-  const Tensor saved = is_transposed ? factor.operand() : factor;
-  if (element != DType::I8) {
-    return {widen(packed(as_factor(convert(saved, element))))};
-  }
-  const Tensor scales =
-      maximum(reduce(abs(saved), Combiner::Max, {is_transposed ? 1 : 0}) / kLargest, FLT_MIN);
-  const Tensor whole = convert(map(Function::Rint, {saved / scales}), DType::I8);
-  return {convert(packed(as_factor(whole)), DType::F32), reshape(scales, {factor.size(1)})};
 }
 
 /// Each 3 by 3 filter as a polynomial in two variables, evaluated at the points of runtime/kernels.
@@ -104,25 +89,31 @@ Encoding Encoding::winograd(int tile) {
   return {Layout::Winograd, DType::F32, rt::kPanel, tile};
 }
 
+Encoding Encoding::words(int bits) {
+  return {Layout::Words, bits == 16 ? DType::BF16 : DType::I8, rt::kPanel, 0, bits};
+}
+
 std::string to_string(const Encoding& encoding) {
   if (encoding.is_plain()) {
     return "plain";
   }
-  return fmt::format("{}{} panels(n={}){}",
+  return fmt::format("{}{} panels(n={}{})",
                      encoding.tile == 0 ? "" : fmt::format("winograd(tile={}) ", encoding.tile),
-                     name_of(encoding.element), encoding.width,
-                     encoding.has_scales() ? ", scaled by column" : "");
+                     encoding.bits == 4 ? "i4" : name_of(encoding.element), encoding.width,
+                     encoding.bits == 0 ? "" : fmt::format(", k={}", 32 / encoding.bits));
 }
 
-Encoded encode(Tensor weights, const Encoding& encoding) {
-  if (encoding.layout != Encoding::Layout::Panels) {
-    return {encoding.is_plain() ? weights : packed(winograd_weights(weights, encoding.tile))};
-  }
-  return encoding.element == weights.dtype() ? Encoded{packed(weights)}
-                                             : compressed(weights, encoding.element);
+Tensor encode(Tensor weights, const Encoding& encoding) {
+  return encoding.is_plain()
+             ? weights
+             : packed(encoding.tile == 0 ? weights : winograd_weights(weights, encoding.tile));
 }
 
 std::optional<StoredWeight> stored_weight(const Trace& trace, const Operation& operation) {
+  if (operation.is<prim::QuantizedMatMul, prim::QuantizedConvolution>()) {
+    const int64_t bits = quantized_format(trace, operation)->packing.bits;
+    return StoredWeight{operation.operands[1], Encoding::words(static_cast<int>(bits))};
+  }
   if (!operation.is<prim::MatMul, prim::GroupedMatMul, prim::Convolution, prim::Winograd>()) {
     return std::nullopt;
   }

@@ -10,34 +10,31 @@ struct Encoding {
     Plain,     // any strides, in the operation's own type
     Panels,    // a matrix as [ceil(columns / width), depth, width], padded with zeros
     Winograd,  // 3 by 3 filters transformed for tiles of `tile`, and then in panels
+    Words,     // panels of 32-bit words that each hold a few of a column's weights, as in a Packing
   };
 
   Layout layout = Layout::Plain;
   DType element = DType::F32;
   int64_t width = 0;
   int tile = 0;
+  /// Of a weight in a word.
+  int bits = 0;
 
   static Encoding panels(DType element);
   static Encoding winograd(int tile);
+  static Encoding words(int bits);
 
   bool is_plain() const { return layout == Layout::Plain; }
-  /// Whether each column has an f32 factor, which the product's epilogue applies.
-  bool has_scales() const { return !is_plain() && element == DType::I8; }
   bool operator==(const Encoding&) const = default;
 };
 
-/// "plain", "i8 panels(n=16), scaled by column"
+/// "plain", "f32 panels(n=16)", "i8 panels(n=16, k=4)"
 std::string to_string(const Encoding& encoding);
 
-/// A weight as the trace sees it once it is encoded. Constant folding computes what is stored, and
-/// a Gather of `values` reads rows back, so a tied embedding is stored once.
-struct Encoded {
-  Tensor values;
-  std::optional<Tensor> scales;
-};
-
-/// `weights` are a product's right factor, or a convolution's filters.
-Encoded encode(Tensor weights, const Encoding& encoding);
+/// `weights` are a product's right factor, or a convolution's filters, and the encoding is in their
+/// own type. Constant folding computes what is stored, and a Gather of the result reads rows back,
+/// so a tied embedding is stored once.
+Tensor encode(Tensor weights, const Encoding& encoding);
 
 struct StoredWeight {
   Value buffer{};

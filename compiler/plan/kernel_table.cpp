@@ -31,10 +31,25 @@ Claim claim_of(const KernelRow& row, const Problem& problem, const Encodings& is
 }  // namespace
 
 std::string_view name_of(Pattern pattern) {
-  constexpr std::string_view kNames[] = {
-      "product",   "grouped_product", "convolution", "attention", "resample",       "scan",
-      "sort",      "search",          "scatter",     "bag",       "true_positions", "fourier",
-      "separable", "loops",           "any"};
+  constexpr std::string_view kNames[] = {"product",
+                                         "grouped_product",
+                                         "convolution",
+                                         "attention",
+                                         "resample",
+                                         "scan",
+                                         "sort",
+                                         "search",
+                                         "scatter",
+                                         "bag",
+                                         "true_positions",
+                                         "fourier",
+                                         "quantize",
+                                         "dequantize",
+                                         "quantized_product",
+                                         "quantized_convolution",
+                                         "separable",
+                                         "loops",
+                                         "any"};
   return kNames[static_cast<int>(pattern)];
 }
 
@@ -44,7 +59,11 @@ std::optional<Pattern> pattern_of(const Operation& operation) {
       {operation.is<prim::GroupedMatMul>(), Pattern::GroupedProduct},
       {operation.is<prim::Convolution, prim::PlanarConvolution, prim::Winograd>(),
        Pattern::Convolution},
-      {operation.is<prim::Attention>(), Pattern::Attention},
+      {operation.is<prim::Attention, prim::RaggedAttention>(), Pattern::Attention},
+      {operation.is<prim::Quantize>(), Pattern::Quantize},
+      {operation.is<prim::Dequantize>(), Pattern::Dequantize},
+      {operation.is<prim::QuantizedMatMul>(), Pattern::QuantizedProduct},
+      {operation.is<prim::QuantizedConvolution>(), Pattern::QuantizedConvolution},
       {operation.is<prim::Resample>(), Pattern::Resample},
       {operation.is<prim::Scan>(), Pattern::Scan},
       {operation.is<prim::Sort, prim::ArgSort>(), Pattern::Sort},
@@ -97,6 +116,7 @@ Selection select_kernel(std::span<const KernelRow> rows, const Problem& problem,
       losers.push_back({&row, std::move(*claim.refusal)});
     } else {
       Cost cost = row.cost(problem);
+      cost.cycles /= row.speed;
       if (row.encoding.is_plain() && stored_weight(problem.trace, problem.operation)) {
         cost.cycles += kUnpackingCycles * problem.estimate(problem.operand(1).count());
       }
@@ -105,8 +125,13 @@ Selection select_kernel(std::span<const KernelRow> rows, const Problem& problem,
   }
   std::stable_sort(candidates.begin(), candidates.end(),
                    [&](const Selection& a, const Selection& b) { return rank(a) < rank(b); });
-  Selection best = candidates.empty() ? Selection() : candidates[0];
-  for (size_t index = 1; index < candidates.size(); ++index) {
+  std::vector<const KernelRow*> upgrades;
+  while (upgrades.size() < candidates.size() && candidates[upgrades.size()].row->extension) {
+    upgrades.push_back(candidates[upgrades.size()].row);
+  }
+  Selection best = upgrades.size() == candidates.size() ? Selection() : candidates[upgrades.size()];
+  best.upgrades = upgrades;
+  for (size_t index = upgrades.size() + 1; index < candidates.size(); ++index) {
     best.losers.push_back(
         {candidates[index].row, fmt::format("it would take {:.2f} times as long",
                                             candidates[index].cost.cycles / best.cost.cycles)});
@@ -128,6 +153,14 @@ Claim Selection::claim(const Operation& operation) const {
   return Claim::no(reasons.empty()
                        ? fmt::format("it has no kernel for {}", name_of(operation.primitive))
                        : join(reasons, ", or "));
+}
+
+std::string Selection::name() const {
+  return join(upgrades, "",
+              [](const KernelRow* each) {
+                return fmt::format("{} if {} else ", each->name, rt::info(*each->extension).name);
+              }) +
+         std::string(row->name);
 }
 
 LibraryUse use_of(const KernelRow& row, const Problem& problem) {

@@ -7,6 +7,8 @@
 #include "compiler/loops/fusion.h"
 #include "compiler/plan/encoding.h"
 #include "compiler/target/target.h"
+#include "compiler/trace/precision.h"
+#include "runtime/common/extensions.h"
 
 namespace symtrace {
 
@@ -22,18 +24,6 @@ struct Claim {
 
   static Claim yes(std::vector<Expr> checks = {}) { return {std::nullopt, std::move(checks)}; }
   static Claim no(std::string reason) { return {std::move(reason), {}}; }
-};
-
-enum class WeightFormat : uint8_t { AsSaved, BFloat16, Int8 };
-
-/// What the executors may trade for speed.
-struct Precision {
-  /// Forbids what changes where a NaN spreads: Winograd's method, and skipping masked keys.
-  bool is_strict = false;
-  /// Of the f32 weights of matrix products.
-  WeightFormat weights = WeightFormat::AsSaved;
-  /// Lets cuBLASLt and cuDNN round the factors of f32 products to TF32.
-  bool allows_tf32 = false;
 };
 
 /// All that the choice of a kernel depends on, besides the operation.
@@ -57,6 +47,10 @@ enum class Pattern : uint8_t {
   Bag,
   TruePositions,
   Fourier,
+  Quantize,
+  Dequantize,
+  QuantizedProduct,
+  QuantizedConvolution,
   // No single operation has these. A back end makes such steps itself.
   Separable,  // a depthwise convolution with its neighbours
   Loops,      // fused operations that have a loop form
@@ -118,6 +112,11 @@ struct KernelRow {
   std::string_view entry;
   std::string_view header;
   void (*write)(HostCode& host, const Step& step) = nullptr;
+  /// Instructions beyond the target's. The row then only replaces another of the same arguments,
+  /// on a CPU that turns out to have them.
+  std::optional<rt::Extension> extension;
+  /// What divides the cycles of `cost`, which rows that differ only in their instructions share.
+  double speed = 1;
 };
 
 using KernelRows = std::vector<KernelRow>;
@@ -134,8 +133,12 @@ struct Selection {
   Cost cost;
   /// The other rows of the pattern.
   std::vector<Loser> losers;
+  /// Rows with an extension that beat `row`, the best first.
+  std::vector<const KernelRow*> upgrades;
 
   Claim claim(const Operation& operation) const;
+  /// "gemm.i8.vnni if avx512_vnni else gemm.i8.narrow"
+  std::string name() const;
 };
 
 /// Says whether the weights are in an encoding, or can be put in it.

@@ -1,6 +1,7 @@
 // What --emit plan prints. It is for people, and is never read back.
 #include "compiler/plan/plan.h"
 #include "compiler/support/text.h"
+#include "compiler/trace/quantized.h"
 #include "compiler/trace/text.h"
 
 namespace symtrace {
@@ -58,8 +59,12 @@ class PlanPrinter {
       }
     }
     for (const auto& [weight, encoding] : encodings) {
-      out_.line("weight {}: {}{}", names_[weight], to_string(trace_.type(weight)),
-                encoding.is_plain() ? "" : " as " + to_string(encoding));
+      const auto format = quantized_format(trace_, *trace_.producer(weight));
+      out_.line("weight {}: {}{}{}", names_[weight], to_string(trace_.type(weight)),
+                encoding.is_plain() ? "" : " as " + to_string(encoding),
+                format && format->packing.scale_bytes != 0
+                    ? fmt::format(", with a scale for each {}", format->packing.group)
+                    : "");
     }
   }
 
@@ -105,9 +110,9 @@ class PlanPrinter {
     out_.indent();
     for (const auto& operation : region.operations) {
       if (const Step* step = plan_.step_at(*operation)) {
-        out_.line("{}{}{}  # {}", results(plan_.results_at(*operation)),
-                  step->row() != nullptr ? step->row()->name : operation->executor,
-                  arguments(*step), remarks(*step));
+        out_.line("{}{}{}{}  # {}", results(plan_.results_at(*operation)),
+                  step->row() != nullptr ? step->selection.name() : operation->executor,
+                  arguments(*step), step->rounding ? " then quantize" : "", remarks(*step));
       } else if (!operation->regions.empty()) {
         out_.line("{}{}({}):", results(operation->results), name_of(operation->primitive),
                   names(operation->operands));

@@ -32,6 +32,8 @@ struct Step {
   Precision precision;
   /// Why it runs far below the machine's limit, if it does.
   std::string slowness;
+  /// A Quantize of what the last kernel stores, done on each part while that is in the cache.
+  std::optional<Kernel> rounding;
 
   const KernelRow* row() const { return selection.row; }
   const Kernel& kernel() const { return kernels.back(); }

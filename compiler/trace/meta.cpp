@@ -3,17 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/support/text.h"
+#include "compiler/trace/meta_rules.h"
 
 namespace symtrace {
 namespace {
 
-using Types = std::vector<TensorType>;
-
-class MetaRules {
+class MetaRules : ProductRules {
  public:
-  MetaRules(const Trace& trace, const Facts& facts, const Operation& operation)
-      : trace_(trace), facts_(facts), operation_(operation), in_(types_of(operation.operands)) {}
+  using ProductRules::ProductRules;
 
   Inference run() {
     const size_t regions = operation_.is<prim::For>() ? 1 : 2;
@@ -31,85 +28,7 @@ class MetaRules {
   }
 
  private:
-  Types types_of(const std::vector<Value>& values) const {
-    Types types;
-    for (const Value value : values) {
-      for (Expr& size : types.emplace_back(trace_.type(value)).shape) {
-        size = facts_.simplify(size);
-      }
-    }
-    return types;
-  }
-
-  void insist(bool holds, std::string_view fault) const {
-    if (!holds) {
-      throw InvalidTrace("{}({}) has {}", name_of(operation_.primitive),
-                         join(in_, ", ", [](const TensorType& type) { return to_string(type); }),
-                         fault);
-    }
-  }
-
-  void operands(size_t least, size_t most) const {
-    insist(in_.size() >= least && in_.size() <= most, "the wrong number of operands");
-  }
-
-  const TensorType& only_operand() const {
-    operands(1, 1);
-    return in_[0];
-  }
-
-  int axis_of(const TensorType& type, int axis) const {
-    insist(axis >= 0 && axis < type.rank(), "an axis out of range");
-    return axis;
-  }
-
-  void distinct_axes(const TensorType& type, const Axes& axes) const {
-    for (const int axis : axes) {
-      insist(std::count(axes.begin(), axes.end(), axis_of(type, axis)) == 1, "a repeated axis");
-    }
-  }
-
-  void arithmetic(DType dtype) const {
-    insist(!is_half(dtype) && dtype != DType::B8, "a type that needs converting first");
-  }
-
-  void require(Expr condition) { conditions_.push_back(condition); }
-
-  Expr at_least(int64_t least, Expr expr) {
-    insist(!expr.is_real(), "a real number for a size");
-    require(less_equal(least, expr));
-    return expr;
-  }
-
-  const Shape& sizes(const Shape& shape) {
-    for (const Expr size : shape) {
-      at_least(0, size);
-    }
-    return shape;
-  }
-
-  void same_shape(const Shape& a, const Shape& b) {
-    insist(a.size() == b.size(), "ranks that differ");
-    for (size_t axis = 0; axis < a.size(); ++axis) {
-      require(equal(a[axis], b[axis]));
-    }
-  }
-
-  void same_dtype(const TensorType& a, const TensorType& b) const {
-    insist(a.dtype == b.dtype, "element types that differ");
-  }
-
-  void same_types(const Types& a, const Types& b) {
-    insist(a.size() == b.size(), "a region with the wrong number of arguments or results");
-    for (size_t index = 0; index < a.size(); ++index) {
-      same_dtype(a[index], b[index]);
-      same_shape(a[index].shape, b[index].shape);
-    }
-  }
-
-  void within(Expr extent, Expr start, Expr length, Expr step) {
-    require(less(at_least(0, start) + (at_least(0, length) - 1) * at_least(1, step), extent));
-  }
+  using ProductRules::rule;
 
   /// The shape that indexing `source` from `axis` on by operands `first`... gives.
   Shape indexed(const TensorType& source, int axis, size_t first) {
@@ -336,78 +255,6 @@ class MetaRules {
     return {in_[0]};
   }
 
-  Types rule(const prim::GroupedMatMul& /*product*/) {
-    operands(3, 3);
-    same_dtype(in_[0], in_[1]);
-    insist(in_[0].rank() == 2 && in_[1].rank() == 2 && in_[2].rank() == 1 &&
-               in_[2].dtype == DType::I64 && is_float(in_[0].dtype),
-           "no two matrices and a vector of ends");
-    require(equal(in_[0].shape[1], in_[1].shape[0]));
-    require(equal(mod(in_[1].shape[1], at_least(1, in_[2].shape[0])), 0));
-    return {{compute_type(in_[0].dtype),
-             {in_[0].shape[0], floor_div(in_[1].shape[1], in_[2].shape[0])}}};
-  }
-
-  Types rule(const prim::MatMul& /*matmul*/) {
-    operands(2, 2);
-    same_dtype(in_[0], in_[1]);
-    arithmetic(compute_type(in_[0].dtype));
-    const int last = in_[0].rank() - 1;
-    insist(last >= 1 && in_[1].rank() == in_[0].rank(), "no two matrices of one rank");
-    same_shape(sublist(in_[0].shape, 0, -2), sublist(in_[1].shape, 0, -2));
-    require(equal(in_[0].shape[last], in_[1].shape[last - 1]));
-    return {{compute_type(in_[0].dtype), replaced(in_[0].shape, last, in_[1].shape[last])}};
-  }
-
-  Types rule(const prim::Convolution& convolution) {
-    operands(2, 2);
-    same_dtype(in_[0], in_[1]);
-    const Shape& image = in_[0].shape;
-    const Shape& kernel = in_[1].shape;
-    const size_t spatial = convolution.strides.size();
-    insist(image.size() == spatial + 2 && kernel.size() == spatial + 2 &&
-               sizes(convolution.padding_before).size() == spatial &&
-               sizes(convolution.padding_after).size() == spatial &&
-               convolution.dilations.size() == spatial,
-           "ranks that differ");
-    require(equal(image.back(), kernel[spatial] * at_least(1, convolution.groups)));
-    require(equal(mod(kernel.back(), convolution.groups), 0));
-    Shape shape = {image[0]};
-    for (size_t axis = 0; axis < spatial; ++axis) {
-      const Expr padded =
-          image[axis + 1] + convolution.padding_before[axis] + convolution.padding_after[axis];
-      const Expr dilation = at_least(1, convolution.dilations[axis]);
-      require(less(dilation * (at_least(1, kernel[axis]) - 1), padded));
-      shape.push_back(
-          window_count(padded, kernel[axis], at_least(1, convolution.strides[axis]), dilation));
-    }
-    return {{compute_type(in_[0].dtype), joined(shape, {kernel.back()})}};
-  }
-
-  Types rule(const prim::Winograd& winograd) {
-    operands(2, 2);
-    insist(in_[0].rank() == 4 && in_[1].rank() == 2 && (winograd.tile == 2 || winograd.tile == 4),
-           "no image and matrix, or no tile of 2 or 4");
-    const Expr taps = (winograd.tile + 2) * (winograd.tile + 2);
-    require(less_equal(taps * at_least(0, winograd.filters), in_[1].shape[1]));
-    const Expr channels = in_[1].shape[0];
-    const Expr groups = channels == 0 ? 1 : floor_div(in_[0].shape.back(), channels);
-    in_[1].shape = {3, 3, channels, winograd.filters};
-    return rule(
-        prim::Convolution{{1, 1}, winograd.padding_before, winograd.padding_after, {1, 1}, groups});
-  }
-
-  Types rule(const prim::PlanarConvolution& planar) {
-    operands(2, 2);
-    Shape& image = in_[0].shape;
-    insist(image.size() > 2, "no image");
-    std::rotate(image.begin() + 1, image.begin() + 2, image.end());
-    Types types = rule(prim::Convolution{planar.strides, planar.padding_before,
-                                         planar.padding_after, planar.dilations, planar.groups});
-    std::rotate(types[0].shape.begin() + 1, types[0].shape.end() - 1, types[0].shape.end());
-    return types;
-  }
-
   Types rule(const prim::Resample& resample) {
     const size_t tables = resample.how == Combiner::Sum ? 2 : 1;
     operands(1 + tables, SIZE_MAX);
@@ -489,25 +336,6 @@ class MetaRules {
       require(equal(extent, spectrum.to_real ? half : length));
     }
     return {{result.dtype, joined(result.shape, spectrum.to_real ? Shape() : Shape{2})}};
-  }
-
-  Types rule(const prim::Attention& /*attention*/) {
-    operands(3, 4);
-    for (size_t index = 0; index < in_.size(); ++index) {
-      insist(in_[index].rank() == 4, "an operand whose rank is not 4");
-      insist(index == 3 ? !is_integer(in_[3].dtype)
-                        : is_float(in_[0].dtype) && in_[index].dtype == in_[0].dtype,
-             "element types that it does not take");
-    }
-    const Shape& query = in_[0].shape;
-    const Shape& key = in_[1].shape;
-    same_shape({query[0], query[3]}, {key[0], key[3]});
-    same_shape(sublist(key, 0, 3), sublist(in_[2].shape, 0, 3));
-    require(query[1] == key[1] ? 1 : equal(mod(query[1], at_least(1, key[1])), 0));
-    if (in_.size() == 4) {
-      same_shape(in_[3].shape, replaced(query, 3, key[2]));
-    }
-    return {{in_[0].dtype, {query[0], query[2], query[1], in_[2].shape[3]}}};
   }
 
   Types rule(const prim::Softmax& softmax) const {
@@ -632,12 +460,6 @@ class MetaRules {
   }
 
   static Types rule(const prim::External& /*external*/) { return {}; }
-
-  const Trace& trace_;
-  const Facts& facts_;
-  const Operation& operation_;
-  Types in_;
-  std::vector<Expr> conditions_;
 };
 
 }  // namespace

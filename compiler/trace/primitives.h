@@ -229,6 +229,40 @@ struct PlanarConvolution {
                      padding_after, dilations, groups);
 };
 
+// Quantised products. Their bytes are described in runtime/common/quantized.h.
+
+/// Rounds each `group` elements along the rows of a float matrix to int8, with a scale of their
+/// own, perhaps after rotating them. A matrix of i8 keeps its values. The result is u8: each row's
+/// runs.
+struct Quantize {
+  int group = 0;
+  bool rotates = false;
+  int weight_bits = 0;
+  SYMTRACE_PRIMITIVE(Quantize, "quantize", group, rotates, weight_bits);
+};
+
+/// Packs weights of [columns, depth] in 4, 8 or 16 bits, as u8[panels, bytes]. One operand is of
+/// floats, which it rounds. Otherwise they are (integers, zero points[, scales]), where the last
+/// two are f32, with an element for each of some equal blocks. It then keeps the differences, which
+/// must fit. Only the next three primitives read its result.
+struct PackQuantized {
+  int bits = 0;
+  int group = 0;
+  bool rotates = false;
+  SYMTRACE_PRIMITIVE(PackQuantized, "pack_quantized", bits, group, rotates);
+};
+
+/// (packed weights, i64 indices). Those columns, each as a row of f32. Indices are as in a Gather.
+struct Dequantize {
+  SYMTRACE_PRIMITIVE(Dequantize, "dequantize");
+};
+
+/// ([rows, depth] of floats or as Quantize gives them, packed weights[, ends as in a
+/// GroupedMatMul]). The result is f32, or i32 for integer weights without scales.
+struct QuantizedMatMul {
+  SYMTRACE_PRIMITIVE(QuantizedMatMul, "quantized_matmul");
+};
+
 // Composites. They stay whole if an executor claims them, and are decomposed if none does.
 
 /// [batch, spatial..., channels] with [kernel..., channels / groups, filters]. The result is
@@ -243,6 +277,18 @@ struct Convolution {
                      groups);
 };
 
+/// A Convolution of one group, as the QuantizedMatMul of its patches. The image is bf16, or has
+/// each pixel's channels as Quantize gives them.
+struct QuantizedConvolution {
+  Shape kernel;
+  Shape strides;
+  Shape padding_before;
+  Shape padding_after;
+  Shape dilations;
+  SYMTRACE_PRIMITIVE(QuantizedConvolution, "quantized_convolution", kernel, strides, padding_before,
+                     padding_after, dilations);
+};
+
 /// ([rows, depth], [depth, groups * columns], i64[groups]). The rows from one end up to the next
 /// are multiplied by that group's columns; those after the last give zeros.
 struct GroupedMatMul {
@@ -255,6 +301,15 @@ struct Attention {
   Expr scale;
   bool causal = false;
   SYMTRACE_PRIMITIVE(Attention, "attention", scale, causal);
+};
+
+/// (query, key, value, mask, starts i64[batch + 1], firsts i64[batch]). An Attention of which only
+/// a stretch of each sequence exists. The first three and the result have a batch of 1, whose rows
+/// from one start up to the next are a sequence's positions from its first on. The mask is whole.
+struct RaggedAttention {
+  Expr scale;
+  bool causal = false;
+  SYMTRACE_PRIMITIVE(RaggedAttention, "ragged_attention", scale, causal);
 };
 
 /// (x, positions..., weights...), with one i64 [count, taps] of positions for each of some
@@ -406,17 +461,20 @@ struct External {
 
 #undef SYMTRACE_PRIMITIVE
 
-using Primitive = std::variant<
-    prim::Scalar, prim::Item, prim::Seed, prim::Check, prim::Expect, prim::Weight, prim::State,
-    prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reshape, prim::Permute, prim::Broadcast,
-    prim::Slice, prim::Unpack, prim::Concat, prim::Update, prim::Gather, prim::Scatter,
-    prim::TruePositions, prim::Reduce, prim::ReduceAlong, prim::Scan, prim::ArgSort, prim::Fourier,
-    prim::MatMul, prim::GroupedMatMul, prim::Winograd, prim::Convolution, prim::Attention,
-    prim::Softmax, prim::Normalize, prim::Branch, prim::For, prim::While, prim::Copy,
-    prim::DoubtfulCopy, prim::Write, prim::GatherView, prim::EnterBatch, prim::LeaveBatch,
-    prim::External,
-    // From version 2 of the text form on.
-    prim::PlanarConvolution, prim::Resample, prim::Sort, prim::Search, prim::Bag, prim::Spectrum>;
+using Primitive =
+    std::variant<prim::Scalar, prim::Item, prim::Seed, prim::Check, prim::Expect, prim::Weight,
+                 prim::State, prim::Fill, prim::Iota, prim::Map, prim::Convert, prim::Reshape,
+                 prim::Permute, prim::Broadcast, prim::Slice, prim::Unpack, prim::Concat,
+                 prim::Update, prim::Gather, prim::Scatter, prim::TruePositions, prim::Reduce,
+                 prim::ReduceAlong, prim::Scan, prim::ArgSort, prim::Fourier, prim::MatMul,
+                 prim::GroupedMatMul, prim::Winograd, prim::Convolution, prim::Attention,
+                 prim::Softmax, prim::Normalize, prim::Branch, prim::For, prim::While, prim::Copy,
+                 prim::DoubtfulCopy, prim::Write, prim::GatherView, prim::EnterBatch,
+                 prim::LeaveBatch, prim::External,
+                 // From version 2 of the text form on.
+                 prim::PlanarConvolution, prim::Resample, prim::Sort, prim::Search, prim::Bag,
+                 prim::Spectrum, prim::Quantize, prim::PackQuantized, prim::Dequantize,
+                 prim::QuantizedMatMul, prim::QuantizedConvolution, prim::RaggedAttention>;
 
 /// An attribute of a primitive, to read or to set.
 using Field =

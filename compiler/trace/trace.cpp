@@ -11,6 +11,11 @@ std::string Origin::describe() const {
   return place.empty() ? target : target + " " + place;
 }
 
+std::string Origin::module_path() const {
+  constexpr std::string_view kIn = "in ";
+  return place.starts_with(kIn) ? place.substr(0, place.rfind(" at ")).substr(kIn.size()) : "";
+}
+
 bool Operation::is_view() const {
   return is<prim::Reshape, prim::Permute, prim::Broadcast, prim::Slice, prim::Unpack,
             prim::GatherView>();
@@ -18,7 +23,8 @@ bool Operation::is_view() const {
 
 bool Operation::is_composite() const {
   return is<prim::Convolution, prim::GroupedMatMul, prim::Attention, prim::Softmax, prim::Normalize,
-            prim::Unpack, prim::Resample, prim::Sort, prim::Search, prim::Bag, prim::Spectrum>();
+            prim::Unpack, prim::Resample, prim::Sort, prim::Search, prim::Bag, prim::Spectrum,
+            prim::QuantizedConvolution, prim::RaggedAttention>();
 }
 
 bool Operation::is_hosted() const {

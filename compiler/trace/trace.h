@@ -25,6 +25,8 @@ struct Origin {
 
   /// "linear in encoder.0 at model.py:12"
   std::string describe() const;
+  /// "encoder.0", or empty if the file does not say.
+  std::string module_path() const;
 };
 
 struct Operation;

@@ -1,6 +1,7 @@
 #include "compiler/weights/folding.h"
 
 #include "compiler/backends/reference/reference_executor.h"
+#include "compiler/trace/builder.h"
 #include "runtime/common/strided.h"
 
 namespace symtrace {
@@ -36,11 +37,62 @@ Bytes evaluate(const Trace& trace, const Operation& operation, const std::map<Va
   }
   const ReferenceCall call = reference_call(trace, operation).value();
   const std::vector<int64_t> attributes = constants(call.attributes);
-  call.kernel({tensors.data(), std::ssize(tensors), attributes.data(), call.real.number().value()});
+  const rt::reference::Arguments arguments{tensors.data(), std::ssize(tensors), attributes.data(),
+                                           call.real.number().value()};
+  if (!operation.is<prim::PackQuantized>()) {
+    call.kernel(arguments);
+  } else if (!rt::reference::try_pack_quantized(arguments)) {
+    throw BadInput(
+        "a quantised weight, less its zero point, does not fit the {} bits that the library has "
+        "for it; compile it from a new export",
+        operation.as<prim::PackQuantized>()->bits);
+  }
   return result;
 }
 
+/// Adds to `recipe` the operations that make `value`.
+Tensor copy_into(Builder& recipe, const Trace& trace, Value value,
+                 std::map<Value, Tensor>& copies) {
+  if (!copies.contains(value)) {
+    const Operation& producer = *trace.producer(value);
+    Tensors operands;
+    for (const Value operand : producer.operands) {
+      operands.push_back(copy_into(recipe, trace, operand, copies));
+    }
+    copies[value] = recipe.emit(producer.primitive, operands);
+  }
+  return copies[value];
+}
+
+template <class Storage>
+std::pair<double, double> extremes(std::span<const char> bytes) {
+  const auto* first = reinterpret_cast<const Storage*>(bytes.data());
+  auto least = rt::widen(*first);
+  auto greatest = least;
+  for (const Storage element : std::span(first, bytes.size() / sizeof(Storage))) {
+    const auto wide = rt::widen(element);
+    least = wide < least ? wide : least;
+    greatest = wide > greatest ? wide : greatest;
+  }
+  return {least, greatest};
+}
+
 }  // namespace
+
+std::pair<double, double> range_of_folded(const Trace& trace, Value value) {
+  Builder recipe(trace.metadata);
+  std::map<Value, Tensor> copies;
+  const Value wanted = copy_into(recipe, trace, value, copies).value;
+  recipe.add_output({.kind = Port::Kind::Tensor, .tensor = wanted});
+  std::pair<double, double> range;
+  evaluate_folded(recipe.finish(""), [&](Value each, std::span<const char> bytes) {
+    if (each == wanted && !bytes.empty()) {
+      rt::with_storage_type(trace.type(value).dtype,
+                            [&]<class Storage>(Storage) { range = extremes<Storage>(bytes); });
+    }
+  });
+  return range;
+}
 
 Bytes read_weight(const WeightData& weight) {
   std::vector<int64_t> shape = constants(weight.type.shape);

@@ -18,4 +18,7 @@ Bytes read_weight(const WeightData& weight);
 void evaluate_folded(const Trace& trace,
                      const std::function<void(Value, std::span<const char>)>& deliver);
 
+/// The least and the greatest element of a value that constant folding can compute.
+std::pair<double, double> range_of_folded(const Trace& trace, Value value);
+
 }  // namespace symtrace

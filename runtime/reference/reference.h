@@ -51,5 +51,14 @@ void scatter(const Arguments& arguments);
 void true_positions(const Arguments& arguments);
 void fourier(const Arguments& arguments);
 void matmul(const Arguments& arguments);
+/// Attributes: those of a Rounding.
+void quantize(const Arguments& arguments);
+// The attributes of these are those of a Packing, whether the weights are rotated, and their
+// columns.
+void pack_quantized(const Arguments& arguments);
+/// The same, but false if an integer, less its zero point, does not fit the bits.
+bool try_pack_quantized(const Arguments& arguments);
+void dequantize(const Arguments& arguments);
+void quantized_matmul(const Arguments& arguments);
 
 }  // namespace symtrace::rt::reference

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import symtrace
-from support.compiled import assert_same, refusal, symtracec
+from support.compiled import refusal, symtracec
 from support.kernel_samples import SAMPLES, Problems, cpu_rows
 
 
@@ -30,7 +30,7 @@ def test_row(exported, tmp_path, row):
     for size in (1, 2, 7, 17, 151):
         inputs = model.inputs(size)
         with torch.no_grad():
-            assert_same(results := alone(inputs), model(inputs), f"at {size}, result")
+            row.assert_right(results := alone(inputs), model(inputs), f"at {size}, result")
         assert all(torch.equal(a, b) for a, b in zip(results, together(inputs), strict=True))
 
 

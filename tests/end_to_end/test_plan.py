@@ -32,7 +32,7 @@ def test_a_wide_window_takes_memory_for_the_signal_and_not_for_its_taps(tmp_path
 
 
 def test_encoded_weights_are_read_in_place(tmp_path):
-    source = export(tmp_path, nn.Linear(768, 2), (randn(1, 768),))
+    source = export(tmp_path, nn.Linear(768, 20), (randn(1, 768),))
     assert "loops" not in symtracec(source, "--emit=plan", "--weights=int8").stdout
 
 

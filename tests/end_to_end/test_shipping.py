@@ -223,11 +223,20 @@ def on_aarch64(tmp_path_factory):
     commands = {}
     for name in ("plain_runner", "tensor_runner"):
         succeed("aarch64-linux-gnu-gcc", RUNNER.with_stem(name), "-o", name, *flags, cwd=folder)
-        commands[name] = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", folder / name]
+        commands[name] = [
+            "qemu-aarch64",
+            "-cpu",
+            "max",
+            "-L",
+            "/usr/aarch64-linux-gnu",
+            folder / name,
+        ]
     return commands
 
 
-@pytest.mark.parametrize("row", cpu_rows(), ids=lambda row: row.name)
+@pytest.mark.parametrize(
+    "row", cpu_rows(("neon", "asimddp", "i8mm", "bf16")), ids=lambda row: row.name
+)
 def test_every_kernel_on_aarch64(on_aarch64, tmp_path, row):
     model, library = Problems(SAMPLES[row.pattern], row.dtype), tmp_path / "row.so"
     flags = ("--target=aarch64", "--drop-guard=all", *row.flags)
@@ -248,7 +257,7 @@ def test_every_kernel_on_aarch64(on_aarch64, tmp_path, row):
             torch.frombuffer(bytearray(reply.read(x.nbytes)), dtype=x.dtype).view(x.shape)
             for x in expected
         ]
-        assert_same(results, expected, f"at {size}, result")
+        row.assert_right(results, expected, f"at {size}, result")
 
 
 def test_minilm_on_aarch64(on_aarch64, tmp_path):

@@ -123,6 +123,13 @@ def assert_same(actual, expected, where="result"):
         assert actual == expected, where
 
 
+def relative_error(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    return (
+        (actual.double() - expected.double()).norm() / (expected.double().norm() + 1e-30)
+    ).item()
+
+
 def assert_matches_eager(compiled, model, *args, **kwargs):
     """Also compares what the call did to its arguments."""
     theirs = copy.deepcopy((args, kwargs))

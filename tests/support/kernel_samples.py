@@ -5,16 +5,18 @@ takes the samples that have a `timed` size.
 """
 
 import importlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support.compiled import export, symtracec
+from support.compiled import assert_same, export, relative_error, symtracec
 
 N = None
 DTYPES = {"f32": torch.float32, "f64": torch.float64, "bf16": torch.bfloat16, "f16": torch.float16}
@@ -64,6 +66,15 @@ class Bags(nn.Module):
 
     def forward(self, x):
         return self.bag(places(x, 1000).flatten(), torch.arange(x.shape[0]) * x.shape[1])
+
+
+class Tied(nn.Module):
+    def __init__(self, entries, width):
+        super().__init__()
+        self.table = nn.Embedding(entries, width)
+
+    def forward(self, x):
+        return self.table(places(x, len(self.table.weight))), x @ self.table.weight.T
 
 
 def bottleneck(channels, kernel, stride):
@@ -157,13 +168,28 @@ SAMPLES = {
         function(lambda x: torch.view_as_real(torch.fft.rfft(x)), (N, 400), timed=2048),
         function(lambda x: torch.view_as_real(torch.fft.fft(x, dim=1)), (2, N, 3)),
     ],
+    "quantized_product": [
+        layer(nn.Linear, 768, 3072, shape=(N, 768), timed=384),
+        layer(nn.Linear, 33, 17, shape=(N, 33)),
+        layer(nn.Linear, 2208, 100, shape=(2, N, 2208)),
+        layer(Experts, 96, 40, shape=(N, 96)),
+    ],
+    "quantized_convolution": [
+        layer(nn.Conv2d, 128, 128, 3, padding=1, shape=(1, 128, N, 29), timed=112),
+        layer(nn.Conv2d, 40, 17, (3, 2), (2, 1), 3, (1, 2), shape=(2, 40, 5, N)),
+        layer(nn.Conv1d, 96, 70, 1, shape=(2, 96, N)),
+    ],
+    "quantize": [layer(nn.Linear, 1000, 16, shape=(N, 1000), timed=1024)],
+    "dequantize": [layer(Tied, 90, 70, shape=(N, 70))],
     "loops": [
         function(lambda x: (x.tanh() * x.sum(0)).softmax(1), (N, 777), timed=1024),
         function(lambda x: x.T.contiguous() + 1, (N, 37)),
     ],
 }
 # These rows serve what only a text trace holds; test_compatibility.py has such traces.
-ONLY_FOR_TRACES = {"fft.given_roots"}
+ONLY_FOR_TRACES = {"fft.given_roots", "gemm.i8"}
+# The most that rounding to each format may lose of one layer, as a share of the result's norm.
+LOSSES = {"bf16": 5e-3, "i8": 2e-2, "i4": 0.1}
 
 
 @dataclass
@@ -172,19 +198,48 @@ class Row:
     pattern: str
     dtype: torch.dtype
     flags: tuple
+    loss: float = 0
+
+    def assert_right(self, results, expected, where):
+        if not self.loss:
+            return assert_same(results, expected, where)
+        for actual, exact in zip(results, expected, strict=True):
+            assert relative_error(actual, exact) <= self.loss, where
+        return None
+
+
+def narrow_row(name, pattern):
+    """Its name says what it multiplies, as in gemm.i4.vnni or gemm.i8.widened."""
+    stored = name.split(".")[1] if "." in name else "i8"
+    flags = ["--kernel", name, *(["--target=x86-64-v3"] if name.endswith("avx_vnni") else [])]
+    if pattern != "attention":
+        flags.append(f"--weights={stored}")
+    if not name.endswith("widened") or pattern == "quantized_convolution":
+        flags.append("--activations=bf16" if stored == "bf16" else "--activations=int8")
+    return Row(name, pattern, torch.float32, tuple(flags), LOSSES[stored])
+
+
+def this_cpu():
+    names = set(Path("/proc/cpuinfo").read_text().split())
+    aliases = {"avx512vl": "avx512", "asimd": "neon"}
+    return names | {aliases[name] for name in names & aliases.keys()}
 
 
 @cache
-def cpu_rows():
-    """Each with a type that it takes, and the flags that make it win."""
-    rows = []
+def cpu_rows(features=None):
+    """Those that a CPU can run, each with a type that it takes, and the flags that make it win."""
+    rows, features = [], set(features or this_cpu())
     for line in symtracec("--list-kernels").stdout.splitlines():
-        name, executor, pattern, types, _, encoding, _ = line.split("\t")
-        if executor == "cpu" and name not in ONLY_FOR_TRACES:
-            stored = encoding.split()[0]
-            usual = "f64" if types == "f64" else "f32"
-            flags = ("--kernel", name, *(["--weights=int8"] if stored == "i8" else []))
-            rows.append(Row(name, pattern, DTYPES[stored if stored in DTYPES else usual], flags))
+        name, executor, pattern, types, needs, encoding, _ = line.split("\t")
+        needed = set(re.findall(r"\w+", needs)) - {"and"}
+        if executor != "cpu" or name in ONLY_FOR_TRACES or not needed <= features:
+            continue
+        if "quantize" in pattern or name.startswith("attention."):
+            rows.append(narrow_row(name, pattern))
+        else:
+            dtype = DTYPES.get(encoding.split()[0], DTYPES["f64" if types == "f64" else "f32"])
+            narrow = ("--keep-float=*",) if dtype is torch.bfloat16 else ()
+            rows.append(Row(name, pattern, dtype, ("--kernel", name, *narrow)))
     return rows
 
 
@@ -198,9 +253,6 @@ class Problems(nn.Module):
         self.parts = [sample.make() for sample in samples]
         self.layers = nn.ModuleList(part for part in self.parts if isinstance(part, nn.Module))
         self.dtype = dtype
-        for weight in self.parameters():  # so that --weights int8 loses nothing
-            scale = weight.abs().amax(-1, keepdim=True) / 127
-            weight.data = (weight / scale).round() * scale
         self.to(dtype).eval()
 
     def inputs(self, size):

@@ -3,6 +3,7 @@
 #include "compiler/backends/cpu/loop_writer.h"
 #include "compiler/backends/cpu/pack_weights.h"
 #include "compiler/backends/cpu/planar_images.h"
+#include "compiler/backends/cpu/roundings.h"
 #include "compiler/backends/cpu/rows/rows.h"
 #include "compiler/backends/cpu/separable.h"
 #include "compiler/backends/fused_steps.h"
@@ -17,14 +18,13 @@ const KernelRows& cpu_rows() {
   static const KernelRows all = [] {
     KernelRows rows;
     for (const auto family : {product_rows, convolution_rows, attention_rows, resampling_rows,
-                              ordering_rows, scatter_rows, transform_rows}) {
+                              ordering_rows, scatter_rows, transform_rows, quantized_rows}) {
       rows = joined(std::move(rows), family());
     }
-    rows.push_back(
-        {.name = "loops",
-         .pattern = Pattern::Loops,
-         .types = kAllTypes,
-         .write = [](HostCode& host, const Step& step) { write_nests(host, step, write_loops); }});
+    rows.push_back({.name = "loops",
+                    .pattern = Pattern::Loops,
+                    .types = kAllTypes,
+                    .write = write_loops_step});
     return rows;
   }();
   return all;
@@ -75,6 +75,7 @@ class CpuExecutor : public Executor {
       }
     }
     merge_separable(assignment, results, fusion.aliases, rows(), schedule);
+    merge_roundings(assignment, schedule);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/backends/cpu/loop_writer.h"
+#include "compiler/support/text.h"
 
 namespace symtrace {
 
@@ -35,6 +36,32 @@ void KernelCall::call(std::string_view entry) {
   host_.body().close();
 }
 
+void KernelCall::call(const Selection& selection) {
+  const std::string upgrades = join(selection.upgrades, "", [&](const KernelRow* row) {
+    host_.include(row->header);
+    return fmt::format("has(Extension::{}) ? &{} : ", rt::info(*row->extension).enumerator,
+                       row->entry);
+  });
+  call(upgrades.empty() ? std::string(selection.row->entry)
+                        : fmt::format("({}&{})", upgrades, selection.row->entry));
+}
+
+KernelCall& KernelCall::then_rounding(const Step& step) {
+  rounding_ = step.rounding ? &*step.rounding : nullptr;
+  return *this;
+}
+
+std::string declare_rounding(HostCode& host, const Kernel& kernel) {
+  KernelCall call(host, kernel);
+  const auto& [group, rotates, weight_bits] = *call.operation().as<prim::Quantize>();
+  host.include("quantized/quantized.h");
+  call.field("rows", call.operand(0).shape[0]).field("depth", call.operand(0).shape[1]);
+  call.field("source", call.strided(0));
+  call.field("rounding", fmt::format("{{{}, {}, {}}}", group, rotates, weight_bits));
+  call.field("result", call.result_pointer()).declare("QuantizeArguments", "rounding");
+  return HostCode::storage(call.operand(0).dtype);
+}
+
 void KernelCall::declare(std::string_view type, std::string_view variable) {
   write(fmt::format("const {} {} =", type, variable), "};", fmt::format("{}_epilogue", variable));
 }
@@ -44,6 +71,11 @@ void KernelCall::write(const std::string& head, std::string_view closer,
   for (auto& [name, value] : fields_) {
     if (name == "epilogue") {
       value = write_epilogue(host_, kernel_, epilogue_name);
+    }
+    if (name == "epilogue" && rounding_ != nullptr) {
+      const std::string storage = declare_rounding(host_, *rounding_);
+      host_.body().line("const ThenQuantize<{}> then_rounding{{{}, rounding}};", storage, value);
+      value = "then_rounding.epilogue()";
     }
   }
   CodeWriter& out = host_.body();

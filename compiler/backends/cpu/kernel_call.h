@@ -37,6 +37,10 @@ class KernelCall {
 
   /// Writes `entry(workers, {fields});`.
   void call(std::string_view entry);
+  /// The same with the entry of the first of the rows that the CPU can run.
+  void call(const Selection& selection);
+  /// Makes the epilogue round what it has stored, if the step says so. It comes before `call`.
+  KernelCall& then_rounding(const Step& step);
   /// Declares the arguments as a variable instead.
   void declare(std::string_view type, std::string_view variable);
 
@@ -45,7 +49,11 @@ class KernelCall {
 
   HostCode& host_;
   const Kernel& kernel_;
+  const Kernel* rounding_ = nullptr;
   std::vector<std::pair<std::string, std::string>> fields_;
 };
+
+/// Declares the QuantizeArguments of a Quantize as `rounding`, and gives the type that it reads.
+std::string declare_rounding(HostCode& host, const Kernel& kernel);
 
 }  // namespace symtrace

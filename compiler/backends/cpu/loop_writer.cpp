@@ -1,5 +1,7 @@
 #include "compiler/backends/cpu/loop_writer.h"
 
+#include "compiler/backends/cpu/kernel_call.h"
+#include "compiler/backends/cpu/roundings.h"
 #include "compiler/backends/cpu/unit_writer.h"
 #include "compiler/plan/executor.h"
 #include "compiler/support/text.h"
@@ -71,9 +73,8 @@ std::string define_function(HostCode& host, const Kernel& kernel, const Loops& l
   return name;
 }
 
-}  // namespace
-
-void write_loops(HostCode& host, const Kernel& kernel, const LoopNest& nest) {
+void write_nest(HostCode& host, const Kernel& kernel, const LoopNest& nest,
+                const Kernel* rounding) {
   const Facts& facts = host.scope().facts;
   const LoopSchedule schedule = schedule_loops(host.trace(), facts, nest);
   Expr has_elements = 1;
@@ -88,9 +89,27 @@ void write_loops(HostCode& host, const Kernel& kernel, const LoopNest& nest) {
   const std::string name =
       define_function<UnitWriter>(host, kernel, schedule, "loops", "arguments",
                                   "int64_t first, int64_t last", &UnitWriter::write);
-  out.line("run_loops(workers, {}, &arguments, {}, {});", name,
-           host.scalar(product(schedule.unit_extents())), total_work(host, schedule));
+  const std::string storage = rounding != nullptr ? declare_rounding(host, *rounding) : "";
+  if (rounding != nullptr && fills_rows(host.trace(), schedule, *rounding)) {
+    out.line("run_loops_then_quantize<{}>(workers, {}, &arguments, {}, rounding);", storage, name,
+             total_work(host, schedule));
+  } else {
+    out.line("run_loops(workers, {}, &arguments, {}, {});", name,
+             host.scalar(product(schedule.unit_extents())), total_work(host, schedule));
+    out.lines(rounding != nullptr ? fmt::format("quantize<{}>(workers, rounding);", storage) : "");
+  }
   out.close();
+}
+
+}  // namespace
+
+void write_loops_step(HostCode& host, const Step& step) {
+  if (step.rounding) {
+    return write_nest(host, step.kernel(), step.kernel().nests[0], &*step.rounding);
+  }
+  write_nests(host, step, [](HostCode& host, const Kernel& kernel, const LoopNest& nest) {
+    write_nest(host, kernel, nest, nullptr);
+  });
 }
 
 std::string write_epilogue(HostCode& host, const Kernel& kernel, std::string_view variable) {

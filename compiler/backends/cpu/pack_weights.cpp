@@ -6,19 +6,6 @@
 namespace symtrace {
 namespace {
 
-/// What --weights asks for, if it applies.
-std::optional<DType> compressed_type(const Problem& problem) {
-  const WeightFormat format = problem.tuning.precision.weights;
-  // A group's columns would each need the scales of that group.
-  const bool applies =
-      problem.operation.is<prim::MatMul>() ||
-      (problem.operation.is<prim::GroupedMatMul>() && format != WeightFormat::Int8);
-  if (format == WeightFormat::AsSaved || !applies || problem.operand(1).dtype != DType::F32) {
-    return std::nullopt;
-  }
-  return format == WeightFormat::Int8 ? DType::I8 : DType::BF16;
-}
-
 class WeightPacker {
  public:
   WeightPacker(const Trace& trace, std::span<const KernelRow> rows, const Tuning& tuning,
@@ -49,10 +36,9 @@ class WeightPacker {
     if (lookup != nullptr && lookup->axis == 0 && operands.size() == 2 &&
         transposed_.contains(operation.operands[0])) {
       // An embedding that is tied to a product reads its packed form, so that it is stored once.
-      const Encoded table =
+      const Tensor table =
           encode(transpose(operands[0], 0, 1), transposed_.at(operation.operands[0]));
-      const Tensor rows = gather(transpose(table.values, 0, 1), 0, {operands[1]});
-      return table.scales ? rows * gather(insert_axis(*table.scales, 1), 0, {operands[1]}) : rows;
+      return gather(transpose(table, 0, 1), 0, {operands[1]});
     }
     const auto found = encodings_.find(&operation);
     if (found == encodings_.end()) {
@@ -64,9 +50,7 @@ class WeightPacker {
       primitive = prim::Winograd{tile, geometry->padding_before, geometry->padding_after,
                                  operands[1].size(3)};
     }
-    const Encoded weights = encode(operands[1], found->second);
-    const Tensor product = builder.emit(primitive, replaced(operands, 1, weights.values));
-    return weights.scales ? product * *weights.scales : product;
+    return builder.emit(primitive, replaced(operands, 1, encode(operands[1], found->second)));
   }
 
  private:
@@ -83,9 +67,8 @@ Encodings possible_encodings(const Problem& problem, const std::set<Value>& cons
       constants.contains(operation.operands[1]) &&
       (!operation.is<prim::MatMul>() ||
        (problem.operand(1).rank() == 2 && !constants.contains(operation.operands[0])));
-  const std::optional<DType> compressed = can_pack ? compressed_type(problem) : std::nullopt;
-  return [=, element = compressed.value_or(problem.operand(1).dtype)](const Encoding& encoding) {
-    return encoding.is_plain() ? !compressed : can_pack && encoding.element == element;
+  return [=, element = problem.operand(1).dtype](const Encoding& encoding) {
+    return encoding.is_plain() || (can_pack && encoding.element == element);
   };
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/backends/reference/reference_executor.h"
 #include "compiler/trace/meta.h"
+#include "compiler/trace/quantized.h"
 
 namespace symtrace {
 namespace {
@@ -72,8 +73,22 @@ struct Dispatch {
   }
   Result operator()(const prim::Fourier& /*fourier*/) const { return {{SYMTRACE_KERNEL(fourier)}}; }
   Result operator()(const prim::MatMul& /*matmul*/) const { return {{SYMTRACE_KERNEL(matmul)}}; }
+  Result operator()(const prim::Quantize& rounding) const {
+    return {{SYMTRACE_KERNEL(quantize), {rounding.group, rounding.rotates, rounding.weight_bits}}};
+  }
   Result operator()(const auto& /*other*/) const { return std::nullopt; }
 };
+
+ReferenceCall quantized_call(const Operation& operation, const QuantizedFormat& format) {
+  const auto [bits, group, scale_bytes, depth] = format.packing;
+  const Shape attributes = {bits, group, scale_bytes, depth, format.rotates, format.columns};
+  if (operation.is<prim::PackQuantized>()) {
+    return {SYMTRACE_KERNEL(pack_quantized), attributes};
+  }
+  return operation.is<prim::Dequantize>()
+             ? ReferenceCall{SYMTRACE_KERNEL(dequantize), attributes}
+             : ReferenceCall{SYMTRACE_KERNEL(quantized_matmul), attributes};
+}
 
 #undef SYMTRACE_KERNEL
 
@@ -102,9 +117,10 @@ Step plain_step(const Trace& trace, const Operation& operation) {
   const Value result = operation.results[0];
   Expr elements = trace.type(result).count();
   for (const Value operand : operation.operands) {
-    elements = operation.is<prim::MatMul>() && operand == operation.operands[0]
-                   ? elements * trace.type(operand).shape.back()
-                   : elements + trace.type(operand).count();
+    elements =
+        operation.is<prim::MatMul, prim::QuantizedMatMul>() && operand == operation.operands[0]
+            ? elements * trace.type(operand).shape.back()
+            : elements + trace.type(operand).count();
   }
   return {.reads = operation.operands,
           .description = fmt::format("reference {} for {}", reference_call(trace, operation)->name,
@@ -139,6 +155,9 @@ class ReferenceExecutor : public Executor {
 std::optional<ReferenceCall> reference_call(const Trace& trace, const Operation& operation) {
   if (operation.is<prim::Reshape, prim::Permute, prim::Broadcast, prim::Slice>()) {
     return view_call(trace, operation);
+  }
+  if (const auto format = quantized_format(trace, operation); format && !operation.is_composite()) {
+    return quantized_call(operation, *format);
   }
   return std::visit(
       Dispatch{operation.operands.empty() ? 0 : trace.type(operation.operands[0]).rank()},

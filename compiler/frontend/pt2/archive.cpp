@@ -178,11 +178,38 @@ void Pt2Archive::index_raw(const std::string& folder, const std::string& config,
   const std::shared_ptr<const Json> json = read_json(folder + "/" + config);
   for (const auto& item : json->at("config").items()) {
     weights_[item.key()] = {zip_, folder, {json, &item.value()}, is_state_dict};
+    if (item.value().value("use_pickle", false) && item.value().contains("path_name")) {
+      const std::string name = folder + "/" + item.value()["path_name"].get<std::string>();
+      if (zip_->contains(name) && ZipArchive::has_signature(zip_->read(name))) {
+        index_pickled(name, is_state_dict, item.key());
+      }
+    }
   }
 }
 
+void Pt2Archive::index(const std::string& key, const Stored& stored) {
+  weights_[key] = stored;
+  for (const std::string& name : parts_of(key)) {
+    Stored part = stored;
+    part.description = {stored.description, &stored.description->at("parts").at(name)};
+    index(key + "." + name, part);
+  }
+}
+
+std::vector<std::string> Pt2Archive::parts_of(const std::string& key) const {
+  std::vector<std::string> names;
+  if (const auto found = weights_.find(key);
+      found != weights_.end() && found->second.description->contains("parts")) {
+    for (const auto& item : found->second.description->at("parts").items()) {
+      names.push_back(item.key());
+    }
+  }
+  return names;
+}
+
 /// The entry is an archive of its own, as torch.save writes, or is empty.
-void Pt2Archive::index_pickled(const std::string& name, bool is_state_dict) {
+void Pt2Archive::index_pickled(const std::string& name, bool is_state_dict,
+                               const std::string& key) {
   if (zip_->read(name).empty()) {
     return;
   }
@@ -191,10 +218,13 @@ void Pt2Archive::index_pickled(const std::string& name, bool is_state_dict) {
   check_byte_order(*inner, pickle.parent_path());
   const std::string_view code = inner->read(pickle);
   try {
-    const auto json = std::make_shared<const Json>(describe_pickled_tensors(code));
+    const auto json = std::make_shared<const Json>(
+        key.empty() ? describe_pickled_tensors(code)
+                    : Json::object({{key, describe_pickled_tensor(code)}}));
     for (const auto& item : json->items()) {
-      weights_[item.key()] = {
-          inner, (pickle.parent_path() / "data").string(), {json, &item.value()}, is_state_dict};
+      index(
+          item.key(),
+          {inner, (pickle.parent_path() / "data").string(), {json, &item.value()}, is_state_dict});
     }
   } catch (const BadInput& error) {
     throw BadInput("'{}' is damaged: the pickle in '{}' {}", path_.string(), one_line(name),

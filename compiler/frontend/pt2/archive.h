@@ -20,6 +20,8 @@ class Pt2Archive {
 
   /// A parameter, buffer or constant. Its data stays in the mapped file.
   WeightData weight(const std::string& key) const;
+  /// The attributes of a tensor subclass that hold tensors. Each is the weight "key.attribute".
+  std::vector<std::string> parts_of(const std::string& key) const;
   /// Those that symtrace can compute with.
   std::map<std::string, WeightData> all_weights() const;
 
@@ -33,7 +35,9 @@ class Pt2Archive {
 
   std::shared_ptr<const Json> read_json(const std::string& name) const;
   void index_raw(const std::string& folder, const std::string& config, bool is_state_dict);
-  void index_pickled(const std::string& name, bool is_state_dict);
+  /// Without a key, the pickle is a dict of weights.
+  void index_pickled(const std::string& name, bool is_state_dict, const std::string& key = "");
+  void index(const std::string& key, const Stored& stored);
   void check_byte_order(ZipArchive& zip, const std::filesystem::path& root) const;
 
   std::filesystem::path path_;

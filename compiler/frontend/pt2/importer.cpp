@@ -43,6 +43,11 @@ class ProgramImporter {
           "batch norm uses each batch's own statistics, as in training; if it should not, call "
           "model.eval() before the export");
     }
+    if (uses("torch.ops.aten._weight_int4pack_mm_for_cpu.default")) {
+      notes.emplace_back(
+          "PyTorch packs 4-bit weights for the CPU that quantises them, and they are read as it "
+          "would here; if that was another, set ATEN_CPU_CAPABILITY to avx512, avx2 or default");
+    }
     if (metadata_->weights.empty()) {
       metadata_->weights_path.clear();
     }
@@ -50,6 +55,11 @@ class ProgramImporter {
   }
 
  private:
+  bool uses(std::string_view target) const {
+    return std::any_of(graph_.at("nodes").begin(), graph_.at("nodes").end(),
+                       [&](const Json& node) { return node.at("target") == target; });
+  }
+
   /// Dropout is named with the other random operators.
   bool trains_batch_norm() const {
     const auto trains = [](const Json& input) {
@@ -99,7 +109,7 @@ class ProgramImporter {
                                        .get<std::string>());
         const bool is_complex = is_complex_code(meta.at("dtype").get<int64_t>());
         inputs.push_back(mutable_[spec.tag + ":" + key] =
-                             is_complex ? Argument(Complex{weight(key)}) : weight(key));
+                             is_complex ? Argument(Complex{weight(key)}) : weight_or_parts(key));
       } else if (spec.tag == "token") {
         inputs.emplace_back();
       } else {
@@ -109,6 +119,15 @@ class ProgramImporter {
       }
     }
     return inputs;
+  }
+
+  /// A tensor subclass is a list of names and tensors, for `access_subclass_inner_tensor`.
+  Argument weight_or_parts(const std::string& key) {
+    Arguments parts;
+    for (const std::string& name : archive_.parts_of(key)) {
+      parts.insert(parts.end(), {name.c_str(), weight_or_parts(key + "." + name)});
+    }
+    return parts.empty() ? Argument(weight(key)) : parts;
   }
 
   /// Tied weights become one.

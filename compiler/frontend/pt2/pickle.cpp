@@ -184,7 +184,7 @@ class TensorReader {
  public:
   explicit TensorReader(const Unpickler& objects) : objects_(objects) {}
 
-  Json describe(const Object& value) const {
+  Json describe(const Object& value, int nesting = 0) const {
     constexpr int kMostWrappers = 4;
     const Object* function = value.kind == Kind::Call ? &item(value, 0) : nullptr;
     const Object* arguments = function != nullptr ? &item(value, 1) : nullptr;
@@ -208,6 +208,9 @@ class TensorReader {
                  item(*arguments, 1).text == "torch\nTensor") {  // one with Python attributes
         function = &item(*arguments, 0);
         arguments = &item(*arguments, 2);
+      } else if (name == "torch._tensor\n_rebuild_from_type_v2" &&
+                 item(*arguments, 0).text == "torch._utils\n_rebuild_wrapper_subclass") {
+        return {{"use_pickle", true}, {"parts", parts(item(*arguments, 3), nesting + 1)}};
       } else {
         break;
       }
@@ -216,6 +219,25 @@ class TensorReader {
   }
 
  private:
+  /// The tensors among the attributes of a subclass that only wraps them.
+  Json parts(const Object& attributes, int nesting) const {
+    constexpr int kMostNesting = 2;
+    constexpr size_t kMostAttributes = 32;
+    constexpr size_t kLongestName = 256;
+    Json all = Json::object();
+    const size_t count =
+        nesting > kMostNesting ? 0 : std::min(attributes.entries.size() / 2, kMostAttributes);
+    for (size_t index = 0; index < count; ++index) {
+      const Object& name = objects_[attributes.entries[2 * index]];
+      Json part = describe(objects_[attributes.entries[2 * index + 1]], nesting);
+      if (name.kind == Kind::Text && part.size() > 1 &&
+          name.text.size() + part.value("path_name", "").size() <= kLongestName) {
+        all[std::string(name.text)] = std::move(part);
+      }
+    }
+    return all;
+  }
+
   const Object& item(const Object& whole, size_t index, std::optional<Kind> kind = {}) const {
     if (index >= whole.items.size() || (kind && objects_[whole.items[index]].kind != *kind)) {
       throw BadInput("rebuilds a tensor from the wrong arguments");
@@ -262,6 +284,11 @@ class TensorReader {
 };
 
 }  // namespace
+
+Json describe_pickled_tensor(std::string_view code) {
+  const Unpickler objects(code);
+  return TensorReader(objects).describe(objects.result());
+}
 
 Json describe_pickled_tensors(std::string_view code) {
   constexpr size_t kLongestName = 4096;

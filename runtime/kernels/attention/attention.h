@@ -5,6 +5,8 @@
 
 namespace symtrace::rt {
 
+struct DotScores;
+
 /// Operands are [batch, heads, length, width]. The result is dense [batch, queries, heads, width].
 struct AttentionArguments {
   int64_t batch;
@@ -23,6 +25,15 @@ struct AttentionArguments {
   bool is_strict;
   float scale;
   void* result;
+  /// Whether a query's bits must not depend on how many queries and hidden keys follow.
+  bool ignores_padding = false;
+  /// If set, only some positions of each sequence exist, one sequence after another. Those of
+  /// sequence b are rows `starts[b]` up to `starts[b + 1]` of the operands and the result, which
+  /// have `rows` rows and no batch, and lie from position `firsts[b]` on in the mask.
+  const int64_t* starts = nullptr;
+  const int64_t* firsts = nullptr;
+  int64_t rows = 0;
+  const DotScores* dot_scores = nullptr;
 };
 
 /// A query that sees no key gives zeros, as in PyTorch.

@@ -174,8 +174,9 @@ class Query {
 
 bool has_few_queries(const AttentionArguments& a) {
   constexpr int64_t kMostQueries = 4;
-  return a.queries <= kMostQueries && !a.is_strict && a.key.strides[3] == 1 &&
-         a.value.strides[3] == 1 && a.key_width % kLanes == 0 && a.value_width % kLanes == 0;
+  return a.queries <= kMostQueries && !a.is_strict && !a.ignores_padding && a.starts == nullptr &&
+         a.key.strides[3] == 1 && a.value.strides[3] == 1 && a.key_width % kLanes == 0 &&
+         a.value_width % kLanes == 0;
 }
 
 void attend_by_query(const Workers& workers, const AttentionArguments& a) {

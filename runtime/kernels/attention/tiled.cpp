@@ -2,7 +2,10 @@
 //
 // Everything is held transposed, with one query in each lane. The softmax then needs no reduction
 // across lanes, and keys and values need no transposing: the tile broadcasts their elements.
+#include <initializer_list>
+
 #include "runtime/kernels/attention/decoding.h"
+#include "runtime/kernels/attention/dot_scores.h"
 #include "runtime/kernels/micro/copy.h"
 #include "runtime/kernels/micro/tile.h"
 #include "runtime/simd/shuffle.h"
@@ -41,7 +44,8 @@ class QueryBlock {
   void run() const {
     start();
     const int64_t keys = visible_keys(first_ + count_);
-    const int64_t block = keys == 0 ? 1 : ceil_div(keys, ceil_div(keys, kKeyBlock));
+    const int64_t block =
+        keys == 0 || a_.ignores_padding ? kKeyBlock : ceil_div(keys, ceil_div(keys, kKeyBlock));
     for (int64_t key = 0; key < keys; key += block) {
       const int64_t count = smaller(block, keys - key);
       bool copied = false;
@@ -73,11 +77,15 @@ class QueryBlock {
 
   /// A bool mask is usually causal, or hides padding, so most tiles are all true or all false.
   Survey survey_mask(int64_t query, int64_t key, int64_t keys) const {
-    if (a_.mask.data == nullptr || a_.mask.dtype != DType::B8 || a_.mask.strides[3] != 1 ||
-        a_.is_strict) {
+    const bool is_added = a_.mask.dtype == DType::F32;
+    if (a_.mask.data == nullptr || (a_.mask.dtype != DType::B8 && !is_added) ||
+        a_.mask.strides[3] != 1 || a_.is_strict) {
       return {keys, a_.mask.data != nullptr};
     }
     const int64_t rows = a_.mask.strides[2] == 0 ? 1 : smaller(kStrip, count_ - query);
+    if (is_added) {
+      return {last_unhidden(query, rows, key, keys), true};
+    }
     int64_t seen = 0;
     int64_t first_hidden = keys;
     for (int64_t row = 0; row < rows && keys > 0; ++row) {
@@ -99,6 +107,24 @@ class QueryBlock {
     return {seen, first_hidden < seen};
   }
 
+  /// Of an added mask, in which minus infinity hides a key. The last rows usually see furthest.
+  int64_t last_unhidden(int64_t query, int64_t rows, int64_t key, int64_t keys) const {
+    int64_t seen = 0;
+    for (int64_t row = rows - 1; row >= 0 && seen < keys; --row) {
+      const float* mask = static_cast<const float*>(a_.mask.data) +
+                          offset(a_.mask, head_, first_ + query + row) + key;
+      int64_t end = keys;
+      while (end >= seen + kLanes && !any(load(mask + end - kLanes) != kMasked)) {
+        end -= kLanes;
+      }
+      while (end > seen && mask[end - 1] == kMasked) {
+        --end;
+      }
+      seen = end;
+    }
+    return seen;
+  }
+
   float& score(int64_t key, int64_t lane) const { return scores_[key * kStrip + lane]; }
 
   int64_t offset(const Strided& operand, int64_t head, int64_t position) const {
@@ -114,7 +140,10 @@ class QueryBlock {
       widen_rows(queries_ + query * a_.key_width, kPanel,
                  {a_.query, offset(a_.query, head_, first_ + query), a_.query.strides[3],
                   a_.query.strides[2], a_.key_width, smaller(kPanel, count_ - query)},
-                 a_.scale);
+                 a_.dot_scores != nullptr ? 1 : a_.scale);
+      if (a_.dot_scores != nullptr) {
+        a_.dot_scores->pack_queries(queries_ + query * a_.key_width, a_.key_width, a_.scale);
+      }
     }
   }
 
@@ -124,7 +153,9 @@ class QueryBlock {
     widen_rows(keys_, a_.key_width,
                {a_.key, offset(a_.key, head, key), a_.key.strides[2], a_.key.strides[3], count,
                 a_.key_width});
-    if (can_interleave<float>(count)) {
+    if (a_.dot_scores != nullptr) {
+      a_.dot_scores->pack_keys(interleaved_keys_, keys_, count, a_.key_width);
+    } else if (can_interleave<float>(count)) {
       interleave(interleaved_keys_, keys_, a_.key_width, count, a_.key_width);
     }
     widen_rows(values_, a_.value_width,
@@ -153,10 +184,14 @@ class QueryBlock {
     }
   }
 
-  void attend(int64_t query, int64_t key, int64_t keys, bool are_interleaved,
-              bool is_masked) const {
-    const int64_t panels = ceil_div(smaller(kStrip, count_ - query), kPanel);
-    float* results = results_ + query * a_.value_width;
+  void multiply_keys(int64_t query, int64_t keys, int64_t panels, bool are_interleaved) const {
+    if (a_.dot_scores != nullptr) {
+      DotStrip strip =
+          a_.dot_scores->strip(interleaved_keys_, queries_ + query * a_.key_width, a_.key_width);
+      strip.result = scores_;
+      strip.result_row_step = kStrip;
+      return a_.dot_scores->tile(strip, keys, panels);
+    }
     const Strip<float> strip{are_interleaved ? interleaved_keys_ : keys_,
                              a_.key_width,
                              1,
@@ -169,6 +204,13 @@ class QueryBlock {
                              nullptr};
     are_interleaved ? multiply<Layout::Interleaved>(strip, keys, panels)
                     : multiply<Layout::Strided>(strip, keys, panels);
+  }
+
+  void attend(int64_t query, int64_t key, int64_t keys, bool are_interleaved,
+              bool is_masked) const {
+    const int64_t panels = ceil_div(smaller(kStrip, count_ - query), kPanel);
+    float* results = results_ + query * a_.value_width;
+    multiply_keys(query, keys, panels, are_interleaved);
     apply_masks(query, key, keys, is_masked);
     for (int64_t lane = 0; lane < panels * kPanel; lane += kPanel) {
       soften(&score(0, lane), weights_ + lane * kKeyBlock, keys, query + lane, results + lane);
@@ -300,6 +342,27 @@ class QueryBlock {
   float* interleaved_keys_;
 };
 
+/// One sequence of those that lie one after another. Whatever the bounds, it is within the buffers.
+AttentionArguments sequence_of(const AttentionArguments& all, int64_t index) {
+  const auto within = [](int64_t value, int64_t most) { return larger(0, smaller(value, most)); };
+  const auto advanced = [](const void* data, DType dtype, int64_t elements) {
+    return const_cast<char*>(static_cast<const char*>(data)) + elements * size_of(dtype);
+  };
+  const int64_t start = within(all.starts[index], all.rows);
+  const int64_t first = within(all.firsts[index], all.keys);
+  AttentionArguments one = all;
+  one.queries = one.keys =
+      within(within(all.starts[index + 1], all.rows) - start, all.keys - first);
+  for (Strided* operand : {&one.query, &one.key, &one.value}) {
+    operand->data = advanced(operand->data, operand->dtype, start * operand->strides[2]);
+  }
+  const int64_t* steps = all.mask.strides;
+  one.mask.data =
+      advanced(all.mask.data, all.mask.dtype, index * steps[0] + first * (steps[2] + steps[3]));
+  one.result = advanced(all.result, all.query.dtype, start * all.heads * all.value_width);
+  return one;
+}
+
 }  // namespace
 
 void attention(const Workers& workers, const AttentionArguments& arguments) {
@@ -318,9 +381,16 @@ void attention(const Workers& workers, const AttentionArguments& arguments) {
     const int64_t head = task / blocks;
     // Under a causal mask the last queries take longest, so they go first.
     const int64_t first = (blocks - 1 - task % blocks) * kQueryBlock;
-    QueryBlock(arguments, head / arguments.heads, head % arguments.heads, first,
-               smaller(kQueryBlock, arguments.queries - first), scratch)
-        .run();
+    const auto attend = [&](const AttentionArguments& some, int64_t batch) {
+      if (first < some.queries) {
+        QueryBlock(some, batch, head % arguments.heads, first,
+                   smaller(kQueryBlock, some.queries - first), scratch)
+            .run();
+      }
+    };
+    const int64_t batch = head / arguments.heads;
+    arguments.starts == nullptr ? attend(arguments, batch)
+                                : attend(sequence_of(arguments, batch), 0);
   });
 }
 

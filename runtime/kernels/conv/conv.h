@@ -20,6 +20,8 @@ struct ConvolutionArguments {
   Epilogue epilogue;
   /// Winograd's method takes these, each with whole panels of filters.
   int64_t groups = 1;
+  /// Of quantised weights. `weights.dtype` is then the image's alone.
+  Packing packing{};
 };
 
 /// The weights are in panels of Storage, which is float, BFloat16 or Float16.

@@ -71,10 +71,11 @@ void copy_patches(const ConvolutionArguments& arguments, Range rows, Range depth
   }
 }
 
-struct Patches {
-  const ConvolutionArguments& arguments;
-  int64_t first_pixel;
-};
+bool is_pointwise(const ConvolutionAxis& axis) {
+  return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
+}
+
+}  // namespace
 
 template <class Storage>
 Rows<float> patch_block(const void* source, int64_t /*matrix*/, Range rows, Range depth,
@@ -85,27 +86,29 @@ Rows<float> patch_block(const void* source, int64_t /*matrix*/, Range rows, Rang
   return {buffer, step};
 }
 
-bool is_pointwise(const ConvolutionAxis& axis) {
-  return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
+MatMulArguments product_of(const ConvolutionArguments& arguments) {
+  const int64_t pixels = arguments.batch * arguments.height.output * arguments.width.output;
+  const int64_t taps = arguments.height.kernel * arguments.width.kernel;
+  return {
+      .batch_axes = 0,
+      .batch = {},
+      .rows = pixels,
+      .depth = arguments.packing.bits != 0 ? arguments.packing.depth : taps * arguments.channels,
+      .columns = arguments.filters,
+      .left = {arguments.image, arguments.weights.dtype, {arguments.channels, 1}},
+      .right = arguments.weights,
+      .epilogue = arguments.epilogue,
+      .all_rows = pixels,
+      .packing = arguments.packing};
 }
-
-}  // namespace
 
 template <class Storage>
 void convolve_lines(const Workers& workers, const ConvolutionArguments& arguments, Range lines,
                     int64_t first_row) {
   const Patches patches{arguments, lines.first * arguments.width.output};
-  MatMulArguments product{
-      .batch_axes = 0,
-      .batch = {},
-      .rows = lines.count * arguments.width.output,
-      .depth = arguments.height.kernel * arguments.width.kernel * arguments.channels,
-      .columns = arguments.filters,
-      .left = {arguments.image, arguments.weights.dtype, {arguments.channels, 1}},
-      .right = arguments.weights,
-      .epilogue = arguments.epilogue,
-      .first_row = first_row,
-      .all_rows = arguments.batch * arguments.height.output * arguments.width.output};
+  MatMulArguments product = product_of(arguments);
+  product.rows = lines.count * arguments.width.output;
+  product.first_row = first_row;
   if (is_pointwise(arguments.height) && is_pointwise(arguments.width)) {
     product.left.data = static_cast<const char*>(arguments.image) +
                         patches.first_pixel * arguments.channels * size_of(product.left.dtype);
@@ -120,6 +123,8 @@ void patch_convolution(const Workers& workers, const ConvolutionArguments& argum
   convolve_lines<Storage>(workers, arguments, {0, arguments.batch * arguments.height.output}, 0);
 }
 
+template Rows<float> patch_block<float>(const void*, int64_t, Range, Range, float*, int64_t);
+template Rows<float> patch_block<BFloat16>(const void*, int64_t, Range, Range, float*, int64_t);
 template void convolve_lines<float>(const Workers&, const ConvolutionArguments&, Range, int64_t);
 template void patch_convolution<float>(const Workers&, const ConvolutionArguments&);
 template void patch_convolution<BFloat16>(const Workers&, const ConvolutionArguments&);

@@ -6,6 +6,19 @@
 
 namespace symtrace::rt {
 
+struct Patches {
+  const ConvolutionArguments& arguments;
+  int64_t first_pixel;
+};
+
+/// A block of a LeftFactor whose source is Patches.
+template <class Storage>
+Rows<float> patch_block(const void* source, int64_t matrix, Range rows, Range depth, float* buffer,
+                        int64_t step);
+
+/// The product of all the patches and the weights.
+MatMulArguments product_of(const ConvolutionArguments& arguments);
+
 /// The epilogue sees the first of the pixels as row `first_row`.
 template <class Storage = float>
 void convolve_lines(const Workers& workers, const ConvolutionArguments& arguments, Range lines,

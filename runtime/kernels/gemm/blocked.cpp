@@ -5,39 +5,6 @@
 namespace symtrace::rt {
 namespace {
 
-/// Of an L1 cache of 32 KB. With AVX-512 on Skylake, this is an eighth quicker than a strip in L2.
-constexpr int64_t kStripBytes = 24 << 10;
-
-struct Grid {
-  int64_t rows;
-  int64_t columns;
-};
-
-/// Blocks as large as the cache allows, unless more are needed to keep the threads evenly busy.
-Grid choose_grid(const MatMulArguments& arguments, int64_t matrices, int64_t threads) {
-  constexpr int64_t kLeastPerThread = 2;
-  constexpr int64_t kEvenEnough = 16;
-  Grid grid{ceil_div(arguments.rows, kBlockRows), ceil_div(arguments.columns, kBlockColumns)};
-  while (threads > 1) {
-    const int64_t tasks = matrices * grid.rows * grid.columns;
-    const int64_t rows = arguments.rows / grid.rows;
-    const int64_t columns = arguments.columns / grid.columns;
-    // Each task copies its rows, so narrow ones cost more than a finer balance gains.
-    const int64_t per_thread = columns < kBlockColumns && rows > kTileRows ? 1 : kLeastPerThread;
-    if (tasks >= threads * (tasks % threads == 0 ? per_thread : kEvenEnough)) {
-      break;
-    }
-    if (columns >= 2 * kPanel && columns >= rows) {
-      ++grid.columns;
-    } else if (rows >= 2 * kTileRows) {
-      ++grid.rows;
-    } else {
-      break;
-    }
-  }
-  return grid;
-}
-
 /// One task: a block of the result, over the whole depth.
 template <class Storage, bool kIsPacked>
 class BlockProduct {
@@ -46,8 +13,9 @@ class BlockProduct {
   static constexpr int64_t kRows = TileShape<T>::kRows;
 
   BlockProduct(const MatMulArguments& arguments, int64_t matrix, Range rows, Range columns,
-               void* scratch)
+               PanelReader<T> read_panel, void* scratch)
       : arguments_(arguments),
+        read_panel_(read_panel),
         matrix_(matrix),
         rows_(rows),
         columns_(columns),
@@ -86,7 +54,7 @@ class BlockProduct {
     // A few tiles gain more by long streams, and many by a strip that stays in L1.
     const int64_t panels =
         smaller(TileShape<T>::panels_for(kRows), ceil_div(arguments_.columns, kPanel));
-    const int64_t in_cache = kStripBytes / (panels * kPanel * int64_t{sizeof(T)});
+    const int64_t in_cache = strip_bytes() / (panels * kPanel * int64_t{sizeof(T)});
     const int64_t most =
         rows <= kMostRowsBoundByMemory ? kBlockDepth : smaller(kBlockDepth, in_cache);
     return larger(1, ceil_div(arguments_.depth, most));
@@ -149,6 +117,8 @@ class BlockProduct {
       for (int64_t at = 0; at < depth.count * kPanel; at += kLanes) {
         store(to + at, load_floats(from + at));
       }
+    } else if (read_panel_ != nullptr) {
+      read_panel_(arguments_, to, columns_.first + panel * kPanel, depth);
     } else {
       const Strided& right = arguments_.right;
       const int64_t* steps = right.strides + arguments_.batch_axes;
@@ -164,6 +134,7 @@ class BlockProduct {
   }
 
   const MatMulArguments& arguments_;
+  PanelReader<T> read_panel_;
   int64_t matrix_;
   Range rows_;
   Range columns_;
@@ -174,6 +145,8 @@ class BlockProduct {
   T* interleaved_;
   T* left_buffer_;
 };
+
+}  // namespace
 
 template <class T>
 Rows<T> matrix_block(const void* source, int64_t matrix, Range rows, Range depth, T* buffer,
@@ -190,27 +163,14 @@ Rows<T> matrix_block(const void* source, int64_t matrix, Range rows, Range depth
   return {buffer, step};
 }
 
-}  // namespace
-
 template <class Storage, bool kIsPacked>
 void blocked_product(const Workers& workers, const MatMulArguments& arguments,
-                     LeftFactor<Sum<Storage>> left) {
-  const int64_t matrices = element_count(arguments.batch, arguments.batch_axes);
-  if (matrices == 0 || arguments.rows == 0 || arguments.columns == 0) {
-    return;
-  }
-  // With few rows, the time goes into reading the right factor.
-  const double work = static_cast<double>(matrices * arguments.columns) *
-                      static_cast<double>(arguments.depth) *
-                      larger_real(static_cast<double>(arguments.rows) / 4, 1);
-  const int64_t threads = workers.useful(work);
-  const Grid grid = choose_grid(arguments, matrices, threads);
-  workers.run(threads, matrices * grid.rows * grid.columns, [&](int64_t task, void* scratch) {
-    const int64_t band = task / grid.columns;
-    const Range rows = part_of(arguments.rows, kTileRows, grid.rows, band % grid.rows);
-    const Range columns = part_of(arguments.columns, kPanel, grid.columns, task % grid.columns);
-    BlockProduct<Storage, kIsPacked>(arguments, band / grid.rows, rows, columns, scratch).run(left);
-  });
+                     LeftFactor<Sum<Storage>> left, PanelReader<Sum<Storage>> read_panel) {
+  Grid(workers, arguments, kPanel)
+      .run(workers, arguments, [&](int64_t matrix, Range rows, Range columns, void* scratch) {
+        BlockProduct<Storage, kIsPacked>(arguments, matrix, rows, columns, read_panel, scratch)
+            .run(left);
+      });
 }
 
 template <class Storage>
@@ -242,16 +202,19 @@ void for_each_group(const Workers& workers, const MatMulArguments& arguments, Pr
   }
 }
 
-#define SYMTRACE_PACKED(Storage)                                                       \
-  template void packed_product<Storage>(const Workers&, const MatMulArguments&);       \
-  template void blocked_product<Storage, true>(const Workers&, const MatMulArguments&, \
-                                               LeftFactor<Sum<Storage>>)
+#define SYMTRACE_PACKED(Storage)                                                 \
+  template void packed_product<Storage>(const Workers&, const MatMulArguments&); \
+  template void blocked_product<Storage, true>(                                  \
+      const Workers&, const MatMulArguments&, LeftFactor<Sum<Storage>>, PanelReader<Sum<Storage>>)
 SYMTRACE_PACKED(float);
 SYMTRACE_PACKED(BFloat16);
 SYMTRACE_PACKED(Float16);
 SYMTRACE_PACKED(int8_t);
 SYMTRACE_PACKED(double);
 #undef SYMTRACE_PACKED
+template void blocked_product<float, false>(const Workers&, const MatMulArguments&,
+                                            LeftFactor<float>, PanelReader<float>);
+template Rows<float> matrix_block(const void*, int64_t, Range, Range, float*, int64_t);
 template void strided_product<float>(const Workers&, const MatMulArguments&);
 template void strided_product<double>(const Workers&, const MatMulArguments&);
 

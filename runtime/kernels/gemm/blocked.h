@@ -21,11 +21,46 @@ struct LeftFactor {
                    int64_t step);
 };
 
+/// The block of `arguments.left`, where `source` is the MatMulArguments.
+template <class T>
+Rows<T> matrix_block(const void* source, int64_t matrix, Range rows, Range depth, T* buffer,
+                     int64_t step);
+
+/// Writes part of the right factor's panel that starts at `column`, as [depth, kPanel].
+template <class T>
+using PanelReader = void (*)(const MatMulArguments& arguments, T* to, int64_t column, Range depth);
+
 /// `arguments.left` is not read. Unless it is packed, the right factor is copied a strip at a time,
 /// and Storage is the type that it is copied to.
 template <class Storage, bool kIsPacked>
 void blocked_product(const Workers& workers, const MatMulArguments& arguments,
-                     LeftFactor<Sum<Storage>> left);
+                     LeftFactor<Sum<Storage>> left, PanelReader<Sum<Storage>> read_panel = nullptr);
+
+/// How a product is cut into tasks: blocks as large as the cache allows, unless more are needed to
+/// keep the threads evenly busy.
+struct Grid {
+  Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain);
+
+  /// Calls `task(matrix, rows, columns, scratch)` for each block.
+  template <class Task>
+  void run(const Workers& workers, const MatMulArguments& arguments, const Task& task) const {
+    workers.run(threads, matrices * rows * columns, [&](int64_t index, void* scratch) {
+      const int64_t band = index / columns;
+      task(band / rows, part_of(arguments.rows, kTileRows, rows, band % rows),
+           part_of(arguments.columns, column_grain, columns, index % columns), scratch);
+    });
+  }
+
+  int64_t column_grain;
+  int64_t matrices;
+  int64_t rows;
+  int64_t columns;
+  int64_t threads;
+};
+
+/// What a strip of the right factor may take of the first cache. With AVX-512 on Skylake, one that
+/// stays there is an eighth quicker than one in the second.
+int64_t strip_bytes();
 
 /// Where one of the batch's matrices starts.
 inline int64_t batch_offset(const MatMulArguments& arguments, const Strided& operand,

@@ -1,6 +1,7 @@
 // Matrix products.
 #pragma once
 
+#include "runtime/common/quantized.h"
 #include "runtime/kernels/operands.h"
 
 namespace symtrace::rt {
@@ -24,6 +25,8 @@ struct MatMulArguments {
   bool has_few_columns = false;
   /// If these rows are a part of more, how many: that decides the order of additions.
   int64_t all_rows = 0;
+  /// Of a quantised right factor.
+  Packing packing{};
 };
 
 /// The right factor is in panels of Storage: float, BFloat16, Float16, int8_t or double. The left

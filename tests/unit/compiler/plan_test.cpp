@@ -37,9 +37,11 @@ Trace linear(int columns) {
 TEST_CASE("a weight is packed for its cheapest kernel, in the type that is asked for") {
   CHECK(stored_in(lowered(linear(33))) == "f32 panels(n=16): f32[3, 40, 16]");
   CHECK(stored_in(lowered(linear(33), {.weights = WeightFormat::BFloat16})) ==
-        "bf16 panels(n=16): bf16[3, 40, 16]");
-  CHECK(stored_in(lowered(linear(1), {.weights = WeightFormat::Int8})) ==
-        "i8 panels(n=16), scaled by column: i8[1, 40, 16]");
+        "bf16 panels(n=16, k=2): u8[3, 1536]");
+  CHECK(stored_in(lowered(linear(33), {.weights = WeightFormat::Int4})) ==
+        "i4 panels(n=16, k=8): u8[3, 576]");
+  CHECK(stored_in(lowered(lowered(linear(16), {.activations = ActivationFormat::Int8}))) ==
+        "i8 panels(n=16, k=4): u8[1, 1088]");
   CHECK(stored_in(lowered(linear(1))) == "plain");
   CHECK(stored_in(lowered(lowered(linear(33)))) == "f32 panels(n=16): f32[3, 40, 16]");
   CHECK(stored_in(lowered(trace_of("x: f32[n, 40], w: f32[40, 33]", "y: f32[n, 33] = matmul(x, w)",

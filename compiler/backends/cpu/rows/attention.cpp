@@ -1,7 +1,7 @@
 // The rows of runtime/kernels/attention.
-#include "runtime/kernels/attention/attention.h"
 #include "compiler/backends/cpu/kernel_call.h"
 #include "compiler/backends/cpu/rows/rows.h"
+#include "runtime/kernels/attention/dot_scores.h"
 
 namespace symtrace {
 namespace {
@@ -11,53 +11,99 @@ Expr widths(const Problem& problem) {
 }
 
 Claim conditions(const Problem& problem) {
-  if (problem.operation.operands.size() == 4 && problem.operand(3).dtype == DType::F64) {
+  if (problem.operation.operands.size() >= 4 && problem.operand(3).dtype == DType::F64) {
     return Claim::no("it does not take a mask of f64");
   }
   return widths(problem).is_static() ? Claim::yes() : Claim::no("it needs heads of a fixed width");
 }
 
+/// Rounding queries and keys changes the result, so the user must have asked for it.
+template <int kBits, bool kNeedsHalfVectors = false>
+Claim dot_conditions(const Problem& problem) {
+  const Tuning& tuning = problem.tuning;
+  const int64_t width = problem.operand(0).shape[3].constant().value_or(0);
+  if (width == 0 || width > rt::kMostDotWidth || width * kBits / 8 % rt::Run::kLength != 0) {
+    return Claim::no(fmt::format("it needs heads of up to {} in multiples of {}", rt::kMostDotWidth,
+                                 rt::Run::kLength * 8 / kBits));
+  }
+  if (kNeedsHalfVectors && tuning.target.features.contains(Feature::Avx512)) {
+    return Claim::no("it is for a target without AVX-512");
+  }
+  const bool is_asked = kBits == 16
+                            ? problem.operand(0).dtype == DType::BF16 ||
+                                  tuning.precision.activations == ActivationFormat::BFloat16
+                            : std::ranges::any_of(tuning.preferred, [](const std::string& name) {
+                                return name.starts_with("attention.i8.");
+                              });
+  return is_asked ? conditions(problem)
+                  : Claim::no(kBits == 16 ? "it needs bf16, or --activations bf16"
+                                          : "it rounds the scores, and so needs --kernel");
+}
+
 LibraryUse any_strides(const Problem& problem) {
   LibraryUse use;
   for (const Value operand : problem.operation.operands) {
-    use.operands.push_back({operand});
+    use.operands.push_back({operand, problem.trace.type(operand).dtype == DType::I64});
   }
   return use;
 }
 
 void write(HostCode& host, const Step& step) {
   KernelCall call(host, step.kernel());
-  const auto& attention = *call.operation().as<prim::Attention>();
+  const auto* ragged = call.operation().as<prim::RaggedAttention>();
+  const prim::Attention attention = ragged != nullptr
+                                        ? prim::Attention{ragged->scale, ragged->causal}
+                                        : *call.operation().as<prim::Attention>();
   const Shape& query = call.operand(0).shape;
   const Shape& value = call.operand(2).shape;
-  call.field("batch", query[0]).field("heads", query[1]).field("key_heads", value[1]);
-  call.field("queries", query[2]).field("keys", value[2]);
+  const Shape scores = ragged != nullptr ? call.operand(3).shape : replaced(query, 3, value[2]);
+  call.field("batch", scores[0]).field("heads", query[1]).field("key_heads", value[1]);
+  call.field("queries", scores[2]).field("keys", scores[3]);
   call.field("key_width", query[3]).field("value_width", value[3]);
   const char* const names[] = {"query", "key", "value", "mask"};
-  for (size_t index = 0; index < call.operation().operands.size(); ++index) {
+  for (size_t index = 0; index < std::min<size_t>(call.operation().operands.size(), 4); ++index) {
     call.field(names[index], call.strided(index));
   }
   call.flag("causal", attention.causal).flag("is_strict", step.precision.is_strict);
   call.field("scale", fmt::format("float({})", host.scalar(attention.scale)));
-  call.field("result", call.result_pointer()).call(step.row()->entry);
+  call.field("result", call.result_pointer());
+  // A last bit that depended on the padding could move a later rounding by a whole step.
+  if (step.precision.activations == ActivationFormat::Int8) {
+    call.flag("ignores_padding", !scores[2].is_static());
+  }
+  if (ragged != nullptr) {
+    call.field("starts", call.pointer(4)).field("firsts", call.pointer(5)).field("rows", query[2]);
+  }
+  call.call(step.selection);
 }
 
 }  // namespace
 
 KernelRows attention_rows() {
-  return {{.name = "attention",
-           .pattern = Pattern::Attention,
-           .types = kComputedInF32,
-           .conditions = conditions,
-           .cost = [](const Problem& p) { return p.at_share(arithmetic_of(p), 0.6); },
-           .scratch =
-               [](const Problem& p) {
-                 return rt::kAttentionScratchBytes + rt::kAttentionScratchBytesPerWidth * widths(p);
-               },
-           .use = any_strides,
-           .entry = "attention",
-           .header = "attention/attention.h",
-           .write = write}};
+  KernelRows rows = {{.name = "attention",
+                      .pattern = Pattern::Attention,
+                      .types = kComputedInF32,
+                      .conditions = conditions,
+                      .cost = [](const Problem& p) { return p.at_share(arithmetic_of(p), 0.6); },
+                      .scratch =
+                          [](const Problem& p) {
+                            return rt::kAttentionScratchBytes +
+                                   rt::kAttentionScratchBytesPerWidth * widths(p);
+                          },
+                      .use = any_strides,
+                      .entry = "attention",
+                      .header = "attention/attention.h",
+                      .write = write}};
+  for (const DotForm& form : dot_forms()) {
+    KernelRow row = with_form(rows[0], form, form.bits[0], "attention", "dot_attention");
+    row.header = "attention/dot_scores.h";
+    row.speed = 2 / (1 + 1 / form.speed);  // the values stay in f32
+    row.conditions = form.bits[0] == 16                         ? dot_conditions<16>
+                     : form.extension == rt::Extension::AvxVnni ? dot_conditions<8, true>
+                                                                : dot_conditions<8>;
+    rows.push_back(row);
+  }
+  return rows;
 }
 
 }  // namespace symtrace

@@ -12,5 +12,23 @@ KernelRows resampling_rows();
 KernelRows ordering_rows();
 KernelRows scatter_rows();
 KernelRows transform_rows();
+KernelRows quantized_rows();
+
+/// An instruction that multiplies narrow elements.
+struct DotForm {
+  std::string_view name;
+  /// The enumerator of rt::Dot.
+  std::string_view dot;
+  std::vector<int> bits;
+  Features features;
+  std::optional<rt::Extension> extension;
+  /// At best, as a multiple of the rate of f32.
+  double speed = 1;
+};
+const std::vector<DotForm>& dot_forms();
+
+/// `row`, made into "FAMILY.i8.vnni" with the entry "FUNCTION<Dot::Vnni, 8>".
+KernelRow with_form(KernelRow row, const DotForm& form, int bits, std::string_view family,
+                    std::string_view function);
 
 }  // namespace symtrace

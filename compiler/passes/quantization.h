@@ -1,0 +1,36 @@
+// The passes that make products of narrow elements. Each gives nothing if it has nothing to change.
+#pragma once
+
+#include "compiler/passes/passes.h"
+#include "compiler/trace/precision.h"
+
+namespace symtrace {
+
+struct QuantizationContext {
+  const Precision& precision;
+  /// The name of the executor that would run an operation.
+  std::function<std::string_view(const Trace&, const Operation&)> claimant;
+  /// The least and the greatest element of one of the `folded_values`.
+  std::function<std::pair<double, double>(const Trace&, Value)> range_of;
+  Remarks& remarks;
+
+  bool can_quantize(const Trace& trace, const Operation& operation) const {
+    const std::string_view name = claimant(trace, operation);
+    return name == "cpu" || name == "reference";
+  }
+
+  void remark(const Operation& layer, std::string text) const {
+    const std::string path = layer.origin->module_path();
+    remarks.push_back({"precision", path.empty() ? layer.origin->name : path, std::move(text)});
+  }
+};
+
+/// Finds weights and activations that the model itself converts from 8-bit integers, and multiplies
+/// the integers. It keeps the model's scales, and changes only the rounding of float arithmetic.
+std::optional<Trace> recognize_quantized(const Trace& trace, const QuantizationContext& context);
+
+/// Rounds weights and activations as the precision says, and gives a bf16 model's products their
+/// dot-product form.
+std::optional<Trace> quantize(const Trace& trace, const QuantizationContext& context);
+
+}  // namespace symtrace

@@ -1,0 +1,281 @@
+#include <fnmatch.h>
+
+#include <array>
+#include <cfloat>
+
+#include "compiler/passes/quantization.h"
+#include "compiler/support/text.h"
+#include "compiler/trace/quantized.h"
+#include "compiler/trace/rewriter.h"
+#include "compiler/trace/tensor_ops.h"
+
+namespace symtrace {
+namespace {
+
+/// Whether the pattern matches some whole parts of a dotted path, as "attention" or "layer.1*" do.
+bool names(const std::string& pattern, const std::string& path) {
+  return std::ranges::any_of(std::array{"{}", "{}.*", "*.{}", "*.{}.*"}, [&](const char* form) {
+    return fnmatch(fmt::format(fmt::runtime(form), trim(pattern)).c_str(), path.c_str(), 0) == 0;
+  });
+}
+
+std::string key_behind(const Trace& trace, Value weights) {
+  const Operation* producer = trace.producer(weights);
+  while (!producer->operands.empty()) {
+    producer = trace.producer(producer->operands[0]);
+  }
+  return producer->is<prim::Weight>() ? producer->as<prim::Weight>()->key : "";
+}
+
+Tensor permuted_once(Tensor x, const Axes& order) {
+  return emit_simplified(*x.builder, prim::Permute{order}, {x});
+}
+
+/// The rows of a table that is stored in `bits`, where each group of a row has a scale.
+Tensor narrow_rows(Tensor table, Tensor indices, int bits) {
+  if (bits == 16) {
+    return widen(gather(convert(table, DType::BF16), 0, {indices}));
+  }
+  const Expr depth = table.size(1);
+  const Expr group = mod(depth, rt::kLargestGroup) == 0 ? rt::kLargestGroup : depth;
+  const Tensor groups = reshape(widen(table), {table.size(0), floor_div(depth, group), group});
+  const Tensor scales = maximum(reduce(abs(groups), Combiner::Max, {2}) / INT8_MAX, FLT_MIN);
+  const Tensor whole = convert(map(Function::Rint, {groups / scales}), DType::I8);
+  return reshape(convert(gather(whole, 0, {indices}), DType::F32) * gather(scales, 0, {indices}),
+                 joined(indices.shape(), {depth}));
+}
+
+class Quantizer {
+ public:
+  Quantizer(const Trace& trace, const QuantizationContext& context)
+      : trace_(trace),
+        context_(context),
+        precision_(context.precision),
+        folded_(folded_values(trace)),
+        unused_patterns_(precision_.kept_float.begin(), precision_.kept_float.end()) {
+    for_each_operation(trace.computation, [&](const Operation& operation) {
+      if (operation.is<prim::MatMul, prim::GroupedMatMul, prim::Convolution>()) {
+        choose(operation, operation.operands[1]);
+      }
+    });
+    for_each_operation(trace.computation, [&](const Operation& operation) {
+      if (is_lookup(operation) && is_asked() && !tied_.contains(operation.operands[0])) {
+        choose(operation, operation.operands[0]);
+      }
+    });
+    note_idle_flags();
+  }
+
+  bool changes_nothing() const { return formats_.empty(); }
+
+  std::optional<Tensor> operator()(Builder& builder, const Operation& operation,
+                                   const Tensors& operands) const {
+    if (is_lookup(operation) && tied_.contains(operation.operands[0])) {
+      const Tensor table = builder.emit(tied_.at(operation.operands[0]), {operands[0]});
+      return convert(builder.emit(prim::Dequantize{}, {table, operands[1]}), operands[0].dtype());
+    }
+    const auto found = formats_.find(&operation);
+    if (found == formats_.end()) {
+      return std::nullopt;
+    }
+    const prim::PackQuantized& format = found->second;
+    if (is_lookup(operation)) {
+      return convert(narrow_rows(operands[0], operands[1], format.bits), operands[0].dtype());
+    }
+    if (const auto* geometry = operation.as<prim::Convolution>()) {
+      return convolution(*geometry, operands[0], operands[1], format);
+    }
+    const Tensor weights = builder.emit(format, {permuted_once(operands[1], {1, 0})});
+    return builder.emit(prim::QuantizedMatMul{},
+                        joined({factor(operands[0], format), weights}, sublist(operands, 2)));
+  }
+
+ private:
+  bool is_asked() const { return precision_.weights != WeightFormat::AsSaved || rounds(); }
+  bool rounds() const { return precision_.activations != ActivationFormat::AsSaved; }
+
+  bool is_lookup(const Operation& operation) const {
+    return operation.is<prim::Gather>() && operation.as<prim::Gather>()->axis == 0 &&
+           operation.operands.size() == 2 && trace_.type(operation.operands[0]).rank() == 2;
+  }
+
+  int asked_bits() const {
+    if (precision_.weights == WeightFormat::Int4) {
+      return 4;
+    }
+    return precision_.weights == WeightFormat::Int8 ||
+                   precision_.activations == ActivationFormat::Int8
+               ? 8
+               : 16;
+  }
+
+  void choose(const Operation& layer, Value weights) {
+    const TensorType& type = trace_.type(weights);
+    if (!folded_.contains(weights) || folded_.contains(layer.results[0]) || !is_float(type.dtype)) {
+      return;
+    }
+    // Without a flag nothing is rounded, and only the CPU's kernels gain by the other form.
+    if (!is_asked() && (type.dtype != DType::BF16 || context_.claimant(trace_, layer) != "cpu")) {
+      return;
+    }
+    if (const std::string reason = objection(layer, weights); !reason.empty()) {
+      context_.remark(layer, fmt::format("{}, since {}", name_of(type.dtype), reason));
+      first_objection_ = first_objection_.empty() ? reason : first_objection_;
+      return;
+    }
+    const prim::PackQuantized format = formats_[&layer] = format_for(layer, type.shape);
+    if (const Operation* view = trace_.producer(weights);
+        layer.is<prim::MatMul>() && view->is<prim::Permute>()) {
+      tied_[view->operands[0]] = format;
+    }
+    const std::string stored =
+        to_string({{format.bits, format.group, format.bits == 16 ? 0 : 2}, format.rotates});
+    const bool is_integer = rounds() && format.bits != 16;
+    context_.remark(layer, is_lookup(layer) ? fmt::format("a table of {}", stored)
+                                            : fmt::format("weights {}; activations {}", stored,
+                                                          is_integer ? "i8"
+                                                          : rounds() ? "bf16"
+                                                                     : name_of(type.dtype)));
+  }
+
+  bool is_kept(const Operation& layer, Value weights) {
+    bool kept = false;
+    for (const std::string& pattern : precision_.kept_float) {
+      if (names(pattern, layer.origin->module_path()) ||
+          names(pattern, key_behind(trace_, weights))) {
+        unused_patterns_.erase(pattern);
+        kept = true;
+      }
+    }
+    return kept;
+  }
+
+  /// Why a layer stays as it is, if it does.
+  std::string objection(const Operation& layer, Value weights) {
+    constexpr int64_t kLeastTable = 1 << 16;
+    const TensorType& type = trace_.type(weights);
+    if (is_kept(layer, weights)) {
+      return "--keep-float names it";
+    }
+    if (!context_.can_quantize(trace_, layer)) {
+      return "its executor has no narrow kernels";
+    }
+    if (type.dtype == DType::F64) {
+      return "double precision is never narrowed";
+    }
+    if (is_asked() && asked_bits() == 16 && !rounds() && is_half(type.dtype) &&
+        (type.dtype == DType::F16 || is_lookup(layer))) {
+      return "it has 16 bits already";
+    }
+    const auto size = [&](int axis) { return *sublist(type.shape, axis)[0].constant(); };
+    if (is_lookup(layer)) {
+      return size(0) * size(1) < kLeastTable ? "it is too small to gain" : "";
+    }
+    if (const auto* geometry = layer.as<prim::Convolution>()) {
+      if (!rounds() && (type.dtype != DType::BF16 || asked_bits() != 16)) {
+        return "a convolution is narrowed only with --activations";
+      }
+      if (geometry->groups != 1 || type.rank() < 3 || type.rank() > 4) {
+        return "a narrow convolution has one group, and one or two dimensions";
+      }
+    } else if (type.rank() != 2) {
+      return "it has a batch of weights";
+    }
+    if (layer.is<prim::GroupedMatMul>() &&
+        mod(trace_.type(layer.results[0]).shape[1], rt::Packing::kColumns) != 0) {
+      return "a group's columns do not fill whole panels";
+    }
+    return size(-2) < rt::Run::kLength || size(-1) < rt::Packing::kColumns
+               ? "it is too small to gain"
+               : "";
+  }
+
+  prim::PackQuantized format_for(const Operation& layer, const Shape& shape) const {
+    // Errors in the scores of a vocabulary are averaged by no later layer.
+    constexpr int64_t kVocabulary = 16;
+    if (asked_bits() == 16) {
+      return {16, kGroupOfBFloat16};
+    }
+    const int64_t depth = *shape[shape.size() - (is_lookup(layer) ? 1 : 2)].constant();
+    if (is_lookup(layer)) {
+      return {8, static_cast<int>(depth % rt::kLargestGroup == 0 ? rt::kLargestGroup : depth)};
+    }
+    const bool scores = layer.is<prim::MatMul>() && *shape[1].constant() >= kVocabulary * depth;
+    if (asked_bits() == 4 && !scores) {
+      return {4, rt::Run::kLength};  // a rotation would lose what a group's own range gains
+    }
+    const bool pads_less = rt::ceil_div(depth, rt::Run::kLength) % 2 != 0;
+    return {8, static_cast<int>(pads_less ? rt::Run::kLength : rt::kLargestGroup), rounds()};
+  }
+
+  Tensor factor(Tensor x, const prim::PackQuantized& format) const {
+    if (!rounds()) {
+      return x;
+    }
+    return format.bits == 16
+               ? convert(x, DType::BF16)
+               : x.builder->emit(prim::Quantize{format.group, format.rotates, format.bits}, {x});
+  }
+
+  Tensor convolution(const prim::Convolution& geometry, Tensor image, Tensor weights,
+                     const prim::PackQuantized& format) const {
+    Builder& builder = *image.builder;
+    const int last = image.rank() - 1;
+    const Shape pixels = sublist(image.shape(), 0, -1);
+    const Expr padding = mod(-weights.size(-2), format.group);
+    const Tensor filters =
+        pad(permuted_once(weights, joined({last}, axis_range(0, last))), last, 0, padding);
+    const Tensor packed = builder.emit(
+        format, {reshape(filters, {filters.size(0), product(sublist(filters.shape(), 1))})});
+    const Tensor rows = factor(reshape(image, {product(pixels), image.size(-1)}), format);
+    const Tensor whole = format.bits == 16 ? pad(rows, 1, 0, padding) : rows;
+    return builder.emit(prim::QuantizedConvolution{sublist(weights.shape(), 0, -2),
+                                                   geometry.strides, geometry.padding_before,
+                                                   geometry.padding_after, geometry.dilations},
+                        {reshape(whole, joined(pixels, {whole.size(1)})), packed});
+  }
+
+  void note_idle_flags() const {
+    const auto note = [&](std::string text) {
+      context_.remarks.push_back({kNote, "", std::move(text)});
+    };
+    bool has_any = false;
+    for_each_operation(trace_.computation, [&](const Operation& operation) {
+      has_any = has_any || operation.is<prim::Quantize>();
+    });
+    if (is_asked() && formats_.empty() && !(rounds() && has_any)) {
+      note(fmt::format("{} changes no layer of this model: {}",
+                       rounds() ? "--activations" : "--weights",
+                       first_objection_.empty()
+                           ? "no product that the CPU runs has float weights as its right factor"
+                           : "the first stays as it is, since " + first_objection_));
+    }
+    for (const std::string& pattern : unused_patterns_) {
+      note(is_asked() ? fmt::format("--keep-float '{}' names no layer that has weights to round; "
+                                    "--explain lists them",
+                                    one_line(pattern))
+                      : "--keep-float has no effect without --weights or --activations");
+    }
+  }
+
+  const Trace& trace_;
+  const QuantizationContext& context_;
+  const Precision& precision_;
+  std::unordered_set<Value> folded_;
+  std::set<std::string> unused_patterns_;
+  std::string first_objection_;
+  std::unordered_map<const Operation*, prim::PackQuantized> formats_;
+  /// The tables whose transposes are packed. A lookup reads that form, so that they are stored
+  /// once.
+  std::unordered_map<Value, prim::PackQuantized> tied_;
+};
+
+}  // namespace
+
+std::optional<Trace> quantize(const Trace& trace, const QuantizationContext& context) {
+  const Quantizer quantizer(trace, context);
+  return quantizer.changes_nothing() ? std::nullopt
+                                     : std::optional(rewrite(trace, "quantize", quantizer));
+}
+
+}  // namespace symtrace

@@ -1,0 +1,280 @@
+#include <utility>
+
+#include "compiler/ops/formulas.h"
+#include "compiler/passes/affine_form.h"
+#include "compiler/passes/quantization.h"
+#include "compiler/trace/quantized.h"
+#include "compiler/trace/rewriter.h"
+
+namespace symtrace {
+namespace {
+
+using Rewritten = std::optional<Tensor>;
+
+/// The largest that divides a block of scales, or without those the one that pads the depth least.
+int group_for(int64_t depth, int64_t blocks, int64_t largest) {
+  const int64_t runs = rt::ceil_div(depth / blocks, rt::Run::kLength);
+  int64_t in_group = rt::ceil_div(runs, rt::ceil_div(runs, largest / rt::Run::kLength));
+  while (blocks > 1 && runs % in_group != 0) {
+    --in_group;
+  }
+  return static_cast<int>(in_group * rt::Run::kLength);
+}
+
+/// With an element for each row of a matrix of `rows`, unless one serves all.
+Tensor for_each_row(Tensor parameter, Expr rows) {
+  return parameter.size(0) == 1 ? parameter
+                                : repeated(parameter, 0, floor_div(rows, parameter.size(0)), true);
+}
+
+/// Kernels multiply signed bytes.
+AffineForm as_signed(AffineForm form) {
+  constexpr int kHalf = 128;
+  if (form.integers.dtype() == DType::U8) {
+    const Shape single(form.integers.rank(), 1);
+    form.zero = form.zero.value_or(fill(*form.integers.builder, 0, DType::F32, single)) - kHalf;
+    form.integers = convert(convert(form.integers, DType::I32) - kHalf, DType::I8);
+  }
+  return form;
+}
+
+Tensor rows_of(const AffineForm& table, Tensor indices) {
+  const Expr depth = table.integers.size(1);
+  const Shape groups =
+      joined(indices.shape(), {table.blocks(1), floor_div(depth, table.blocks(1))});
+  const auto of_rows = [&](Tensor parameter) {
+    return gather(insert_axis(for_each_row(parameter, table.integers.size(0)), 2), 0, {indices});
+  };
+  Tensor rows = reshape(convert(gather(table.integers, 0, {indices}), DType::F32), groups);
+  rows = table.zero ? rows - of_rows(*table.zero) : rows;
+  rows = table.scale ? rows * of_rows(*table.scale) : rows;
+  return reshape(table.offset ? rows + of_rows(*table.offset) : rows,
+                 joined(indices.shape(), {depth}));
+}
+
+/// Weights of [columns, depth], whose integers less their zero points fit `bits`.
+struct Fitted {
+  AffineForm form;
+  int bits = 8;
+  /// An integer that fits with every zero point.
+  int64_t filler = 0;
+
+  /// Scales that are one for each column are left to `finish`, unless `with_scales`.
+  Tensor pack(int group, bool with_scales) const {
+    Builder& builder = *form.integers.builder;
+    Tensors operands = {form.integers, *form.zero};
+    if (with_scales) {
+      operands.push_back(form.scale.value_or(fill(builder, 1, DType::F32, {1, 1})));
+    }
+    return builder.emit(prim::PackQuantized{bits, group, false}, operands);
+  }
+
+  /// Turns the sums of products of integers into the result. `ones` are the runs of a row of ones.
+  Tensor finish(Tensor sums, const AffineForm& left, Tensor ones, DType dtype) const {
+    const Tensor packed = sums.operand(1);
+    Tensor result = convert(sums, dtype);
+    if (left.zero) {
+      const Tensor totals = sums.builder->emit(prim::QuantizedMatMul{}, {ones, packed});
+      result = result - convert(*left.zero, dtype) * convert(totals, dtype);
+    }
+    result = left.scale ? result * *left.scale : result;
+    return form.scale && sums.dtype() == DType::I32
+               ? result * flatten(for_each_row(*form.scale, form.integers.size(0)))
+               : result;
+  }
+};
+
+class Recognizer {
+ public:
+  Recognizer(const Trace& trace, const QuantizationContext& context)
+      : trace_(trace), context_(context), folded_(folded_values(trace)) {}
+
+  Rewritten operator()(Builder& /*builder*/, const Operation& layer,
+                       const Tensors& operands) const {
+    const bool is_lookup = layer.is<prim::Gather>() && layer.as<prim::Gather>()->axis == 0 &&
+                           operands.size() == 2 && operands[0].rank() == 2 &&
+                           compute_type(operands[0].dtype()) == DType::F32;
+    const size_t index = is_lookup ? 0 : 1;
+    if (!(is_lookup || layer.is<prim::MatMul, prim::Convolution>()) ||
+        !folded_.contains(layer.operands[index]) || folded_.contains(layer.results[0]) ||
+        operands[index].count() == 0) {
+      return std::nullopt;
+    }
+    const std::optional<AffineForm> weights = affine_form(operands[index]);
+    if (!weights) {
+      return std::nullopt;
+    }
+    if (is_lookup) {
+      context_.remark(layer, "a table of 8-bit integers, with the model's own scales");
+      return convert(rows_of(*weights, operands[1]), operands[0].dtype());
+    }
+    if (!context_.can_quantize(trace_, layer) || operands[0].dtype() == DType::F64) {
+      return declined(layer, "its executor has no narrow kernels for that type");
+    }
+    return layer.is<prim::MatMul>() ? product(layer, operands[0], *weights)
+                                    : convolution(layer, operands[0], *weights);
+  }
+
+ private:
+  Rewritten declined(const Operation& layer, std::string_view reason) const {
+    context_.remark(
+        layer, fmt::format("its integer weights are widened at compile time, since {}", reason));
+    return std::nullopt;
+  }
+
+  void describe(const Operation& layer, const Fitted& weights, std::string_view activations) const {
+    context_.remark(layer, fmt::format("weights i{}, with the model's own scales; activations {}",
+                                       weights.bits, activations));
+  }
+
+  std::pair<double, double> range_of(Tensor x) const {
+    return context_.range_of(x.builder->trace(), x.value);
+  }
+
+  /// Zero points that would need more bits become offsets.
+  Fitted fitted(AffineForm form) const {
+    const auto [least, greatest] = range_of(form.integers);
+    const int bits = greatest - least < 16 ? 4 : 8;
+    const double limit = rt::stored_zero(bits);
+    Builder& builder = *form.integers.builder;
+    const Tensor zero = form.zero.value_or(fill(builder, 0, DType::F32, {1, 1}));
+    const auto [least_zero, greatest_zero] = range_of(zero);
+    form.zero = zero;
+    if (least - greatest_zero < -limit || greatest - least_zero >= limit ||
+        range_of(abs(zero - floor(zero))).second != 0) {
+      const double middle =
+          bits == 4 ? least + limit : (form.integers.dtype() == DType::U8 ? limit : 0);
+      const Tensor shift = form.scale ? (middle - zero) * *form.scale : middle - zero;
+      form.offset = form.offset ? *form.offset + shift : shift;
+      form.zero = fill(builder, Expr::real(middle), DType::F32, {1, 1});
+    }
+    return {form, bits, static_cast<int64_t>(least)};
+  }
+
+  Rewritten product(const Operation& layer, Tensor x, const AffineForm& right) const {
+    Builder& builder = *x.builder;
+    if (x.rank() != 2) {
+      return declined(layer, "it has a batch of them");
+    }
+    const int64_t depth = *right.integers.size(0).constant();
+    const int64_t blocks = *right.blocks(0).constant();
+    if (blocks > 1 && depth / blocks % rt::Run::kLength != 0) {
+      return declined(layer, "its groups are not a multiple of 32 long");
+    }
+    const Fitted weights = fitted(right.permuted({1, 0}));
+    const std::optional<AffineForm> left = affine_form(x);
+    const bool is_rounded = left && !left->offset && left->blocks(1) == 1 &&
+                            (left->blocks(0) == 1 || left->blocks(0) == x.size(0));
+    if (!is_float(x.dtype()) &&
+        (x.dtype() != DType::I32 || !is_rounded || left->zero || weights.form.offset)) {
+      return declined(layer, "its other factor is not of 8 bits");
+    }
+    const bool rounds = !is_rounded && context_.precision.activations == ActivationFormat::Int8;
+    const int group = group_for(depth, blocks, rounds ? rt::kLargestGroup : kLargestKeptGroup);
+    const auto runs = [&](Tensor factor) {
+      return builder.emit(prim::Quantize{group, false, weights.bits}, {factor});
+    };
+    const Tensor packed =
+        weights.pack(group, !is_rounded || (right.scale && right.scale->size(0) != 1));
+    describe(layer, weights, is_rounded || rounds ? "i8" : name_of(x.dtype()));
+    const AffineForm factor = is_rounded ? as_signed(*left) : AffineForm{x};
+    Tensor result = builder.emit(prim::QuantizedMatMul{},
+                                 {is_rounded || rounds ? runs(factor.integers) : x, packed});
+    if (is_rounded) {
+      result = weights.finish(result, factor, runs(fill(builder, 1, DType::I8, {1, depth})),
+                              compute_type(x.dtype()));
+    }
+    return weights.form.offset ? result + offset_product(x, weights.form) : result;
+  }
+
+  /// An offset meets each block's activations as their sum.
+  static Tensor offset_product(Tensor x, const AffineForm& weights) {
+    const Expr columns = weights.integers.size(0);
+    const Expr blocks = weights.offset->size(1);
+    const Tensor sums =
+        sum(reshape(widen(x), {x.size(0), blocks, floor_div(x.size(1), blocks)}), {2});
+    const Tensor offsets = broadcast_to(for_each_row(*weights.offset, columns), {columns, blocks});
+    return x.builder->emit(prim::MatMul{}, {remove_axes(sums, {2}), transpose(offsets, 0, 1)});
+  }
+
+  Rewritten convolution(const Operation& layer, Tensor x, const AffineForm& filters) const {
+    constexpr int64_t kLeastChannels = rt::Run::kLength / 2;
+    Builder& builder = *x.builder;
+    prim::Convolution geometry = *layer.as<prim::Convolution>();
+    const int last = x.rank() - 1;
+    const int64_t channels = *filters.integers.size(-2).constant();
+    if (geometry.groups != 1 || last < 2 || last > 3 || channels < kLeastChannels) {
+      return declined(
+          layer,
+          "a narrow convolution has one group of at least 16 channels, and one or two dimensions");
+    }
+    const std::optional<AffineForm> rounded = affine_form(x);
+    for (int axis = 0; axis <= last; ++axis) {
+      if (!rounded || rounded->offset || rounded->blocks(axis) != 1 ||
+          (axis < last && filters.blocks(axis) != 1)) {
+        return declined(layer, "it has not one scale for its image and one for each filter");
+      }
+    }
+    AffineForm form = filters.permuted(joined({last}, axis_range(0, last)));
+    for (std::optional<Tensor>* parameter : {&form.zero, &form.scale, &form.offset}) {
+      *parameter = *parameter ? reshape(**parameter, {(*parameter)->size(0), 1}) : *parameter;
+    }
+    Fitted weights = fitted(form);
+    if (weights.form.offset) {
+      return declined(layer, "less their zero points they need more than 8 bits");
+    }
+    const int group = group_for(channels, 1, kLargestKeptGroup);
+    const Tensor padded = pad(form.integers, last, 0, mod(-Expr(channels), group), weights.filler);
+    weights.form.integers =
+        reshape(padded, {padded.size(0), symtrace::product(sublist(padded.shape(), 1))});
+    const auto runs = [&](Tensor image) {
+      const Shape pixels = sublist(image.shape(), 0, -1);
+      const Tensor rows = builder.emit(prim::Quantize{group, false, weights.bits},
+                                       {reshape(image, {symtrace::product(pixels), channels})});
+      return reshape(rows, joined(pixels, {rows.size(1)}));
+    };
+    const AffineForm image = with_border(as_signed(*rounded), geometry);
+    const Shape kernel = sublist(filters.integers.shape(), 0, -2);
+    const Tensor sums =
+        builder.emit(prim::QuantizedConvolution{kernel, geometry.strides, geometry.padding_before,
+                                                geometry.padding_after, geometry.dilations},
+                     {runs(image.integers), weights.pack(group, false)});
+    const Tensor ones = runs(fill(builder, 1, DType::I8, joined(kernel, {channels})));
+    describe(layer, weights, "i8");
+    return weights.finish(sums, image, reshape(ones, {1, ones.count()}), DType::F32);
+  }
+
+  /// The padding stands for zeros, and so must hold the zero point. It leaves `geometry`.
+  static AffineForm with_border(AffineForm image, prim::Convolution& geometry) {
+    for (int axis = 1; image.zero && axis < image.integers.rank() - 1; ++axis) {
+      const auto border = [&](Expr& width) {
+        const Shape shape = replaced(image.integers.shape(), axis, std::exchange(width, 0));
+        return broadcast_to(convert(*image.zero, DType::I8), shape);
+      };
+      const Tensors pieces = {border(geometry.padding_before[axis - 1]), image.integers,
+                              border(geometry.padding_after[axis - 1])};
+      image.integers = emit_simplified(*image.integers.builder, prim::Concat{axis}, pieces);
+    }
+    return image;
+  }
+
+  const Trace& trace_;
+  const QuantizationContext& context_;
+  std::unordered_set<Value> folded_;
+};
+
+}  // namespace
+
+std::optional<Trace> recognize_quantized(const Trace& trace, const QuantizationContext& context) {
+  bool has_bytes = false;
+  for_each_operation(trace.computation, [&](const Operation& operation) {
+    has_bytes = has_bytes || (operation.is<prim::Convert>() &&
+                              rt::size_of(trace.type(operation.operands[0]).dtype) == 1);
+  });
+  if (!has_bytes) {
+    return std::nullopt;
+  }
+  return rewrite(trace, "recognize quantized", Recognizer(trace, context));
+}
+
+}  // namespace symtrace

@@ -1,0 +1,215 @@
+// The meta rules of products, convolutions and attention.
+#include <utility>
+
+#include "compiler/trace/meta.h"
+#include "compiler/trace/meta_rules.h"
+
+namespace symtrace {
+namespace {
+
+bool is_group(int64_t group, bool rounds) {
+  return group > 0 && group % rt::Run::kLength == 0 &&
+         group <= (rounds ? rt::kLargestGroup : kLargestKeptGroup);
+}
+
+}  // namespace
+
+QuantizedFormat ProductRules::weights_at(size_t operand) const {
+  const Operation* pack = trace_.producer(operation_.operands[operand]);
+  insist(pack != nullptr && pack->is<prim::PackQuantized>(), "weights that are not packed");
+  return format_made_by(trace_, *pack);
+}
+
+void ProductRules::fits_weights(Expr width, const QuantizedFormat& format) {
+  const rt::Packing& packing = format.packing;
+  if (in_[0].dtype != DType::U8) {
+    insist(compute_type(in_[0].dtype) == DType::F32 && !format.rotates &&
+               format.result_type() == DType::F32,
+           "weights that need a quantised factor");
+    return require(equal(width, packing.depth));
+  }
+  const auto* rounding = rounding_behind(trace_, operation_.operands[0]);
+  const prim::Quantize wanted{static_cast<int>(packing.group), format.rotates,
+                              static_cast<int>(packing.bits)};
+  insist(packing.bits != 16 && (rounding == nullptr || *rounding->as<prim::Quantize>() == wanted),
+         "a factor that was quantised for other weights");
+  require(equal(width, run_bytes(packing.depth, packing.group)));
+}
+
+RuleContext::Types ProductRules::rule(const prim::GroupedMatMul& /*product*/) {
+  operands(3, 3);
+  same_dtype(in_[0], in_[1]);
+  insist(in_[0].rank() == 2 && in_[1].rank() == 2 && in_[2].rank() == 1 &&
+             in_[2].dtype == DType::I64 && is_float(in_[0].dtype),
+         "no two matrices and a vector of ends");
+  require(equal(in_[0].shape[1], in_[1].shape[0]));
+  require(equal(mod(in_[1].shape[1], at_least(1, in_[2].shape[0])), 0));
+  return {
+      {compute_type(in_[0].dtype), {in_[0].shape[0], floor_div(in_[1].shape[1], in_[2].shape[0])}}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::MatMul& /*matmul*/) {
+  operands(2, 2);
+  same_dtype(in_[0], in_[1]);
+  arithmetic(compute_type(in_[0].dtype));
+  const int last = in_[0].rank() - 1;
+  insist(last >= 1 && in_[1].rank() == in_[0].rank(), "no two matrices of one rank");
+  same_shape(sublist(in_[0].shape, 0, -2), sublist(in_[1].shape, 0, -2));
+  require(equal(in_[0].shape[last], in_[1].shape[last - 1]));
+  return {{compute_type(in_[0].dtype), replaced(in_[0].shape, last, in_[1].shape[last])}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::Convolution& convolution) {
+  operands(2, 2);
+  same_dtype(in_[0], in_[1]);
+  const Shape& image = in_[0].shape;
+  const Shape& kernel = in_[1].shape;
+  const size_t spatial = convolution.strides.size();
+  insist(image.size() == spatial + 2 && kernel.size() == spatial + 2 &&
+             sizes(convolution.padding_before).size() == spatial &&
+             sizes(convolution.padding_after).size() == spatial &&
+             convolution.dilations.size() == spatial,
+         "ranks that differ");
+  require(equal(image.back(), kernel[spatial] * at_least(1, convolution.groups)));
+  require(equal(mod(kernel.back(), convolution.groups), 0));
+  Shape shape = {image[0]};
+  for (size_t axis = 0; axis < spatial; ++axis) {
+    const Expr padded =
+        image[axis + 1] + convolution.padding_before[axis] + convolution.padding_after[axis];
+    const Expr dilation = at_least(1, convolution.dilations[axis]);
+    require(less(dilation * (at_least(1, kernel[axis]) - 1), padded));
+    shape.push_back(
+        window_count(padded, kernel[axis], at_least(1, convolution.strides[axis]), dilation));
+  }
+  return {{compute_type(in_[0].dtype), joined(shape, {kernel.back()})}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::Winograd& winograd) {
+  operands(2, 2);
+  insist(in_[0].rank() == 4 && in_[1].rank() == 2 && (winograd.tile == 2 || winograd.tile == 4),
+         "no image and matrix, or no tile of 2 or 4");
+  const Expr taps = (winograd.tile + 2) * (winograd.tile + 2);
+  require(less_equal(taps * at_least(0, winograd.filters), in_[1].shape[1]));
+  const Expr channels = in_[1].shape[0];
+  const Expr groups = channels == 0 ? 1 : floor_div(in_[0].shape.back(), channels);
+  in_[1].shape = {3, 3, channels, winograd.filters};
+  return rule(
+      prim::Convolution{{1, 1}, winograd.padding_before, winograd.padding_after, {1, 1}, groups});
+}
+
+RuleContext::Types ProductRules::rule(const prim::PlanarConvolution& planar) {
+  operands(2, 2);
+  Shape& image = in_[0].shape;
+  insist(image.size() > 2, "no image");
+  std::rotate(image.begin() + 1, image.begin() + 2, image.end());
+  Types types = rule(prim::Convolution{planar.strides, planar.padding_before, planar.padding_after,
+                                       planar.dilations, planar.groups});
+  std::rotate(types[0].shape.begin() + 1, types[0].shape.end() - 1, types[0].shape.end());
+  return types;
+}
+
+RuleContext::Types ProductRules::rule(const prim::Attention& /*attention*/) {
+  operands(3, 4);
+  for (size_t index = 0; index < in_.size(); ++index) {
+    insist(in_[index].rank() == 4, "an operand whose rank is not 4");
+    insist(index == 3 ? !is_integer(in_[3].dtype)
+                      : is_float(in_[0].dtype) && in_[index].dtype == in_[0].dtype,
+           "element types that it does not take");
+  }
+  const Shape& query = in_[0].shape;
+  const Shape& key = in_[1].shape;
+  same_shape({query[0], query[3]}, {key[0], key[3]});
+  same_shape(sublist(key, 0, 3), sublist(in_[2].shape, 0, 3));
+  require(query[1] == key[1] ? 1 : equal(mod(query[1], at_least(1, key[1])), 0));
+  if (in_.size() == 4) {
+    same_shape(in_[3].shape, replaced(query, 3, key[2]));
+  }
+  return {{in_[0].dtype, {query[0], query[2], query[1], in_[2].shape[3]}}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::RaggedAttention& ragged) {
+  operands(6, 6);
+  const Types all = std::exchange(in_, sublist(in_, 0, 3));
+  const Types types = rule(prim::Attention{ragged.scale, ragged.causal});
+  in_ = all;
+  const Shape& mask = in_[3].shape;
+  insist(mask.size() == 4 && !is_integer(in_[3].dtype), "no mask of rank 4");
+  same_shape({in_[0].shape[0], in_[0].shape[1], in_[0].shape[2], mask[2]},
+             {1, mask[1], in_[1].shape[2], mask[3]});
+  same_types(sublist(in_, 4), {{DType::I64, {mask[0] + 1}}, {DType::I64, {mask[0]}}});
+  return types;
+}
+
+RuleContext::Types ProductRules::rule(const prim::Quantize& quantize) {
+  const bool rounds = only_operand().dtype != DType::I8;
+  insist(in_[0].rank() == 2 && in_[0].shape[1].is_static() &&
+             (!rounds || compute_type(in_[0].dtype) == DType::F32),
+         "no matrix of f32, f16, bf16 or i8 with a fixed width");
+  insist(is_group(quantize.group, rounds) && (rounds || !quantize.rotates) &&
+             (quantize.weight_bits == 4 || quantize.weight_bits == 8),
+         "attributes that no product takes");
+  return {{DType::U8, {in_[0].shape[0], run_bytes(in_[0].shape[1], quantize.group)}}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::PackQuantized& pack) {
+  operands(1, pack.bits == 16 ? 1 : 3);
+  const bool rounds = in_.size() == 1;
+  for (size_t index = 0; index < in_.size(); ++index) {
+    const TensorType& type = in_[index];
+    insist(type.rank() == 2 && type.count().constant().value_or(0) > 0, "no fixed matrix");
+    insist(index > 0 ? type.dtype == DType::F32 : rounds == is_float(type.dtype),
+           "element types that it does not take");
+    const Expr block = floor_div(in_[0].shape[1], type.shape[1]);
+    insist(
+        mod(in_[0].shape[0], type.shape[0]) == 0 && mod(in_[0].shape[1], type.shape[1]) == 0 &&
+            (index == 0 || type.shape[1] == 1 || (pack.group > 0 && mod(block, pack.group) == 0)),
+        "blocks that are not whole groups");
+  }
+  insist(pack.bits == 16 ? pack.group == kGroupOfBFloat16 && !pack.rotates
+                         : (pack.bits == 4 || pack.bits == 8) && is_group(pack.group, rounds) &&
+                               (rounds || !pack.rotates),
+         "attributes that no product takes");
+  return {{DType::U8,
+           {ceil_div(in_[0].shape[0], rt::Packing::kColumns),
+            format_made_by(trace_, operation_).packing.panel_bytes()}}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::Dequantize& /*lookup*/) {
+  operands(2, 2);
+  const QuantizedFormat format = weights_at(0);
+  insist(in_[1].dtype == DType::I64, "an index that is not i64");
+  return {{DType::F32, joined(in_[1].shape, {format.packing.depth})}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::QuantizedMatMul& /*product*/) {
+  operands(2, 3);
+  const QuantizedFormat format = weights_at(1);
+  insist(in_[0].rank() == 2, "no matrix");
+  fits_weights(in_[0].shape[1], format);
+  Expr columns = format.columns;
+  if (in_.size() == 3) {
+    insist(in_[2].dtype == DType::I64 && in_[2].rank() == 1, "no vector of ends");
+    require(equal(mod(columns, at_least(1, in_[2].shape[0]) * rt::Packing::kColumns), 0));
+    columns = floor_div(columns, in_[2].shape[0]);
+  }
+  return {{format.result_type(), {in_[0].shape[0], columns}}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::QuantizedConvolution& convolution) {
+  operands(2, 2);
+  const QuantizedFormat format = weights_at(1);
+  insist(in_[0].rank() > 2 && (in_[0].dtype == DType::U8 || format.packing.bits == 16),
+         "no image of runs or of bf16");
+  const Expr pixel = in_[0].shape.back();
+  fits_weights(product(convolution.kernel) * pixel, format);
+  insist(in_[0].dtype == DType::U8
+             ? mod(pixel, run_bytes(1, format.packing.group)) == 0
+             : in_[0].dtype == DType::BF16 && mod(pixel, kGroupOfBFloat16) == 0,
+         "pixels that are not whole groups");
+  in_[1] = {in_[0].dtype, joined(convolution.kernel, {pixel, format.columns})};
+  const Types types = rule(prim::Convolution{convolution.strides, convolution.padding_before,
+                                             convolution.padding_after, convolution.dilations, 1});
+  return {{format.result_type(), types[0].shape}};
+}
+
+}  // namespace symtrace
