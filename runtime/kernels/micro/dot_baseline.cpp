@@ -36,20 +36,21 @@ Words multiply_halves(Words a, Words b) {
 #endif
 }
 
-/// Keeps the compiler from regrouping additions, which would need more registers than there are.
-void pin([[maybe_unused]] Words& sum) {
-#if defined(__x86_64__) && !defined(SYMTRACE_LANES)
-  asm volatile("" : "+v"(sum));
-#endif
-}
-
 }  // namespace
 
 template <>
 struct StepOf<Dot::Wide> : SplitStep {
-  static void add(Words& sum, Words weights, Words left) {
+  static Words add(Words sum, Words weights, Words left) {
+#if defined(SYMTRACE_AVX512) || defined(SYMTRACE_AVX2)
+    // As one statement, or additions are regrouped and need more registers than there are.
+    Words products;
+    asm volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                 : "+v"(sum), "=&v"(products)
+                 : "v"(weights), "v"(left));
+#else
     sum += multiply_halves(weights, left);
-    pin(sum);
+#endif
+    return sum;
   }
 };
 
@@ -59,7 +60,7 @@ template <>
 struct StepOf<Dot::Narrow> : PlainStep {
   static constexpr bool kIsNarrow = true;
 
-  static void add(Words& sum, Words weights, Words left) {
+  static Words add(Words sum, Words weights, Words left) {
 #if defined(__AVX2__)
     Words products;
     asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
@@ -68,9 +69,10 @@ struct StepOf<Dot::Narrow> : PlainStep {
 #else
     asm volatile("pmaddubsw %2, %1; paddw %1, %0" : "+x"(sum), "+&x"(weights) : "x"(left));
 #endif
+    return sum;
   }
-  static void widen(Words& sum) {
-    sum = multiply_halves(sum, splat(0x10001));
+  static Words widen(Words sum) {
+    return multiply_halves(sum, splat(0x10001));
   }
 };
 
@@ -80,10 +82,11 @@ template <>
 struct StepOf<Dot::Narrow> : SplitStep {
   static constexpr bool kIsNarrow = true;
 
-  static void add(Words& sum, Words weights, Words left) {
+  static Words add(Words sum, Words weights, Words left) {
     sum = __builtin_bit_cast(Words, halves_of(sum) + halves_of(weights) * halves_of(left));
+    return sum;
   }
-  static void widen(Words& sum) { sum = (sum << 16 >> 16) + (sum >> 16); }
+  static Words widen(Words sum) { return (sum << 16 >> 16) + (sum >> 16); }
 };
 
 #endif

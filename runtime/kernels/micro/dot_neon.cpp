@@ -13,15 +13,17 @@ template <>
 struct StepOf<Dot::NeonDot> : PlainStep {
   static constexpr bool kIsSigned = true;
 
-  static void add(Words& sum, Words weights, Words left) {
+  static Words add(Words sum, Words weights, Words left) {
     asm(SYMTRACE_EXTENDED("sdot %0.4s, %1.16b, %2.16b") : "+w"(sum) : "w"(weights), "w"(left));
+    return sum;
   }
 };
 
 template <>
 struct StepOf<Dot::Bf16> : PlainStep {
-  static void add(Words& sum, Words weights, Words left) {
+  static Floats add(Floats sum, Words weights, Words left) {
     asm(SYMTRACE_EXTENDED("bfdot %0.4s, %1.8h, %2.8h") : "+w"(sum) : "w"(weights), "w"(left));
+    return sum;
   }
 };
 

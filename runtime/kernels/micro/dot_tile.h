@@ -1,7 +1,7 @@
 // The register tile of products of narrow elements, over the instruction that multiplies them.
 //
 // A Step adds to each 32-bit lane of a sum the products of a word of weights and one of the left
-// factor. It is written in assembly where the target's flags do not allow its instruction.
+// factor. A file whose Step needs more than the target has says so in SYMTRACE_DOT_TARGET.
 #pragma once
 
 #include <cstddef>
@@ -9,9 +9,15 @@
 #include "runtime/kernels/micro/tile.h"
 #include "runtime/kernels/quantized/drivers.h"
 
+#ifndef SYMTRACE_DOT_TARGET
+#define SYMTRACE_DOT_TARGET
+#endif
+
 namespace symtrace::rt {
 
 using Words = Vector<int32_t>;
+template <int kBits>
+using Sums = std::conditional_t<kBits == 16, Floats, Words>;
 
 /// What a Step has unless it says otherwise.
 struct PlainStep {
@@ -40,6 +46,11 @@ inline Words splat_word(const char* at) {
   return splat(word);
 }
 
+/// One that is not shared with an equal, since g++ would then copy each sum at every step.
+inline Words own_splat(const char* at) {
+  return splat(*reinterpret_cast<const volatile int32_t*>(at));
+}
+
 /// The weights of step `step` of a run, as bytes or bf16.
 template <int kBits>
 [[gnu::always_inline]] inline Words weights_at(const char* run, int64_t step) {
@@ -49,31 +60,32 @@ template <int kBits>
 }
 
 /// Adds a run's products to the sums of a tile.
-template <class Step, int kBits, int kRows, int kVectors>
-[[gnu::always_inline]] inline void multiply_run(Words (&sums)[kRows][kVectors], const char* left,
-                                                int64_t row_bytes, const char* right,
-                                                int64_t panel_bytes) {
-  constexpr int kAtOnce = kRows * kVectors * Step::kParts > 12 ? 2 : 4;
+template <class Step, int kBits, int kPart = 0, int kRows, int kVectors>
+[[gnu::always_inline]] inline void multiply_run(Sums<kBits> (&sums)[kRows][kVectors],
+                                                const char* left, int64_t row_bytes,
+                                                const char* right, int64_t panel_bytes) {
+  constexpr int kAtOnce = kRows * kVectors > 12 ? 2 : 4;
   constexpr auto kSigns = static_cast<int32_t>(Step::kIsSigned && kBits == 8 ? 0x80808080U : 0U);
+  if constexpr (kPart + 1 < Step::kParts) {  // in turn, or both parts of a word take registers
+    multiply_run<Step, kBits, kPart + 1>(sums, left, row_bytes, right, panel_bytes);
+  }
 #pragma GCC unroll 1
   for (int done = 0; done < Run::kWords; done += kAtOnce) {
 #pragma GCC unroll 8
-    for (int index = 0; index < kAtOnce * Step::kParts; ++index) {
-      const int step = index / Step::kParts;
-      const int part = index % Step::kParts;
+    for (int step = 0; step < kAtOnce; ++step) {
       Words weights[kVectors];
       for_each_sum<1, kVectors>([&](int /*row*/, int v) {
         const char* at =
             right + v / kVectorsPerPanel * panel_bytes + v % kVectorsPerPanel * sizeof(Words);
-        weights[v] = Step::right_part(weights_at<kBits>(at, step) ^ kSigns, part);
+        weights[v] = Step::right_part(weights_at<kBits>(at, step) ^ kSigns, kPart);
       });
 #pragma GCC unroll 6
       for (int row = 0; row < kRows; ++row) {
-        const Words factor = Step::left_part(splat_word(left + row * row_bytes + 4 * step), part);
-        for_each_sum<1, kVectors>(
-            [&](int /*row*/, int v) { Step::add(sums[row][v], weights[v], factor); });
+        const Words factor = Step::left_part(splat_word(left + row * row_bytes + 4 * step), kPart);
+        for_each_sum<1, kVectors>([&](int /*row*/, int v) {
+          sums[row][v] = Step::add(sums[row][v], weights[v], factor);
+        });
       }
-      asm volatile("" ::: "memory");  // or loads are kept for later steps, and sums spill
     }
     left += 4 * kAtOnce;
     right += (kBits == 4 ? kAtOnce / 2 : kAtOnce) * Packing::kRowBytes;
@@ -114,7 +126,7 @@ struct Fetcher {
 
 /// Adds the sums of a group to the result. `run` is one of the group's.
 template <int kBits, int kRows, int kVectors>
-[[gnu::always_inline]] inline void finish_group(const Words (&sums)[kRows][kVectors],
+[[gnu::always_inline]] inline void finish_group(const Sums<kBits> (&sums)[kRows][kVectors],
                                                 const DotStrip& strip, int64_t top, int64_t group,
                                                 const char* run) {
   alignas(kAlignment) static constexpr float kZeros[kMostPanels * kPanel] = {};
@@ -138,16 +150,14 @@ template <int kBits, int kRows, int kVectors>
     }
   };
   if (strip.scales == nullptr) {
-    return each_row([](Words sum, int /*v*/, Floats /*scale*/, Floats earlier) {
-      return kBits == 16 ? earlier + __builtin_bit_cast(Floats, sum)
-                         : __builtin_bit_cast(Floats, __builtin_bit_cast(Words, earlier) + sum);
+    return each_row([](Sums<kBits> sum, int /*v*/, Floats /*scale*/, Floats earlier) {
+      return __builtin_bit_cast(Floats, __builtin_bit_cast(Sums<kBits>, earlier) + sum);
     });
   }
   const float* const scales = strip.scales + group * kPanel;
   const int64_t scales_step = strip.scales_panel_step;
-  each_row([&](Words sum, int v, Floats scale, Floats earlier) {
-    const Floats real =
-        kBits == 16 ? __builtin_bit_cast(Floats, sum) : __builtin_convertvector(sum, Floats);
+  each_row([&](Sums<kBits> sum, int v, Floats scale, Floats earlier) {
+    const Floats real = __builtin_convertvector(sum, Floats);
     const float* at = scales + v / kVectorsPerPanel * scales_step + v % kVectorsPerPanel * kLanes;
     return multiply_add(real * load(at), scale, earlier);
   });
@@ -155,8 +165,9 @@ template <int kBits, int kRows, int kVectors>
 
 /// Multiplies `tiles` tiles of kRows rows, from row `first` on.
 template <class Step, int kBits, int kRows, int kPanels>
-[[gnu::flatten]] void multiply_dot_tiles(const DotStrip& strip, int64_t first, int64_t tiles,
-                                         Fetcher& shared_fetcher) {
+SYMTRACE_DOT_TARGET [[gnu::flatten]] void multiply_dot_tiles(const DotStrip& strip, int64_t first,
+                                                             int64_t tiles,
+                                                             Fetcher& shared_fetcher) {
   constexpr int kVectors = kPanels * kVectorsPerPanel;
   constexpr bool kHasOffsets = kBits != 16 && !(Step::kIsSigned && kBits == 8);
   const int64_t row_bytes = strip.left_row_bytes;
@@ -169,10 +180,14 @@ template <class Step, int kBits, int kRows, int kPanels>
     for (int64_t group = 0, left = strip.runs; left > 0; ++group) {
       const int64_t runs = smaller(left, strip.runs_in_group);
       left -= runs;
-      Words sums[kRows][kVectors];
+      Sums<kBits> sums[kRows][kVectors];
       const auto start = [&](size_t field) {
         for_each_sum<kRows, kVectors>([&](int row, int v) {
-          sums[row][v] = kHasOffsets ? splat_word(at.left + row * row_bytes + field) : Words{};
+          if constexpr (kHasOffsets) {
+            sums[row][v] = own_splat(at.left + row * row_bytes + field);
+          } else {
+            sums[row][v] = Sums<kBits>{};
+          }
         });
       };
       const auto multiply = [&] {
@@ -188,7 +203,8 @@ template <class Step, int kBits, int kRows, int kPanels>
         for (int64_t run = 0;; ++run) {
           start(offsetof(Run, half_offsets));
           multiply();
-          for_each_sum<kRows, kVectors>([&](int row, int v) { Step::widen(sums[row][v]); });
+          for_each_sum<kRows, kVectors>(
+              [&](int row, int v) { sums[row][v] = Step::widen(sums[row][v]); });
           if (run > 0) {
             for_each_sum<kRows, kVectors>([&](int row, int v) { sums[row][v] += totals[row][v]; });
           }
