@@ -2,6 +2,7 @@
 
 #include "runtime/kernels/micro/copy.h"
 #include "runtime/simd/loops.h"
+#include "runtime/simd/shuffle.h"
 
 namespace symtrace::rt {
 namespace {
@@ -9,17 +10,13 @@ namespace {
 constexpr float kMasked = -__builtin_inff();
 
 /// Lane i of the result is the sum of the lanes of `vectors[i]`.
-Floats sums_of(Floats (&vectors)[kLanes]) {
+[[gnu::always_inline]] inline Floats sums_of(Floats (&vectors)[kLanes]) {
 #pragma GCC unroll 4
   for (int count = kLanes / 2; count > 0; count /= 2) {
 #pragma GCC unroll 8
     for (int i = 0; i < count; ++i) {
-      const auto every_other = [&](int first) {
-        return from_lanes(AllLanes(), [&](int lane) {
-          return vectors[2 * i + lane * 2 / kLanes][lane * 2 % kLanes + first];
-        });
-      };
-      vectors[i] = every_other(0) + every_other(1);
+      vectors[i] = lanes_of<kLanes, 0, 2>(vectors[2 * i], vectors[2 * i + 1]) +
+                   lanes_of<kLanes, 1, 2>(vectors[2 * i], vectors[2 * i + 1]);
     }
   }
   return vectors[0];
@@ -107,6 +104,9 @@ class Query {
         const Floats query = load(query_ + i);
 #pragma GCC unroll 16
         for (int lane = 0; lane < kLanes; ++lane) {
+          // The weights have pushed a cache of keys and values out to memory since the last token.
+          __builtin_prefetch(rows[lane] + kLanes * a_.key.strides[2] + i);
+          __builtin_prefetch(values_ + (first + key + lane) * a_.value.strides[2] + i, 0, 2);
           sums[lane] = multiply_add(load(rows[lane] + i), query, sums[lane]);
         }
       }

@@ -10,6 +10,11 @@ constexpr int64_t kMostRuns = 256;
 constexpr int64_t kMostRunsOfBlock = 64;
 static_assert(kMostRuns <= kBlockDepth && kMostRunsOfBlock * sizeof(Run) <= 8 * kBlockDepth);
 
+/// So few rows wait for memory, which gives one stream a tenth faster than several. It is fetched
+/// this many bytes ahead.
+constexpr int64_t kMostStreamedRows = 2;
+constexpr int64_t kStreamLead = 6 << 10;
+
 /// A product's depth, in runs.
 struct Runs {
   explicit Runs(const Packing& packing)
@@ -39,7 +44,7 @@ class DotBlock {
         rows_(rows),
         columns_(columns),
         panels_(ceil_div(columns.count, kPanel)),
-        width_(panels_for(rows.count)),
+        width_(rows.count <= kMostStreamedRows ? 1 : panels_for(rows.count)),
         result_step_((panels_ + 1) * kPanel),
         panel_bytes_(arguments.packing.panel_bytes()),
         words_offset_(arguments.packing.words_offset()),
@@ -94,7 +99,9 @@ class DotBlock {
       tile_({left.data, left.row_step * 4, words(panel, runs.first), panel_bytes_,
              packing.scale_bytes != 0 ? scales_ : nullptr, scales.count, result_ + panel * kPanel,
              result_step_, runs.count, runs_.in_group, runs.first > 0,
-             wraps ? words(0, end) : words(panel + panels, runs.first)},
+             rows_.count <= kMostStreamedRows
+                 ? words(panel, runs.first) + kStreamLead
+                 : (wraps ? words(0, end) : words(panel + panels, runs.first))},
             rows_.count, panels);
     }
   }
