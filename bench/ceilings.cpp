@@ -1,4 +1,5 @@
-// Measures the machine's two ceilings on two threads, and the matrix product beside each.
+// Measures the machine's two ceilings on two threads, and beside each the matrix product at the
+// shapes of BERT-base and SmolLM2.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -127,14 +128,19 @@ void report(bool only_limits) {
   }
   std::puts("| rows, depth, columns | measured | ceiling | share |\n| --- | --- | --- | --- |");
   for (const int64_t rows : {128, 384, 1}) {
-    for (const auto& [depth, columns] :
-         {std::pair<int64_t, int64_t>{768, 768}, {768, 3072}, {3072, 768}}) {
+    for (const auto& [depth, columns] : {std::pair<int64_t, int64_t>{768, 768},
+                                         {768, 3072},
+                                         {3072, 768},
+                                         {576, 576},
+                                         {576, 1536},
+                                         {1536, 576}}) {
       std::vector<double> speeds;
       std::vector<double> peaks;
       for (int round = 0; round < (rows == 1 ? kRounds / 4 : kRounds); ++round) {
         peaks.push_back(rows == 1 ? peak_bandwidth(workers, memory) : peak_arithmetic(workers));
         // One row does two operations for each four bytes.
-        speeds.push_back(product_speed(workers, memory, rows, depth, columns, rows == 1 ? 64 : 4) *
+        speeds.push_back(product_speed(workers, memory, rows, depth, columns,
+                                       rows == 1 ? kStreamed / 2 / depth / columns : 4) *
                          (rows == 1 ? 2 : 1));
       }
       std::printf("| %ld, %ld, %ld | %.1f | %.1f %s | %.0f%% |\n", rows, depth, columns,

@@ -71,10 +71,6 @@ void copy_patches(const ConvolutionArguments& arguments, Range rows, Range depth
   }
 }
 
-bool is_pointwise(const ConvolutionAxis& axis) {
-  return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
-}
-
 }  // namespace
 
 template <class Storage>

@@ -16,6 +16,10 @@ template <class Storage>
 Rows<float> patch_block(const void* source, int64_t matrix, Range rows, Range depth, float* buffer,
                         int64_t step);
 
+inline bool is_pointwise(const ConvolutionAxis& axis) {
+  return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
+}
+
 /// The product of all the patches and the weights.
 MatMulArguments product_of(const ConvolutionArguments& arguments);
 

@@ -55,16 +55,18 @@ class BlockProduct {
     const int64_t panels =
         smaller(TileShape<T>::panels_for(kRows), ceil_div(arguments_.columns, kPanel));
     const int64_t in_cache = strip_bytes() / (panels * kPanel * int64_t{sizeof(T)});
-    const int64_t most =
-        rows <= kMostRowsBoundByMemory ? kBlockDepth : smaller(kBlockDepth, in_cache);
+    const int64_t most = rows <= kMostRowsBoundByMemory || streams_from_second_cache()
+                             ? kBlockDepth
+                             : smaller(kBlockDepth, in_cache);
     return larger(1, ceil_div(arguments_.depth, most));
   }
 
   void multiply_part(Rows<T> left, Range depth) const {
     constexpr int64_t kPanelsThatRepayCopying = 5;
+    constexpr int64_t kLead = 1 << 10;
     const int64_t width = TileShape<T>::panels_for(rows_.count);
-    const bool interleaves =
-        rows_.count > kRows && panels_ >= kPanelsThatRepayCopying && can_interleave<T>(rows_.count);
+    const bool interleaves = rows_.count > kRows && panels_ >= kPanelsThatRepayCopying &&
+                             !streams_from_second_cache() && can_interleave<T>(rows_.count);
     if (interleaves) {
       interleave(interleaved_, left.data, left.row_step, rows_.count, depth.count);
       left.data = interleaved_;
@@ -86,9 +88,12 @@ class BlockProduct {
         // After this block's last strip, the next block's first is as good a guess as any.
         const int64_t next_depth = depth.first + depth.count;
         const bool wraps = panel + panels == panels_ && next_depth < arguments_.depth;
-        const Strip<Storage> strip =
-            strip_of(packed(panel, depth.first), arguments_.depth * kPanel,
-                     wraps ? packed(0, next_depth) : packed(panel + panels, depth.first));
+        const Storage* const next =
+            wraps ? packed(0, next_depth) : packed(panel + panels, depth.first);
+        // A single tile fetches just ahead of itself, which keeps to as few streams as it reads.
+        const Strip<Storage> strip = strip_of(
+            packed(panel, depth.first), arguments_.depth * kPanel,
+            rows_.count <= kRows ? packed(panel, depth.first) + kLead / sizeof(Storage) : next);
         // Narrow weights are widened in registers if one tile uses them, and else once for all.
         if constexpr (std::is_same_v<Storage, T>) {
           multiply_wide(strip);
@@ -146,6 +151,12 @@ class BlockProduct {
   T* left_buffer_;
 };
 
+template <class T>
+bool is_dense_along_depth(const MatMulArguments& arguments) {
+  return size_of(arguments.left.dtype) == sizeof(T) &&
+         arguments.left.strides[arguments.batch_axes + 1] == 1;
+}
+
 }  // namespace
 
 template <class T>
@@ -156,7 +167,7 @@ Rows<T> matrix_block(const void* source, int64_t matrix, Range rows, Range depth
   const int64_t* steps = left.strides + arguments.batch_axes;
   const int64_t offset =
       batch_offset(arguments, left, matrix) + rows.first * steps[0] + depth.first * steps[1];
-  if (size_of(left.dtype) == sizeof(T) && steps[1] == 1) {
+  if (is_dense_along_depth<T>(arguments)) {
     return {static_cast<const T*>(left.data) + offset, steps[0]};
   }
   widen_rows(buffer, step, {left, offset, steps[0], steps[1], rows.count, depth.count});
@@ -166,7 +177,10 @@ Rows<T> matrix_block(const void* source, int64_t matrix, Range rows, Range depth
 template <class Storage, bool kIsPacked>
 void blocked_product(const Workers& workers, const MatMulArguments& arguments,
                      LeftFactor<Sum<Storage>> left, PanelReader<Sum<Storage>> read_panel) {
-  Grid(workers, arguments, kPanel)
+  const bool is_in_place =
+      left.block == matrix_block<Sum<Storage>> && is_dense_along_depth<Sum<Storage>>(arguments);
+  const bool interleaves = arguments.rows > kTileRows && !streams_from_second_cache();
+  Grid(workers, arguments, kPanel, !is_in_place || interleaves)
       .run(workers, arguments, [&](int64_t matrix, Range rows, Range columns, void* scratch) {
         BlockProduct<Storage, kIsPacked>(arguments, matrix, rows, columns, read_panel, scratch)
             .run(left);

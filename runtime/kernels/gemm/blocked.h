@@ -37,9 +37,10 @@ void blocked_product(const Workers& workers, const MatMulArguments& arguments,
                      LeftFactor<Sum<Storage>> left, PanelReader<Sum<Storage>> read_panel = nullptr);
 
 /// How a product is cut into tasks: blocks as large as the cache allows, unless more are needed to
-/// keep the threads evenly busy.
+/// keep the threads evenly busy. Tasks that do not copy their rows lose nothing by being narrow.
 struct Grid {
-  Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain);
+  Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain,
+       bool copies_rows = true);
 
   /// Calls `task(matrix, rows, columns, scratch)` for each block.
   template <class Task>
@@ -61,6 +62,11 @@ struct Grid {
 /// What a strip of the right factor may take of the first cache. With AVX-512 on Skylake, one that
 /// stays there is an eighth quicker than one in the second.
 int64_t strip_bytes();
+/// Whether tiles do as well to read both factors where they lie, in the second cache. That comes
+/// with a first cache of 48 KB: on Zen 5 it is a twelfth quicker than copying for the first.
+inline bool streams_from_second_cache() {
+  return kLanes == 16 && strip_bytes() > (32 << 10);
+}
 
 /// Where one of the batch's matrices starts.
 inline int64_t batch_offset(const MatMulArguments& arguments, const Strided& operand,

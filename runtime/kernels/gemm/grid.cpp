@@ -5,7 +5,8 @@
 
 namespace symtrace::rt {
 
-Grid::Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain)
+Grid::Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain,
+           bool copies_rows)
     : column_grain(column_grain),
       matrices(element_count(arguments.batch, arguments.batch_axes)),
       rows(ceil_div(arguments.rows, kBlockRows)),
@@ -16,6 +17,14 @@ Grid::Grid(const Workers& workers, const MatMulArguments& arguments, int64_t col
                              larger_real(static_cast<double>(arguments.rows) / 4, 1))) {
   constexpr int64_t kLeastPerThread = 2;
   constexpr int64_t kEvenEnough = 16;
+  if (!copies_rows && threads > 1) {
+    constexpr int64_t kStrip = kMostPanels * kPanel;
+    this->column_grain = kStrip;
+    columns =
+        ceil_div(arguments.columns,
+                 matrices * rows * arguments.columns >= kEvenEnough * threads * kStrip ? 2 * kStrip
+                                                                                       : kStrip);
+  }
   while (threads > 1 && matrices * rows * columns > 0) {
     const int64_t tasks = matrices * rows * columns;
     const int64_t height = arguments.rows / rows;
@@ -25,7 +34,7 @@ Grid::Grid(const Workers& workers, const MatMulArguments& arguments, int64_t col
     if (tasks >= threads * (tasks % threads == 0 ? per_thread : kEvenEnough)) {
       break;
     }
-    if (width >= 2 * column_grain && width >= height) {
+    if (width >= 2 * this->column_grain && width >= height) {
       ++columns;
     } else if (height >= 2 * kTileRows) {
       ++rows;

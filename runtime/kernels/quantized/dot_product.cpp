@@ -134,7 +134,7 @@ Rows<float> dense_words(const void* source, int64_t /*matrix*/, Range rows, Rang
 void blocked_dot_product(const Workers& workers, const MatMulArguments& arguments,
                          LeftFactor<float> left, DotTile tile) {
   static_assert(kMostPanels * kPanel % kLargestGroup == 0);
-  Grid(workers, arguments, kMostPanels * kPanel)
+  Grid(workers, arguments, kMostPanels * kPanel, left.block != dense_words)
       .run(workers, arguments, [&](int64_t /*matrix*/, Range rows, Range columns, void* scratch) {
         DotBlock(arguments, tile, rows, columns, scratch).run(left);
       });
@@ -148,6 +148,9 @@ void patch_dot_product(const Workers& workers, const ConvolutionArguments& argum
                        DotTile tile) {
   ConvolutionArguments of_words = arguments;
   of_words.channels = arguments.channels * size_of(arguments.weights.dtype) / 4;
+  if (is_pointwise(arguments.height) && is_pointwise(arguments.width)) {
+    return dense_dot_product(workers, product_of(arguments), tile);
+  }
   const Patches patches{of_words, 0};
   blocked_dot_product(workers, product_of(arguments), {&patches, patch_block<float>}, tile);
 }

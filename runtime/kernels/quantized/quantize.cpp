@@ -178,11 +178,11 @@ void quantize(const Workers& workers, const QuantizeArguments& arguments) {
 template <class Storage>
 void ThenQuantize<Storage>::apply(const void* erased, const Block& block) {
   const auto& self = *static_cast<const ThenQuantize*>(erased);
-  for (int64_t done = 0; done < block.rows; done += kRowsInCache) {
+  for (int64_t done = 0; done < block.rows; done += kLanes) {
     Block part = block;
     part.data = static_cast<const float*>(block.data) + done * block.stride;
     part.first_row += done;
-    part.rows = smaller(kRowsInCache, block.rows - done);
+    part.rows = smaller(kLanes, block.rows - done);
     self.first.apply(self.first.arguments, part);
     quantize_block<Storage>(self.arguments, {part.first_row, part.rows},
                             {block.first_column, block.columns});
