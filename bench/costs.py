@@ -1,9 +1,7 @@
-"""Measures what is not a steady call: compiling, starting, memory, a new size, and int8 weights."""
+"""Measures what is not a steady call: compiling, starting, memory, and a new size."""
 
 import json
-import math
 import os
-import pydoc_data.topics
 import statistics
 import subprocess
 import sys
@@ -13,8 +11,7 @@ import timeit
 import torch
 import transformers
 
-import symtrace
-from bench import cases, engines, peers
+from bench import cases, engines
 
 # Prints the private memory after the first result. Neither engine imports PyTorch here.
 FIRST_RESULT = """
@@ -87,45 +84,10 @@ def small_call_cost():
     )
 
 
-def perplexity(library, ids):
-    model = symtrace.load(engines.FOLDER / f"{library}.so", engines.THREADS)
-    losses = [torch.nn.functional.cross_entropy(model(x[None])[0][0, :-1], x[1:]) for x in ids]
-    return math.exp(statistics.mean(loss.item() for loss in losses))
-
-
-def weight_formats():
-    """The text is Python's own reference manual, which every installation has."""
-    text = "".join(topic for _, topic in sorted(pydoc_data.topics.topics.items()))[:100_000]
-    ids = transformers.AutoTokenizer.from_pretrained(cases.SMOL)(text, return_tensors="pt")
-    ids = ids.input_ids[0, : 8 * 512].view(8, 512)
-    contenders, perplexities = {}, {}
-    for weights in ("f32", "bf16", "int8"):
-        decode = "SmolLM2-decode" + ("" if weights == "f32" else f"-{weights}")
-        engines.compile_model("SmolLM2-decode", "--weights", weights, library=decode)
-        engines.compile_model("SmolLM2", "--weights", weights, library="scored")
-        contenders[weights], perplexities[weights] = ("symtrace", decode), perplexity("scored", ids)
-    (times,) = peers.median_times("SmolLM2-decode", contenders).values()
-    print("| weights | ms a token | GB/s | speed-up | perplexity | change |\n" + "| --- " * 6 + "|")
-    for weights, (_, library) in contenders.items():
-        rate = os.path.getsize(engines.FOLDER / f"{library}.so") / times[weights] / 1e6
-        speedup, change = times["f32"] / times[weights], perplexities[weights] / perplexities["f32"]
-        print(
-            f"| {weights} | {times[weights]:.1f} | {rate:.1f} | {speedup:.2f} "
-            f"| {perplexities[weights]:.3f} | {change - 1:+.2%} |"
-        )
-
-
 if __name__ == "__main__":
-    for name in ("MLP", "MiniLM-L6", "BERT-base", "SmolLM2", "SmolLM2-decode"):
+    for name in ("MLP", "MiniLM-L6", "BERT-base", "SmolLM2"):
         engines.prepare_peers(name)
-    parts = [
-        compile_costs,
-        depth_costs,
-        start_costs,
-        new_size_cost,
-        small_call_cost,
-        weight_formats,
-    ]
+    parts = [compile_costs, depth_costs, start_costs, new_size_cost, small_call_cost]
     for part in parts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
