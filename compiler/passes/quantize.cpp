@@ -27,6 +27,39 @@ std::string key_behind(const Trace& trace, Value weights) {
   return producer->is<prim::Weight>() ? producer->as<prim::Weight>()->key : "";
 }
 
+/// Adds the products whose results become `value` by being moved, or by gaining a bias.
+void add_sources(const Trace& trace, Value value, std::set<const Operation*>& products,
+                 int steps = 12) {
+  const Operation* producer = trace.producer(value);
+  if (producer == nullptr || steps == 0) {
+    return;
+  }
+  const auto* map = producer->as<prim::Map>();
+  if (producer->is<prim::MatMul>()) {
+    products.insert(producer);
+  } else if (producer->is_view() || producer->is<prim::Convert, prim::Gather>() ||
+             (map != nullptr && map->function == Function::Add)) {
+    add_sources(trace, producer->operands[0], products, steps - 1);
+  } else if (producer->is<prim::Update, prim::Scatter, prim::Concat>() &&
+             producer->operands.size() > 1) {
+    add_sources(trace, producer->operands[1], products, steps - 1);  // what is new in a cache
+  }
+}
+
+/// The products that make an attention's values, and not its queries as well.
+std::set<const Operation*> value_projections(const Trace& trace) {
+  std::set<const Operation*> values;
+  std::set<const Operation*> queries;
+  for_each_operation(trace.computation, [&](const Operation& operation) {
+    if (operation.is<prim::Attention, prim::RaggedAttention>()) {
+      add_sources(trace, operation.operands[0], queries);
+      add_sources(trace, operation.operands[2], values);
+    }
+  });
+  std::erase_if(values, [&](const Operation* each) { return queries.contains(each); });
+  return values;
+}
+
 Tensor permuted_once(Tensor x, const Axes& order) {
   return emit_simplified(*x.builder, prim::Permute{order}, {x});
 }
@@ -52,6 +85,7 @@ class Quantizer {
         context_(context),
         precision_(context.precision),
         folded_(folded_values(trace)),
+        value_projections_(value_projections(trace)),
         unused_patterns_(precision_.kept_float.begin(), precision_.kept_float.end()) {
     for_each_operation(trace.computation, [&](const Operation& operation) {
       if (operation.is<prim::MatMul, prim::GroupedMatMul, prim::Convolution>()) {
@@ -59,7 +93,10 @@ class Quantizer {
       }
     });
     for_each_operation(trace.computation, [&](const Operation& operation) {
-      if (is_lookup(operation) && is_asked() && !tied_.contains(operation.operands[0])) {
+      // Other tables, such as the sines of a rotary embedding, are indexed but not learned.
+      const bool is_embedding = operation.origin->target.find("embedding") != std::string::npos;
+      if (is_lookup(operation) && is_embedding && is_asked() &&
+          !tied_.contains(operation.operands[0])) {
         choose(operation, operation.operands[0]);
       }
     });
@@ -201,7 +238,9 @@ class Quantizer {
       return {8, static_cast<int>(depth % rt::kLargestGroup == 0 ? rt::kLargestGroup : depth)};
     }
     const bool scores = layer.is<prim::MatMul>() && *shape[1].constant() >= kVocabulary * depth;
-    if (asked_bits() == 4 && !scores) {
+    // In 4 bits, the values of SmolLM2's attention, a fortieth of its weights, cause a third of its
+    // error.
+    if (asked_bits() == 4 && !scores && !value_projections_.contains(&layer)) {
       return {4, rt::Run::kLength};  // a rotation would lose what a group's own range gains
     }
     const bool pads_less = rt::ceil_div(depth, rt::Run::kLength) % 2 != 0;
@@ -262,6 +301,7 @@ class Quantizer {
   const QuantizationContext& context_;
   const Precision& precision_;
   std::unordered_set<Value> folded_;
+  std::set<const Operation*> value_projections_;
   std::set<std::string> unused_patterns_;
   std::string first_objection_;
   std::unordered_map<const Operation*, prim::PackQuantized> formats_;

@@ -21,6 +21,32 @@ int group_for(int64_t depth, int64_t blocks, int64_t largest) {
   return static_cast<int>(in_group * rt::Run::kLength);
 }
 
+/// Sums of more products of bytes might not fit in 32 bits.
+constexpr int64_t kMostDepth = (1 << 17) - 1;
+
+/// Whether a zero point is surely a value of `dtype`, which has 8 bits.
+bool is_value_of(DType dtype, Tensor zero, bool is_whole = false) {
+  const auto fits = [&](Tensor x) {
+    const double number = filler_of(x).value_or(Expr::real(0.5)).number().value_or(0.5);
+    const double least = dtype == DType::U8 ? 0 : INT8_MIN;
+    return number == std::floor(number) && number >= least && number <= least + UINT8_MAX;
+  };
+  const auto is_bounded = [&](Tensor x, Function by) {
+    return x.from<prim::Map>() != nullptr && x.from<prim::Map>()->function == by &&
+           fits(x.operand(1));
+  };
+  is_whole = is_whole || is_integer(zero.dtype());
+  if (zero.dtype() == dtype || fits(zero)) {
+    return true;
+  }
+  if ((zero.producer() != nullptr && zero.producer()->is_view()) ||
+      (zero.from<prim::Convert>() != nullptr && rt::size_of(zero.dtype()) > 1)) {
+    return is_value_of(dtype, zero.operand(), is_whole);
+  }
+  return is_whole && is_bounded(zero, Function::Minimum) &&
+         is_bounded(zero.operand(), Function::Maximum);
+}
+
 /// With an element for each row of a matrix of `rows`, unless one serves all.
 Tensor for_each_row(Tensor parameter, Expr rows) {
   return parameter.size(0) == 1 ? parameter
@@ -110,6 +136,9 @@ class Recognizer {
     }
     if (!context_.can_quantize(trace_, layer) || operands[0].dtype() == DType::F64) {
       return declined(layer, "its executor has no narrow kernels for that type");
+    }
+    if (*operands[1].count().constant() / *operands[1].size(-1).constant() > kMostDepth) {
+      return declined(layer, "its sums are too long for 32 bits");
     }
     return layer.is<prim::MatMul>() ? product(layer, operands[0], *weights)
                                     : convolution(layer, operands[0], *weights);
@@ -214,6 +243,9 @@ class Recognizer {
           (axis < last && filters.blocks(axis) != 1)) {
         return declined(layer, "it has not one scale for its image and one for each filter");
       }
+    }
+    if (rounded->zero && !is_value_of(rounded->integers.dtype(), *rounded->zero)) {
+      return declined(layer, "its padding could not hold the zero point");
     }
     AffineForm form = filters.permuted(joined({last}, axis_range(0, last)));
     for (std::optional<Tensor>* parameter : {&form.zero, &form.scale, &form.offset}) {

@@ -149,3 +149,24 @@ def test_the_kernels_compute_what_the_printed_trace_says(tmp_path, flags):
     inputs = model.inputs(7)
     plain = compile_file(trace, "--executors=reference")
     assert_same(compile_file(source, "--drop-guard=all", *flags)(inputs), plain(inputs))
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.query, self.key, self.value = (nn.Linear(64, 64) for _ in range(3))
+        self.words = nn.Linear(64, 1024)
+
+    def forward(self, x):
+        return self.words(F.scaled_dot_product_attention(self.query(x), self.key(x), self.value(x)))
+
+
+def test_under_int4_the_layers_that_lose_most_keep_8_bits(tmp_path):
+    source = export(tmp_path, Heads(), (randn(1, 2, 5, 64),))
+    text = symtracec(source, "--explain", "--weights=int4").stdout
+    assert re.findall(r"(\w+): weights (i\d)", text) == [
+        ("query", "i4"),
+        ("key", "i4"),
+        ("value", "i8"),
+        ("words", "i8"),
+    ]

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import nn, randint, randn
 from torch.export import Dim
@@ -122,8 +123,8 @@ class Nibbles(torch.nn.Module):
     def forward(self, x):
         return torch._weight_int4pack_mm_for_cpu(x, self.packed, 64, self.scales)
 model, x = Nibbles(), torch.randn(3, 128)
-torch.export.save(torch.export.export(model, (x,)), "model.pt2")
-compiled = symtrace.load(symtrace.compile("model.pt2", "model.so"))
+torch.export.save(program := torch.export.export(model, (x,)), "model.pt2")
+compiled = symtrace.load(symtrace.compile(program, "model.so"))
 torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-3)
 """
 
@@ -149,3 +150,22 @@ def test_new_weights_that_need_more_bits_are_refused(tmp_path):
     save_file({"whole": model.whole * 9}, tmp_path / "new.safetensors")
     flags = ("--load-weights", tmp_path / "new.safetensors", "-o", tmp_path / "b.weights")
     assert "does not fit the 4 bits" in refusal(2, tmp_path / "a.so.weights", *flags)
+
+
+class ByHand(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.Buffer(randint(-128, 128, (8, 16, 3), dtype=torch.int8))
+
+    def forward(self, image):
+        filters = self.filters.float() * 0.01
+        return [
+            F.conv1d((image.float() - zero) * 0.1, filters, padding=1) for zero in (3, 127.5, 300)
+        ]
+
+
+def test_a_zero_point_that_is_no_byte_leaves_a_convolution_in_floats(tmp_path):
+    model, image = ByHand(), randint(256, (2, 16, 5), dtype=torch.uint8)
+    source = export(tmp_path, model, (image,))
+    assert kernels_of(source).count("conv.i8") == 1
+    assert_matches_eager(compile_file(source), model, image)
