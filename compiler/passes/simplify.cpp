@@ -175,7 +175,41 @@ Rewritten rule(const prim::Convert& conversion, const Tensors& operands) {
   return before_broadcast(conversion, operands);
 }
 
+/// What `x` is the first or second half of, along `axis`.
+Rewritten whole_of_half(Tensor x, int axis, int half) {
+  const auto* part = x.from<prim::Slice>();
+  return part != nullptr && part->axis == axis && part->length.is_static() &&
+                 *part == prim::Slice{axis, half * part->length, part->length, 1} &&
+                 x.operand().size(axis) == 2 * part->length
+             ? Rewritten(x.operand())
+             : std::nullopt;
+}
+
+/// A rotary embedding joins the negated second half and the first. A join is always stored, but a
+/// gather that swaps the halves fuses with the rest of the rotation.
+Rewritten swapped_halves(Tensor first, Tensor second, int axis) {
+  const auto* map = first.from<prim::Map>();
+  const Rewritten whole = map != nullptr && map->function == Function::Negate
+                              ? whole_of_half(first.operand(), axis, 1)
+                              : std::nullopt;
+  if (!whole || whole != whole_of_half(second, axis, 0) || whole->rank() == rt::kMaxRank) {
+    return std::nullopt;
+  }
+  Builder& builder = *first.builder;
+  Shape halves = first.shape();
+  halves.insert(halves.begin() + axis, 2);
+  const Tensor swapped =
+      gather(emit_on(prim::Reshape{halves}, *whole), axis, {1 - iota(builder, 2)});
+  return reshape(where(iota_along(builder, 2, axis, swapped.rank()) < 1, -swapped, swapped),
+                 whole->shape());
+}
+
 Rewritten rule(const prim::Concat& concatenation, const Tensors& operands) {
+  if (const Rewritten swapped = operands.size() == 2
+                                    ? swapped_halves(operands[0], operands[1], concatenation.axis)
+                                    : std::nullopt) {
+    return swapped;
+  }
   Tensors pieces = operands;
   std::erase_if(pieces, [&](Tensor piece) { return piece.size(concatenation.axis) == 0; });
   return pieces.empty() ? operands[0] : concat(pieces, concatenation.axis);
