@@ -19,6 +19,39 @@ Tensor without_regrouping(Tensor x) {
   return regroups ? x.operand() : x;
 }
 
+/// The softmax, if `x` is one that gives zeros for a row of minus infinities, as PyTorch writes it
+/// when it decomposes attention: where(~(scores == -inf).logical_not().any(-1), 0, softmax).
+std::optional<Tensor> guarded_softmax(Tensor x) {
+  const auto is_filled = [](Tensor y, double number) {
+    return filler_of(y) && filler_of(y)->number() == number;
+  };
+  if (!is_map(x, Function::Where) || !is_filled(x.operand(1), 0) ||
+      x.operand(2).from<prim::Softmax>() == nullptr) {
+    return std::nullopt;
+  }
+  const Tensor none =
+      x.operand().from<prim::Broadcast>() != nullptr ? x.operand().operand() : x.operand();
+  if (!is_map(none, Function::BitNot) || !is_map(none.operand(), Function::Less) ||
+      !is_filled(none.operand().operand(0), 0)) {
+    return std::nullopt;
+  }
+  const Tensor any = none.operand().operand(1);
+  if (any.from<prim::Reduce>() == nullptr ||
+      *any.from<prim::Reduce>() != prim::Reduce{Combiner::Max, {x.rank() - 1}}) {
+    return std::nullopt;
+  }
+  const Tensor counted = any.operand();
+  if (!is_map(counted, Function::Where) || !is_filled(counted.operand(1), 1) ||
+      !is_filled(counted.operand(2), 0) || !is_map(counted.operand(), Function::BitNot)) {
+    return std::nullopt;
+  }
+  const Tensor hidden = counted.operand().operand();
+  return is_map(hidden, Function::Equal) && hidden.operand(0) == x.operand(2).operand() &&
+                 is_filled(hidden.operand(1), -INFINITY)
+             ? std::optional(x.operand(2))
+             : std::nullopt;
+}
+
 /// query @ key * scale + mask
 struct Scores {
   Tensor product;
@@ -72,7 +105,8 @@ std::optional<Tensor> recognize(Builder& builder, const Operation& operation,
       operands[0].dtype() != DType::F32) {
     return std::nullopt;
   }
-  const Tensor weights = without_regrouping(operands[0]);
+  const std::optional<Tensor> guarded = guarded_softmax(without_regrouping(operands[0]));
+  const Tensor weights = guarded.value_or(without_regrouping(operands[0]));
   const auto* softmax = weights.from<prim::Softmax>();
   const std::optional<Scores> scores = softmax != nullptr && softmax->axis == weights.rank() - 1
                                            ? scores_in(weights.operand())
@@ -95,7 +129,7 @@ std::optional<Tensor> recognize(Builder& builder, const Operation& operation,
     all.push_back(by_head(*scores->mask));
   }
   Tensor result = transpose(builder.emit(prim::Attention{scores->scale, false}, all), 1, 2);
-  if (scores->mask) {  // a softmax gives NaN where every key is hidden, and Attention gives 0
+  if (scores->mask && !guarded) {  // where every key is hidden, softmax gives NaN and Attention 0
     const Tensor mask = emit_simplified(builder, prim::Reshape{all[3].shape()}, {all[3]});
     const Tensor distinct = mask.from<prim::Broadcast>() != nullptr ? mask.operand() : mask;
     const Tensor is_blind = equals(reduce(distinct, Combiner::Max, {3}), -INFINITY);
