@@ -84,18 +84,37 @@ Trace lower_trace(Trace trace, const Executors& executors,
       throw InternalError("the trace is invalid after '{}': {}", trace.stage, error.what());
     }
   };
+  const auto advance_if_changed = [&](std::optional<Trace> next) {
+    if (next) {
+      advance(std::move(*next));
+    }
+  };
   const auto is_claimed = [&](const Trace& current, const Operation& operation) {
     return first_claimant(executors, current, operation) != nullptr;
   };
+  const auto runs_on_cpu = [&](const Operation& operation) {
+    const Executor* claimant = first_claimant(executors, trace, operation);
+    return claimant != nullptr && claimant->name() == "cpu";
+  };
+  const bool optimizes = std::any_of(executors.begin(), executors.end(),
+                                     [](const auto& each) { return each->specializes(); });
   advance(Trace(trace));
   advance(remove_batching(trace));
   advance(remove_mutation(trace));
-  if (!precision.is_strict && std::any_of(executors.begin(), executors.end(),
-                                          [](const auto& each) { return each->specializes(); })) {
+  if (!precision.is_strict && optimizes) {
     advance(recognize_attention(trace));
   }
   advance(decompose_composites(trace, is_claimed));
   advance(simplify(trace));
+  if (optimizes) {
+    advance_if_changed(narrow_to_demand(trace, remarks));
+  }
+  if (precision.is_strict) {
+    decline_to_unpad("--strict-math lets a NaN spread from padding", precision.skips_padding,
+                     remarks);
+  } else {
+    advance_if_changed(unpad(trace, runs_on_cpu, precision.skips_padding, remarks));
+  }
   const QuantizationContext quantization{precision,
                                          [&](const Trace& current, const Operation& operation) {
                                            const Executor* claimant =
@@ -104,10 +123,10 @@ Trace lower_trace(Trace trace, const Executors& executors,
                                          },
                                          range_of_folded, remarks};
   // The model's own integers come first, so that they are not rounded again.
-  for (const auto pass : {recognize_quantized, quantize}) {
-    if (std::optional<Trace> narrowed = pass(trace, quantization)) {
-      advance(std::move(*narrowed));
-    }
+  advance_if_changed(recognize_quantized(trace, quantization));
+  advance_if_changed(quantize(trace, quantization));
+  if (optimizes) {
+    advance_if_changed(merge_products(trace, runs_on_cpu, remarks));
   }
   // Before layouts spread, so that the permutations around planar convolutions cancel.
   advance(arrange_images(trace, executors));

@@ -34,6 +34,23 @@ Trace simplify(const Trace& trace);
 /// Emits one operation with those rewrites applied.
 Tensor emit_simplified(Builder& builder, const Primitive& primitive, const Tensors& operands);
 
+// The next three give nothing if they have nothing to change.
+
+/// Moves slices and gathers back through what works row by row, and the queries of attention.
+std::optional<Trace> narrow_to_demand(const Trace& trace, Remarks& remarks);
+
+/// Packs the rows of a padded batch that can reach a result, around the attentions that `is_mine`
+/// picks. The other rows are taken to be finite. With `skips_padding`, outputs get zeros there.
+std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Operation&)>& is_mine,
+                           bool skips_padding, Remarks& remarks);
+/// Says why `unpad` does not run.
+void decline_to_unpad(const std::string& reason, bool skips_padding, Remarks& remarks);
+
+/// Makes one product of those by weights that share an input, and that `is_mine` picks.
+std::optional<Trace> merge_products(const Trace& trace,
+                                    const std::function<bool(const Operation&)>& is_mine,
+                                    Remarks& remarks);
+
 /// Moves permutations past the operations that use them. Every buffer is row-major, so this is
 /// what keeps images channels-last from one convolution to the next.
 Trace choose_layouts(const Trace& trace);

@@ -13,12 +13,59 @@ MemoryPlan::MemoryPlan(const Trace& trace, const Schedule& schedule)
     }
   }
   place_writebacks();
-  plan(trace.computation, trace.returned(), true);
+  plan(trace.computation, trace.returned(), true, bound_packed_rows());
 }
 
 bool MemoryPlan::is_known_early(Expr expr) const {
   return std::all_of(expr.symbols().begin(), expr.symbols().end(),
                      [&](Expr symbol) { return input_symbols_.contains(symbol); });
+}
+
+/// Packed rows take the slots that the whole batch would. Other sizes that depend on data may be
+/// far below their bounds, and so wait until they are known.
+MemoryPlan::Bounds MemoryPlan::bound_packed_rows() const {
+  const auto& operations = trace_.computation.operations;
+  Bounds batches;
+  Bounds checked_bounds;
+  for (const auto& operation : operations) {
+    if (operation->is<prim::RaggedAttention>()) {
+      const Shape& mask = trace_.type(operation->operands[3]).shape;
+      batches[trace_.type(operation->results[0]).shape[1]] = mask[0] * mask[2];
+    }
+  }
+  for (auto at = operations.begin(); at != operations.end(); ++at) {
+    const auto* item = (*at)->as<prim::Item>();
+    const auto found = item != nullptr ? batches.find(item->symbol) : batches.end();
+    if (found == batches.end() || !is_known_early(found->second)) {
+      continue;
+    }
+    Facts checked = facts_;
+    for (auto next = at + 1; next != operations.end() && (*next)->results.empty(); ++next) {
+      if (const auto* check = (*next)->as<prim::Check>()) {
+        checked.assume(check->condition);
+      }
+    }
+    if (checked.proves(less_equal(found->first, found->second))) {
+      checked_bounds.insert(*found);
+    }
+  }
+  return checked_bounds;
+}
+
+std::optional<Expr> MemoryPlan::early_bytes(Value value, const Bounds& bounds) const {
+  TensorType type = trace_.type(value);
+  for (Expr& size : type.shape) {
+    for (const auto& [rows, most] : bounds) {
+      const std::optional<Linear> linear = linear_in(size, rows);
+      if (linear && linear->slope.constant().value_or(0) > 0) {
+        size = linear->slope * most + linear->rest;
+      }
+    }
+    if (!is_known_early(size)) {
+      return std::nullopt;
+    }
+  }
+  return facts_.simplify(type.bytes());
 }
 
 const Placement* MemoryPlan::placement(Value value) const {
@@ -101,7 +148,8 @@ void MemoryPlan::place_writebacks() {
   }
 }
 
-void MemoryPlan::plan(const Region& region, const std::vector<Value>& results, bool is_outermost) {
+void MemoryPlan::plan(const Region& region, const std::vector<Value>& results, bool is_outermost,
+                      const Bounds& bounds) {
   // The operation after which each value stored in this region is dead; null if it is a result.
   std::map<Value, const Operation*> last_use;
   const auto use = [&](const std::vector<Value>& values, const Operation* user) {
@@ -134,7 +182,7 @@ void MemoryPlan::plan(const Region& region, const std::vector<Value>& results, b
       if (schedule_.calls.contains(operation.get())) {
         placements_[result] = {Placement::Kind::Lent};
       } else if (last_use.contains(result) && !placements_.contains(result)) {
-        place(result, is_outermost);
+        place(result, is_outermost ? early_bytes(result, bounds) : std::nullopt);
       }
     }
     if (const auto* step = schedule_.step_at(*operation)) {
@@ -154,12 +202,12 @@ void MemoryPlan::plan(const Region& region, const std::vector<Value>& results, b
   }
 }
 
-void MemoryPlan::place(Value value, bool is_outermost) {
+void MemoryPlan::place(Value value, std::optional<Expr> bytes) {
   const auto known_early = [&](Value each) {
     const Shape& shape = trace_.type(each).shape;
     return std::all_of(shape.begin(), shape.end(), [&](Expr size) { return is_known_early(size); });
   };
-  if (!is_outermost || !known_early(value)) {
+  if (!bytes) {
     placements_[value] = {Placement::Kind::Heap};
     return;
   }
@@ -167,14 +215,13 @@ void MemoryPlan::place(Value value, bool is_outermost) {
     const Port& output = trace_.outputs[index];
     // The counts must be equal before any check in mid-graph has said so.
     if (output.kind == Port::Kind::Tensor && storage_of(output.tensor) == value &&
-        known_early(output.tensor) &&
+        known_early(value) && known_early(output.tensor) &&
         facts_.proves_equal(trace_.type(output.tensor).count(), trace_.type(value).count())) {
       placements_[value] = {Placement::Kind::Output, index};
       return;
     }
   }
-  placements_[value] = {Placement::Kind::Arena,
-                        take_slot(facts_.simplify(trace_.type(value).bytes()))};
+  placements_[value] = {Placement::Kind::Arena, take_slot(*bytes)};
 }
 
 void MemoryPlan::place_scratch(const Step& step, bool is_outermost) {

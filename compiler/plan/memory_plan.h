@@ -44,8 +44,16 @@ class MemoryPlan {
   bool is_known_early(Expr expr) const;
 
  private:
-  void plan(const Region& region, const std::vector<Value>& results, bool is_outermost);
-  void place(Value value, bool is_outermost);
+  /// For some sizes that depend on data, the most that they can be.
+  using Bounds = std::unordered_map<Expr, Expr>;
+
+  Bounds bound_packed_rows() const;
+  /// The most bytes that a value can take, if the prologue can work that out.
+  std::optional<Expr> early_bytes(Value value, const Bounds& bounds) const;
+  void plan(const Region& region, const std::vector<Value>& results, bool is_outermost,
+            const Bounds& bounds = {});
+  /// Without `bytes`, it gets its memory when it is reached.
+  void place(Value value, std::optional<Expr> bytes);
   void place_writebacks();
   void place_scratch(const Step& step, bool is_outermost);
   size_t take_slot(Expr bytes);

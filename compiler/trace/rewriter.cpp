@@ -1,5 +1,7 @@
 #include "compiler/trace/rewriter.h"
 
+#include <algorithm>
+
 namespace symtrace {
 namespace {
 
@@ -66,6 +68,27 @@ Tensors Rewriter::lookup_all(const std::vector<Value>& old) {
     tensors.push_back(lookup(value));
   }
   return tensors;
+}
+
+Tensor Rewriter::lookup_ahead(Value old) {
+  const auto is_missing = [&](Value value) { return lookup(value).builder == nullptr; };
+  for (std::vector<Value> pending = {old}; is_missing(old);) {
+    const Operation& operation = *source_.producer(pending.back());
+    const auto missing =
+        std::find_if(operation.operands.begin(), operation.operands.end(), is_missing);
+    if (missing != operation.operands.end()) {
+      pending.push_back(*missing);
+      continue;
+    }
+    builder_.set_origin(operation.origin);
+    const Tensors results = keep(operation, lookup_all(operation.operands));
+    for (size_t index = 0; index < results.size(); ++index) {
+      bind(operation.results[index], results[index]);
+      builder_.rename(results[index], source_[operation.results[index]].name);
+    }
+    pending.pop_back();
+  }
+  return lookup(old);
 }
 
 void Rewriter::rewrite_region(const Region& region) {

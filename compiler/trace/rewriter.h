@@ -29,6 +29,9 @@ class Rewriter {
   /// The results of the side that is taken, if `operation` is a branch that the facts decide.
   std::optional<Tensors> inline_if_decided(const Operation& operation);
   void bind(Value old, Tensor tensor) { mapped_[static_cast<size_t>(old)] = tensor; }
+  /// Like `lookup`, but emits now what the old trace only works out later. That must have no
+  /// effects, and no sizes that are still to be defined.
+  Tensor lookup_ahead(Value old);
   Tensors lookup_all(const std::vector<Value>& old);
 
   const Trace& source() const { return source_; }

@@ -13,7 +13,7 @@ def test_the_plan_names_kernels_encodings_and_memory(demo_export):
     text = symtracec(demo_export, "--emit=plan", "--target=x86-64-v2,x86-64-v4").stdout
     assert re.findall(r"plan of forward for (\S+)", text) == ["x86-64-v2", "x86-64-v4"]
     assert re.search(r"weight \w+: f32\[6, 32, 16\] as f32 panels\(n=16\)", text)
-    assert re.search(r"f32\[batch, seq, 96\] in slot\d = gemm.f32\(.*\) then epilogue", text)
+    assert re.search(r"f32\[1, live_rows0, 96\] in slot\d = gemm.f32\(.*\) then epilogue", text)
     assert "slow" not in text
     assert "i8 panels" in symtracec(demo_export, "--emit=plan", "--weights=int8").stdout
 

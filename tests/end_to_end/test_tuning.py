@@ -197,7 +197,7 @@ def test_the_profile_has_rates_and_a_timeline(demo_library, tmp_path):
     row = next(line.split() for line in done.stdout.splitlines() if "linear + gelu" in line)
     assert float(row[2]) > 0 < float(row[3])
     events = json.loads(timeline.read_text())["traceEvents"]
-    assert "embedding" in events[0]["name"]
+    assert "softmax" in events[-1]["name"]
     assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)
 
 

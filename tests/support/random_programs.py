@@ -1,4 +1,7 @@
-"""Makes the source of random programs of views, joins, reductions and writes in place."""
+"""Makes the source of random programs of views, joins, reductions, products and writes in place.
+
+Some end in masked attention of which only a part is read, so that rows are left out.
+"""
 
 import random
 
@@ -9,6 +12,7 @@ EXAMPLE = (11, 13)
 SIZES = [EXAMPLE, (0, 0), (0, 5), (4, 0), (1, 1), (1, 6), (9, 1), (2, 3), (8, 16), (19, 35)]
 STATEMENTS = 9
 MOST_ELEMENTS = 40_000
+ATTENDING = 0.2
 
 
 def make_inputs(n, m):
@@ -16,8 +20,24 @@ def make_inputs(n, m):
     return [torch.randint(-4, 5, shape).float() for shape in [(n, m), (m, 4, n), (n,)]]
 
 
+def project(x, width):
+    """A product by whole weights, so that it is exact on whole numbers."""
+    weights = torch.tensor(
+        [
+            [(row * 3 + row * column) % 5 - 2.0 for row in range(width)]
+            for column in range(x.size(-1))
+        ]
+    )
+    return x @ weights
+
+
+def attend(x, allowed):
+    heads = project(x, 4)[:, None] / 8
+    return x + F.scaled_dot_product_attention(heads, heads, heads, allowed)[:, 0]
+
+
 def compile_source(source):
-    scope = {"torch": torch, "F": F}
+    scope = {"torch": torch, "F": F, "project": project, "attend": attend}
     exec(source, scope)
     return scope["program"]
 
@@ -51,7 +71,7 @@ class Generator:
         while len(self.lines) < STATEMENTS:
             x = self.random.choice(self.names[-4:] if self.random.random() < 0.7 else self.names)
             kind = self.random.choice(
-                [self.view] * 3 + [self.join, self.combine, self.reduce, self.write]
+                [self.view] * 3 + [self.join, self.combine, self.reduce, self.write, self.multiply]
             )
             text = kind(x)
             names = self.names if kind == self.write else [*self.names, f"v{len(self.names)}"]
@@ -63,7 +83,29 @@ class Generator:
             if shapes[names[-1]][-1].numel() <= MOST_ELEMENTS and len(shapes[names[-1]][0]) <= 5:
                 self.lines.append(line)
                 self.names, self.shapes = names, shapes
-        return self.source(results=[self.names[-1], *self.random.sample(self.names[:-1], 2)])
+        results = [self.names[-1], *self.random.sample(self.names[:-1], 2)]
+        if self.random.random() < ATTENDING:
+            results.append(self.masked_ending())
+        return self.source(results=results)
+
+    def masked_ending(self):
+        """It comes last, since attention gives no whole numbers."""
+        x = self.random.choice([name for name in self.names if self.rank(name) == 2])
+        allowed = self.random.choice(
+            [
+                "keep[:, None, None]",
+                "keep[:, None, None] & (places <= places[:, None])",
+                "torch.where(keep[:, None, None] & (places + 2 > places[:, None]), 0.0, -3e38)",
+            ]
+        )
+        self.lines += [
+            f"keep, places = {x} > {self.random.randint(-3, 2)}, torch.arange({x}.size(1))",
+            f"allowed = {allowed}",
+            f"rows = attend(attend(project({x}[..., None].clamp(-4, 4), 4), allowed), allowed)",
+        ]
+        return self.random.choice(
+            ["rows[:, -1:]", "rows[:, -3::2]", "(rows * keep[..., None]).sum(1)"]
+        )
 
     def rank(self, x):
         return len(self.shapes[x][0])
@@ -161,6 +203,10 @@ class Generator:
                 f"{x}.cumsum({axis}).clamp(-9, 9)",
             ]
         )
+
+    def multiply(self, x):
+        product = f"project({x}[..., None], 3).clamp(-9, 9)"
+        return self.random.choice([product, f"{product}[{':, ' * self.axis(x)}-2:]"])
 
     def write(self, x):
         y = self.partner(x, lambda y: self.broadcasts(x, y, one_way=True))

@@ -1,0 +1,173 @@
+"""Padding and unread rows are skipped, and products are merged, only where no result changes."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import nn
+from torch.export import Dim
+
+import symtrace
+from support.compiled import assert_matches_eager, assert_same, export, symtracec
+from support.padded_models import WIDTH, Stack, Stacks, random_batch
+from support.small_models import SMALL, WORDS, stirred
+
+SIZES = [(1, 1), (1, 7), (3, 2), (5, 9), (8, 16), (4, 150)]
+
+
+def explained(path, *flags):
+    """The library, the lines of each topic of --explain, and the summary."""
+    library = path.with_name(f"model{len(flags)}.so")
+    done = symtracec(path, "-o", library, "--explain", *flags)
+    topics = dict(re.findall(r"^(\w[\w ]*)\n((?:  .*\n)+)", done.stdout, re.MULTILINE))
+    return symtrace.load(library), topics, done.stdout + done.stderr
+
+
+def export_stacks(folder, stacks):
+    return export(folder, stacks, (stacks.inputs(0, 3, 5),), stacks.dynamic())
+
+
+def check_random_batches(compiled, stacks, rounds=4):
+    for seed, size in enumerate(SIZES * rounds):
+        assert_matches_eager(compiled, stacks, stacks.inputs(seed, *size))
+
+
+def test_random_masks_and_lengths_give_the_whole_programs_result(tmp_path):
+    stacks = Stacks(
+        [
+            Stack("keys", "mean"),
+            Stack("added", "first", written_out=True),
+            Stack("weak", "bmm"),
+            Stack("causal", "indexed", layers=3),
+            Stack("causal keys", "gathered"),
+            Stack("causal added", "tail", layers=3),
+            Stack("window", "max", layers=3),
+            Stack("biased", "mean"),
+        ]
+    )
+    compiled, topics, _ = explained(export_stacks(tmp_path, stacks))
+    assert topics["padding"].count("only the live ones") == len(stacks)
+    assert topics["wanted rows"].count("in 2 products and the queries of 1 attention") == 4
+    check_random_batches(compiled, stacks)
+
+
+def test_rows_that_reach_a_result_are_all_computed(tmp_path):
+    readers = ["whole", "plain mean", "running sum", "repeated"]
+    stacks = Stacks([*(Stack("keys", name) for name in readers), Stack("causal", "both ends")])
+    compiled, topics, _ = explained(export_stacks(tmp_path, stacks))
+    reasons = re.findall(r"all are computed, since (.*)", topics["padding"])
+    assert "returns the padded rows; --skip-padding" in reasons[0]
+    assert re.search("mean.* reads the padded rows", reasons[1])
+    assert re.search("cumsum.* reads the padded rows", reasons[2])
+    assert reasons[-1] == "no input masks its attention"
+    assert "no slice or gather leaves a row of a product unread" in topics["wanted rows"]
+    check_random_batches(compiled, stacks, rounds=1)
+
+
+def test_decomposed_attention_skips_its_padding_too(tmp_path):
+    stacks = Stacks([Stack("causal keys", "mean")])
+    path = export(tmp_path, stacks, (stacks.inputs(0, 3, 5),), stacks.dynamic(), decompose=True)
+    compiled, topics, _ = explained(path)
+    assert "only the live ones in 8 products and 2 attentions" in topics["padding"]
+    check_random_batches(compiled, stacks, rounds=2)
+
+
+def test_skip_padding_returns_zeros_there_and_changes_nothing_else(tmp_path):
+    class WithFirst(Stack):
+        def forward(self, x, keep):
+            x = super().forward(x, keep)
+            return x, x.transpose(0, 1).flatten(0, 1), x[:, 0]
+
+    stacks = Stacks([WithFirst("keys", "whole"), WithFirst("causal added", "whole")])
+    path = export_stacks(tmp_path, stacks)
+    compiled, _, summary = explained(path, "--skip-padding")
+    assert "changes nothing" not in summary
+    for seed, size in enumerate(SIZES * 2):
+        inputs = stacks.inputs(seed, *size)
+        expected = [
+            (x * keep[..., None], rows * keep.T.reshape(-1, 1), first)
+            for (x, rows, first), (_, keep) in zip(stacks(inputs), inputs, strict=True)
+        ]
+        assert_same(compiled(inputs), expected)
+
+    for flag, reason in [("--strict-math", "--strict-math"), ("--executors=reference", "the CPU")]:
+        done = symtracec(path, "--emit=trace", "--explain", "--skip-padding", flag)
+        assert "ragged_attention" not in done.stdout
+        assert re.search(f"since .*{reason}", done.stdout + done.stderr)
+
+
+def test_skip_padding_says_when_it_cannot_act(tmp_path, demo_export):
+    done = symtracec(demo_export, "-o", tmp_path / "model.so", "--skip-padding")
+    assert "--skip-padding changes nothing, since" in done.stdout + done.stderr
+
+
+def test_products_merge_unless_an_epilogue_or_a_copy_would_become_a_pass(tmp_path):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList(nn.Linear(WIDTH, 24, bias=index != 1) for index in range(7))
+
+        def forward(self, x, y, z):
+            q, k, v = (layer(x)[None, None] for layer in self.layers[:3])
+            attended = F.scaled_dot_product_attention(q * 0.5, k, v)
+            gated = F.silu(self.layers[3](y)) * self.layers[4](y)
+            return attended, gated, self.layers[5](z), self.layers[6](z)
+
+    model = Model()
+    path = export(tmp_path, model, tuple(torch.randn(3, 5, WIDTH)), [{0: Dim("n")}] * 3)
+    compiled, topics, _ = explained(path)
+    assert "3 products: 1," in topics["merged products"]
+    assert "4 products: apart" in topics["merged products"]
+    for rows in (1, 5, 70):
+        assert_matches_eager(compiled, model, *torch.randn(3, rows, WIDTH))
+
+
+class Served(nn.Module):
+    def __init__(self, model, read):
+        super().__init__()
+        self.model, self.read = stirred(model), read
+
+    def forward(self, ids, mask):
+        return self.read(self.model(input_ids=ids, attention_mask=mask)[0], mask)
+
+
+def built(name, **options):
+    model = getattr(transformers, name)
+    return model(model.config_class(**SMALL | options))
+
+
+def pooled(states, mask):
+    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
+
+
+SERVED = {
+    "llama": lambda: Served(
+        built("LlamaForCausalLM", num_key_value_heads=1, use_cache=False), lambda x, _: x[:, -1]
+    ),
+    "roberta": lambda: Served(
+        built("RobertaForSequenceClassification", attn_implementation="eager"), lambda x, _: x
+    ),
+    "gpt2": lambda: Served(
+        built("GPT2ForSequenceClassification", pad_token_id=0, use_cache=False), lambda x, _: x
+    ),
+    "mpnet": lambda: Served(built("MPNetModel"), pooled),
+    "t5": lambda: Served(built("T5EncoderModel", d_ff=80), pooled),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["llama", *(pytest.param(name, marks=pytest.mark.slow) for name in list(SERVED)[1:])]
+)
+def test_real_architectures_skip_their_padding(tmp_path, name):
+    def text(seed, batch, length):
+        mask = random_batch(seed, batch, length)[1]
+        return torch.randint(3, WORDS, mask.shape) * mask, mask
+
+    model = SERVED[name]()
+    sizes = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
+    compiled, topics, _ = explained(export(tmp_path, model, text(0, 3, 11), [sizes] * 2))
+    assert "only the live ones" in topics["padding"]
+    for seed, size in enumerate(SIZES[1:]):
+        assert_matches_eager(compiled, model, *text(seed, *size))
