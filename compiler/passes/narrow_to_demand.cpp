@@ -156,9 +156,10 @@ class Narrower : public RowRewriter {
   /// The chosen queries no longer lie at their positions, so "causal" becomes part of the mask.
   Tensor attend(const RowOperation& each, Tensors operands, const RowChoice& choice) override {
     prim::Attention attention = *each.operation->as<prim::Attention>();
-    if (attention.causal && !each.operands[1] && !choice.keeps_positions()) {
+    const Shape query = lookup(each.operation->operands[0]).shape();
+    const bool keeps_positions = choice.is_prefix() && each.wish.rows.position.extent == query[2];
+    if (attention.causal && !each.operands[1] && !keeps_positions) {
       attention.causal = false;
-      const Shape query = lookup(each.operation->operands[0]).shape();
       const Tensor positions = choice.take(
           broadcast_to(iota_along(builder(), query[2], 2, 4), query), *each.operands[0]);
       const Tensor visible = iota(builder(), operands[1].size(2)) <= distinct_part(positions);

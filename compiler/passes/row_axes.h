@@ -46,7 +46,7 @@ class RowChoice {
   /// Both are i64 [sequences, positions], and are read as by a Gather.
   RowChoice(Tensor sequences, Tensor positions) : indices_{sequences, positions} {}
 
-  bool keeps_positions() const { return range_ && range_->start == 0 && range_->step == 1; }
+  bool is_prefix() const { return range_ && range_->start == 0 && range_->step == 1; }
   /// What `whole` becomes.
   Shape shape(Shape whole, const RowAxes& rows) const;
   Tensor take(Tensor x, const RowAxes& rows) const;

@@ -53,6 +53,14 @@ def test_random_masks_and_lengths_give_the_whole_programs_result(tmp_path):
     check_random_batches(compiled, stacks)
 
 
+def test_causal_queries_keep_their_places_where_every_size_is_fixed_and_equal(tmp_path):
+    stacks = Stacks([Stack("causal", "every fourth"), Stack("causal", "first", layers=1)])
+    inputs = stacks.inputs(0, WIDTH, WIDTH)
+    compiled, topics, _ = explained(export(tmp_path, stacks, (inputs,)))
+    assert topics["wanted rows"].count("the queries of 1 attention") == len(stacks)
+    assert_matches_eager(compiled, stacks, inputs)
+
+
 def test_rows_that_reach_a_result_are_all_computed(tmp_path):
     readers = ["whole", "plain mean", "running sum", "repeated"]
     stacks = Stacks([*(Stack("keys", name) for name in readers), Stack("causal", "both ends")])

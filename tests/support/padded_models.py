@@ -50,6 +50,7 @@ READERS = {
     "max": lambda x, keep: x.masked_fill(keep[..., None] == 0, -9).amax(1),
     "bmm": lambda x, keep: keep[:, None].float() @ x,
     "first": lambda x, keep: x[:, 0],
+    "every fourth": lambda x, keep: x.unflatten(1, (-1, 4))[:, :, 0],
     "tail": lambda x, keep: x.transpose(0, 1)[-1:, :, :5],
     "indexed": lambda x, keep: x[torch.arange(x.size(0)), last_tokens(keep)],
     "gathered": lambda x, keep: x.gather(
