@@ -227,7 +227,8 @@ float read_left(float* to, const Tensor& left, int64_t row, const Packing& packi
   }
   const Run* runs = elements<Run>(left) + (row * packing.padded_depth() + first) / Run::kLength;
   for (int64_t at = 0; at < packing.group; ++at) {
-    to[at] = runs[at / Run::kLength].values[at % Run::kLength];
+    const Run& run = runs[at / Run::kLength];
+    to[at] = run.values[at % Run::kLength];
   }
   return runs->scale;
 }
