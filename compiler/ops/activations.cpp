@@ -43,6 +43,11 @@ Tensor glu(Tensor x, Invocation& call) {
   return slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half));
 }
 
+/// The argument `lambd`, which eager rounds to the tensor's type.
+Tensor shrinkage(Invocation& call) {
+  return widen(fill(call.builder(), call.scalar("lambd", Expr::real(0.5)), call.tensor().dtype()));
+}
+
 }  // namespace
 
 void add_activations(Registry& registry) {
@@ -78,14 +83,10 @@ void add_activations(Registry& registry) {
                  return elu(x, Expr::real(1.6732632423543772), Expr::real(1.0507009873554805), 1);
                }));
   registry.add("hardshrink", float_rule([](Tensor x, Invocation& call) {
-                 return where(
-                     abs(x) <= widen(fill(call.builder(), call.scalar("lambd", Expr::real(0.5)),
-                                          call.tensor().dtype())),
-                     0, x);
+                 return where(abs(x) <= shrinkage(call), 0, x);
                }));
   registry.add("softshrink", float_rule([](Tensor x, Invocation& call) {
-                 const Expr limit = call.scalar("lambd", Expr::real(0.5));
-                 return x - clamp(x, -limit, limit);
+                 return x - clamp(x, -shrinkage(call), shrinkage(call));
                }));
   registry.add("rrelu", float_rule([](Tensor x, Invocation& call) {
                  const Expr low = call.scalar("lower", true_div(1, 8));

@@ -294,10 +294,13 @@ void add_arranging(Registry& registry) {
     return join_along(
         each_of(call.tensors("tensors"), [](Tensor x) { return padded_to_rank(x, 2); }), 1);
   });
-  registry.add("cartesian_prod", [](Invocation& call) {
-    const Tensors vectors = call.tensors("tensors");
-    return vectors.size() == 1 ? vectors[0] : as_columns(grids(vectors, false));
-  });
+  registry.add(
+      "cartesian_prod",
+      [](Invocation& call) {
+        const Tensors vectors = call.tensors("tensors");
+        return vectors.size() == 1 ? vectors[0] : as_columns(grids(vectors, false));
+      },
+      Aliasing::Always);
   registry.add("combinations", combinations);
   registry.add("block_diag", block_diagonal);
   registry.add("diag", [](Invocation& call) {

@@ -13,7 +13,7 @@ Tensor softmax(Tensor x, int axis) {
 }
 
 Tensor normalize(Tensor x, const prim::Normalize& normalize) {
-  const Tensor centred = x - mean(x, normalize.axes);
+  const Tensor centred = x - centre_of(x, normalize.axes);
   return centred * (1 / sqrt(mean(centred * centred, normalize.axes) + normalize.epsilon));
 }
 

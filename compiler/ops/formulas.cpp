@@ -27,8 +27,8 @@ Tensor arithmetic(Invocation& call, const Binary& formula, bool to_float) {
   const Argument& a = call["self|input"];
   const Argument& b = call["other|exponent|values"];
   const DType dtype = to_float ? float_type(result_type({a, b})) : result_type({a, b});
-  const Tensor left = as_operand(call.builder(), a, dtype);
-  return convert(formula(left, as_operand(call.builder(), b, dtype)), dtype);
+  const Tensor left = widen(as_tensor(call.builder(), a, dtype));
+  return convert(formula(left, widen(as_tensor(call.builder(), b, dtype))), dtype);
 }
 
 Rule arithmetic_rule(const Binary& formula, bool to_float) {
@@ -76,6 +76,14 @@ Axes reduced_axes(Invocation& call, Tensor x) {
 
 Tensor shaped(Invocation& call, Tensor result, const Axes& axes) {
   return call.flag("keepdim") ? result : remove_axes(result, axes);
+}
+
+Tensor centre_of(Tensor x, const Axes& axes) {
+  if (x.dtype() != DType::F64) {
+    return convert(mean(convert(x, DType::F64), axes), x.dtype());
+  }
+  const Tensor rough = mean(x, axes);
+  return where(abs(rough) < INFINITY, rough + mean(x - rough, axes), rough);
 }
 
 Tensor vector_norm(Tensor x, const Axes& axes, double order) {

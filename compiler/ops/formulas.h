@@ -18,7 +18,7 @@ Rule unary_rule(const std::function<Tensor(Tensor x, Invocation& call)>& formula
 Rule unary_rule(Tensor (*formula)(Tensor x));
 
 using Binary = std::function<Tensor(Tensor a, Tensor b)>;
-/// `formula` of the first two arguments, in the type that they promote to.
+/// `formula` of the first two arguments, each rounded to the type that they promote to.
 Tensor arithmetic(Invocation& call, const Binary& formula, bool to_float = false);
 Rule arithmetic_rule(const Binary& formula, bool to_float = false);
 
@@ -39,9 +39,16 @@ Tensors in_common_type(Tensors tensors);
 Axes reduced_axes(Invocation& call, Tensor x);
 /// Removes the axes, unless the argument `keepdim` says otherwise.
 Tensor shaped(Invocation& call, Tensor result, const Axes& axes);
+/// The mean to within a rounding of itself, so that a constant's deviations from it are zeros.
+Tensor centre_of(Tensor x, const Axes& axes);
 Tensor vector_norm(Tensor x, const Axes& axes, double order);
 /// An argument that must be a constant.
 double constant(Invocation& call, std::string_view name, std::optional<Expr> fallback = {});
+
+/// What is left of `x`, in its own type, once it has been stored as a `dtype`.
+inline Tensor rounded_to(Tensor x, DType dtype) {
+  return convert(convert(x, dtype), x.dtype());
+}
 
 inline Tensor floor(Tensor x) {
   return map(Function::Floor, {x});

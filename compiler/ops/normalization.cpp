@@ -61,7 +61,7 @@ Axes normalized_axes(Invocation& call, Tensor x) {
 /// The normalised tensor, then the mean and the reciprocal deviation that the `native_` forms give.
 Tensors normalized(Invocation& call, Tensor x, const Axes& axes) {
   const Expr epsilon = epsilon_of(call);
-  const Tensor centre = mean(x, axes);
+  const Tensor centre = centre_of(x, axes);
   const Tensor scale = 1 / sqrt(mean((x - centre) * (x - centre), axes) + epsilon);
   const DType dtype = call.tensor().dtype();
   return {call.builder().emit(prim::Normalize{axes, epsilon}, {x}), convert(centre, dtype),
@@ -143,7 +143,7 @@ Tensors running_norm(Invocation& call, bool per_instance, bool always_trains = f
     call.builder().require(not_equal(count, 1));
   }
   if (call.has("running_mean")) {
-    const Tensor centre = mean(x, axes);
+    const Tensor centre = centre_of(x, axes);
     const Tensor variance = sum((x - centre) * (x - centre), axes) / (count - 1);
     results.push_back(moved_towards(call, "running_mean", centre, writes));
     results.push_back(moved_towards(call, "running_var", variance, writes));

@@ -12,14 +12,17 @@ Binary primitive(Function function) {
 Rule scaled_rule(Function function, bool swapped = false) {
   return [=](Invocation& call) {
     const Expr alpha = call.scalar("alpha", 1);
+    const DType dtype = result_type({call["self"], call["other"]});
     return arithmetic(call, [&](Tensor a, Tensor b) {
       const Tensor scaled = swapped ? a : b;
-      return map(function, {swapped ? b : a, alpha.number() == 1 ? scaled : scaled * alpha});
+      return map(
+          function,
+          {swapped ? b : a,
+           alpha.number() == 1 ? scaled : scaled * widen(fill(call.builder(), alpha, dtype))});
     });
   };
 }
 
-/// Unlike arithmetic, a comparison rounds a number to the tensor's type.
 Rule comparison_rule(Function function, bool swapped = false) {
   return [=](Invocation& call) {
     const DType dtype = result_type({call["self"], call["other"]});
@@ -65,27 +68,39 @@ Tensor floored_remainder(Tensor a, Tensor b) {
   return where(needs_flooring(remainder, b), remainder + b, remainder);
 }
 
-Tensor floored_quotient(Tensor a, Tensor b) {
+/// Each step is rounded to `steps`.
+Tensor floored_quotient(Tensor a, Tensor b, DType steps) {
   const Tensor remainder = truncated_remainder(a, b);
   const Tensor step = convert(needs_flooring(remainder, b), a.dtype());
   if (!is_float(a.dtype())) {
     return a / b - step;
   }
   // floor(a / b) would be one too many where the division rounds up to a whole number.
-  return where(equals(b, 0), a / b, map(Function::Rint, {(a - remainder) / b - step}));
+  const Tensor near =
+      rounded_to(rounded_to(rounded_to(a - remainder, steps) / b, steps) - step, steps);
+  const Tensor nearest = floor(near) + convert(near - floor(near) > 0.5, a.dtype());
+  return where(equals(b, 0), a / b,
+               where(equals(near, 0), map(Function::CopySign, {0, a / b}), nearest));
 }
 
-/// Eager multiplies and divides by a tensor of rank 0 as by a number, without rounding it first.
-Tensor scaling(Invocation& call, const Binary& formula, bool to_float = false) {
-  const auto* other = call["other"].as<Tensor>();
+/// Eager multiplies and divides by a number, or by a tensor of one element, without rounding it or
+/// the steps between to half precision. `formula` is also given the type of those steps.
+Tensor scaling(Invocation& call, const std::function<Tensor(Tensor, Tensor, DType)>& formula,
+               bool to_float = false) {
+  const Argument& other = call["other"];
+  const bool is_single = other.as<Tensor>() == nullptr || other.as<Tensor>()->count() == 1;
+  const DType steps = result_type({call["self"], other});
   return arithmetic(
       call,
       [&](Tensor a, Tensor b) {
-        return formula(a, other != nullptr && other->rank() == 0 && b.dtype() == DType::F32
-                              ? convert(*other, DType::F32)
-                              : b);
+        return is_single ? formula(a, as_tensor(call.builder(), other, b.dtype()), b.dtype())
+                         : formula(a, b, steps);
       },
       to_float);
+}
+
+Argument multiply(Invocation& call) {
+  return scaling(call, [](Tensor a, Tensor b, DType /*steps*/) { return a * b; });
 }
 
 Argument divide(Invocation& call) {
@@ -94,10 +109,12 @@ Argument divide(Invocation& call) {
     return scaling(call, floored_quotient);
   }
   if (mode == "trunc") {
-    return scaling(
-        call, [](Tensor a, Tensor b) { return whole<Function::Trunc>(a / nonzero_divisor(b)); });
+    return scaling(call, [](Tensor a, Tensor b, DType steps) {
+      return whole<Function::Trunc>(rounded_to(a / nonzero_divisor(b), steps));
+    });
   }
-  return scaling(call, primitive(Function::Divide), true);
+  return scaling(
+      call, [](Tensor a, Tensor b, DType /*steps*/) { return a / b; }, true);
 }
 
 Tensor multiplied_out(Tensor x, int exponent) {
@@ -218,10 +235,9 @@ void add_binary(Registry& registry) {
   registry.add("add", scaled_rule(Function::Add));
   registry.add("sub subtract", scaled_rule(Function::Subtract));
   registry.add("rsub", scaled_rule(Function::Subtract, true));
-  registry.add("mul multiply",
-               [](Invocation& call) { return scaling(call, primitive(Function::Multiply)); });
+  registry.add("mul multiply", multiply);
   registry.add("div divide true_divide", divide);
-  registry.add("floor_divide", arithmetic_rule(floored_quotient));
+  registry.add("floor_divide", [](Invocation& call) { return scaling(call, floored_quotient); });
   registry.add("remainder", arithmetic_rule(floored_remainder));
   registry.add("fmod", arithmetic_rule(truncated_remainder));
   registry.add("pow", raise);

@@ -26,7 +26,7 @@ const Argument& fitting(Builder& builder, const Argument& argument, DType dtype)
 /// The tensor of a `fitting` argument.
 Tensor as_stored(Builder& builder, const Argument& argument, DType dtype);
 
-/// An operand of arithmetic whose result is a `dtype`: in the compute type, and rounded to `dtype`
+/// An operand of a formula whose result is a `dtype`: in the compute type, and rounded to `dtype`
 /// first only if it is a tensor.
 Tensor as_operand(Builder& builder, const Argument& argument, DType dtype);
 

@@ -144,12 +144,13 @@ Rule truth_rule(Combiner how) {
   };
 }
 
+/// In f64, as in eager, where the square of no narrower number overflows or vanishes.
 Rule spread_rule(bool root, bool with_mean) {
   return [=](Invocation& call) -> Argument {
-    const Tensor x = widen(call.tensor());
+    const Tensor x = convert(call.tensor(), DType::F64);
     const Axes axes = reduced_axes(call, x);
     const Expr correction = call.scalar("correction", Expr(call.flag("unbiased", true)));
-    const Tensor centre = mean(x, axes);
+    const Tensor centre = x == call.tensor() ? centre_of(x, axes) : mean(x, axes);
     const Tensor deviation = x - centre;
     const Tensor variance =
         sum(deviation * deviation, axes) / max(product(permuted(x.shape(), axes)) - correction, 0);

@@ -149,12 +149,15 @@ void add_special_functions(Registry& registry) {
       [](Tensor x) { return 0.5 * map(Function::Erfc, {x * (-std::numbers::sqrt2 / 2)}); });
   add("special_entr",
       [](Tensor x) { return where(x < 0, -INFINITY, where(equals(x, 0), 0, -x * log(x))); });
-  registry.add(
-      "logit special_logit", float_rule([](Tensor x, Invocation& call) {
-        const Expr margin = call.scalar("eps", -1);
-        x = margin.number().value_or(0) < 0 ? x : where(x < margin, margin, minimum(x, 1 - margin));
-        return log(x / (1 - x));
-      }));
+  registry.add("logit special_logit", float_rule([](Tensor x, Invocation& call) {
+                 const Expr margin = call.scalar("eps", -1);
+                 const DType dtype = float_type(call.tensor().dtype());
+                 const Tensor least = rounded_to(Operand(margin).beside(x), dtype);
+                 x = margin.number().value_or(0) < 0
+                         ? x
+                         : where(x < least, least, minimum(x, rounded_to(1 - least, dtype)));
+                 return log(rounded_to(x / rounded_to(1 - x, dtype), dtype));
+               }));
   registry.add("mvlgamma special_multigammaln", float_rule([](Tensor x, Invocation& call) {
                  const Expr terms = call.scalar("p");
                  const Tensor shifted =

@@ -57,6 +57,8 @@ struct Scores {
   Tensor product;
   Expr scale = Expr::real(1);
   std::optional<Tensor> mask;
+  /// Whether some are replaced by minus infinity, which the mask then holds there.
+  bool are_replaced = false;
 };
 
 std::optional<Scores> scores_in(Tensor x, int depth = 4) {
@@ -81,9 +83,15 @@ std::optional<Scores> scores_in(Tensor x, int depth = 4) {
   for (const size_t side : {1, 2}) {
     if (is_map(x, Function::Where) &&
         filler_of(x.operand(side)).value_or(0).number() == -INFINITY) {
-      const Tensor zero = fill(*x.builder, 0, x.dtype(), x.shape());
-      return masked(x.operand(3 - side), where(x.operand(0), side == 1 ? x.operand(1) : zero,
-                                               side == 1 ? zero : x.operand(2)));
+      std::optional<Scores> scores = scores_in(x.operand(3 - side), depth - 1);
+      if (scores) {
+        const Tensor added = scores->mask ? reshape(*scores->mask, x.shape())
+                                          : fill(*x.builder, 0, x.dtype(), x.shape());
+        scores->mask =
+            where(x.operand(0), side == 1 ? x.operand(1) : added, side == 1 ? added : x.operand(2));
+        scores->are_replaced = true;
+      }
+      return scores;
     }
   }
   const bool divides = is_map(x, Function::Divide);
@@ -113,6 +121,13 @@ std::optional<Tensor> recognize(Builder& builder, const Operation& operation,
                                            : std::nullopt;
   if (!scores || scores->product.operand().dtype() != DType::F32 ||
       !scores->product.operand().size(-1).is_static() || !operands[1].size(-1).is_static()) {
+    return std::nullopt;
+  }
+  // Every kernel takes such heads, and drops a hidden score. The decomposition would add to it.
+  constexpr int64_t kWidestAlwaysClaimed = 128;
+  if (scores->are_replaced &&
+      !builder.proves(less_equal(max(scores->product.operand().size(-1), operands[1].size(-1)),
+                                 kWidestAlwaysClaimed))) {
     return std::nullopt;
   }
   const Shape batch = sublist(weights.shape(), 0, -2);

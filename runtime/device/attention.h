@@ -41,7 +41,9 @@ void mask_row(const Attention& a, int64_t mask_start, int64_t query, int64_t fir
     score = is_visible ? score * scale : kHidden;
     if constexpr (!std::is_same_v<Mask, void>) {
       const auto entry = widen(static_cast<const Mask*>(a.mask.data)[is_visible ? place : 0]);
-      score += !is_visible ? 0 : (std::is_same_v<Mask, Bool> ? (entry ? 0 : kHidden) : entry);
+      const float bias =
+          !is_visible ? 0 : (std::is_same_v<Mask, Bool> ? (entry ? 0 : kHidden) : entry);
+      score = bias == kHidden && a.is_strict == 0 ? kHidden : score + bias;
       place += a.mask.strides[3] * (at % 2 == 0 ? 1 : 7);
     }
   }

@@ -4,9 +4,11 @@ import copy
 import json
 
 import pytest
+import torch
 from torch._dynamo.exc import UserError
 from torch.export import Dim
 
+from support.awkward_values import KINDS
 from support.compiled import assert_same, compile_file, export, rezipped
 from support.random_programs import EXAMPLE, SIZES, compile_source, make_inputs, random_program
 
@@ -39,10 +41,11 @@ def check(folder, sources, back_ends):
     )
     for flags in back_ends:
         compiled = compile_file(path, *flags)
-        for size in SIZES:
-            ours = [make_inputs(*size) for _ in programs]
+        cases = [(size, "small numbers") for size in SIZES] + [(EXAMPLE, kind) for kind in KINDS]
+        for size, kind in cases:
+            ours = [[*map(KINDS.get(kind, torch.clone), make_inputs(*size))] for _ in programs]
             theirs = copy.deepcopy(ours)
-            where = f"{flags} at n, m = {size}: (results, inputs)"
+            where = f"{flags} at n, m = {size}, with {kind}: (results, inputs)"
             assert_same((compiled(ours), ours), (model(theirs), theirs), where)
 
 

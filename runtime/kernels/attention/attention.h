@@ -22,6 +22,7 @@ struct AttentionArguments {
   Strided mask;  // [batch, heads, queries, keys], bool or added; absent if `data` is null
   bool causal;
   /// Whether to compute even the keys that a mask hides, so that a NaN among them spreads.
+  /// Otherwise a hidden key's score is dropped, whatever it is.
   bool is_strict;
   float scale;
   void* result;

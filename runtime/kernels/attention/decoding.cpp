@@ -110,8 +110,8 @@ class Query {
           sums[lane] = multiply_add(load(rows[lane] + i), query, sums[lane]);
         }
       }
-      store(weights_ + key,
-            first_lanes(count - key) ? load(weights_ + key) + sums_of(sums) : splat(kMasked));
+      const Floats bias = first_lanes(count - key) ? load(weights_ + key) : splat(kMasked);
+      store(weights_ + key, bias == kMasked ? bias : bias + sums_of(sums));
     }
   }
 

@@ -220,12 +220,20 @@ class QueryBlock {
                                       a_.value_width, panels);
   }
 
+  /// Nothing equals NaN, so in strict mode the mask is only added.
+  Floats hiding_bias() const { return splat(a_.is_strict ? __builtin_nanf("") : kMasked); }
+
+  static void add_bias(float* scores, Floats bias, Floats hiding) {
+    store(scores, bias == hiding ? bias : load(scores) + bias);
+  }
+
   /// Adds the mask of a vector of queries to their scores, a square at a time.
   void add_mask(int64_t query, int64_t queries, int64_t key, int64_t keys, int64_t lane) const {
     // The weights are not made yet, so their place holds the rows.
     for (int64_t row = 0; row < queries; ++row) {
       read_mask(query + row, key, keys, weights_ + row * kKeyBlock);
     }
+    const Floats hiding = hiding_bias();
     for (int64_t first = 0; first < keys; first += kLanes) {
       Floats square[kLanes];
 #pragma GCC unroll 16
@@ -234,7 +242,7 @@ class QueryBlock {
       }
       transpose(square);
       for (int64_t i = 0; i < smaller(kLanes, keys - first); ++i) {
-        store(&score(first + i, lane), load(&score(first + i, lane)) + square[i]);
+        add_bias(&score(first + i, lane), square[i], hiding);
       }
     }
   }
@@ -243,8 +251,7 @@ class QueryBlock {
     if (is_masked && a_.mask.strides[2] == 0) {
       for (int64_t i = 0; i < keys; ++i) {
         for (int64_t lane = 0; lane < kStrip && key_bias_[i] != 0; lane += kLanes) {
-          float* scores = &score(i, lane);
-          store(scores, load(scores) + key_bias_[i]);
+          add_bias(&score(i, lane), splat(key_bias_[i]), hiding_bias());
         }
       }
     } else if (is_masked) {

@@ -1,7 +1,7 @@
 // Winograd's convolution. A task transforms some tiles of the image, multiplies each transformed
 // tap by its matrix of weights, and transforms the products back, all in its own scratch memory.
 #include "runtime/common/strided.h"
-#include "runtime/kernels/conv/conv.h"
+#include "runtime/kernels/conv/winograd_repair.h"
 #include "runtime/kernels/micro/tile.h"
 
 namespace symtrace::rt {
@@ -190,7 +190,8 @@ class TileBlock {
   [[gnu::flatten]] void finish(const Odometer<3>& tile, const float* from, Range filters) const {
     const int64_t step = product_step_;
     float* const results = results_;
-    for (int64_t filter = 0; filter < filters.count; filter += kLanes) {
+    int64_t filter = 0;
+    for (; filter < filters.count; filter += kLanes) {
       transform_square<kSide, kTile>(
           from_points<kTile>,
           [&](int row, int column) { return load(from + (row * kSide + column) * step + filter); },
@@ -198,13 +199,28 @@ class TileBlock {
             store(results + (row * kTile + column) * kFilters + filter, value);
           });
     }
+    for (; filter % kJudgedFilters != 0; filter += kLanes) {
+      for (int pixel = 0; pixel < kTile * kTile; ++pixel) {
+        store(results + pixel * kFilters + filter, Floats{});
+      }
+    }
     const int64_t top = tile[1] * kTile;
     const int64_t left = tile[2] * kTile;
-    for (int64_t row = 0; row < smaller(kTile, a_.height.output - top); ++row) {
+    const int64_t rows = smaller(kTile, a_.height.output - top);
+    const int64_t columns = smaller(kTile, a_.width.output - left);
+    for (int64_t done = 0; done < filters.count; done += kJudgedFilters) {
+      const Range some = {filters.first + done, smaller(kJudgedFilters, filters.count - done)};
+      if (const WinogradTile judged{results + done, kFilters, some, rows, columns};
+          !is_sound<kTile>(judged)) {
+        redo_plainly<kTile>(a_, image_ + tile[0] * a_.height.input * a_.width.input * a_.channels,
+                            top - a_.height.padding, left - a_.width.padding, judged);
+      }
+    }
+    for (int64_t row = 0; row < rows; ++row) {
       a_.epilogue.apply(a_.epilogue.arguments,
                         {results + row * kTile * kFilters, kFilters,
-                         (tile[0] * a_.height.output + top + row) * a_.width.output + left,
-                         smaller(kTile, a_.width.output - left), filters.first, filters.count});
+                         (tile[0] * a_.height.output + top + row) * a_.width.output + left, columns,
+                         filters.first, filters.count});
     }
   }
 
@@ -238,11 +254,11 @@ void winograd_convolution(const Workers& workers, const ConvolutionArguments& ar
     blocks = round_up(blocks, threads);
   }
   const int64_t parts =
-      is_even || blocks % threads == 0 ? 1 : smaller(threads, ceil_div(filters, 2 * kPanel));
+      is_even || blocks % threads == 0 ? 1 : smaller(threads, ceil_div(filters, kJudgedFilters));
   workers.run(threads, groups * blocks * parts, [&](int64_t task, void* scratch) {
     const int64_t group = task / parts / blocks;
     const Range own = part_of(tiles, kTileRows, blocks, task / parts % blocks);
-    const Range part = part_of(filters, 2 * kPanel, parts, task % parts);
+    const Range part = part_of(filters, kJudgedFilters, parts, task % parts);
     if (own.count > 0) {
       TileBlock<kTile>(arguments, group, own, scratch)
           .run({group * filters + part.first, part.count});
