@@ -189,6 +189,9 @@ int main(int argc, char** argv) {
   app.add_option("--specialize", options.specializations,
                  "One more fast variant: 'n=128', 'dims=[0,1]', 'n%16=0'")
       ->allow_extra_args(false);
+  app.add_option("--ops", options.operator_libraries,
+                 "A shared library of custom operators, as symtrace/ops.h describes")
+      ->allow_extra_args(false);
   app.add_option("--load-library", options.libraries,
                  "A shared library that registers custom operators, for the aten executor")
       ->allow_extra_args(false);

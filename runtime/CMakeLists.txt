@@ -19,6 +19,10 @@ symtrace_layer(reference USES symtrace_common)
 symtrace_layer(threads USES symtrace_common)
 symtrace_layer(call USES symtrace_reference symtrace_threads)
 symtrace_expose(symtrace_call PUBLIC runtime/device)
+symtrace_layer(routines USES symtrace_reference symtrace_threads)
+target_include_directories(symtrace_routines SYSTEM PRIVATE "${EIGEN_INCLUDE_DIR}")
+# Eigen's one guarded static is the sizes of caches, which are constants here.
+target_compile_options(symtrace_routines PRIVATE -fno-threadsafe-statics)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(targets aarch64)
@@ -36,7 +40,7 @@ symtrace_expose(symtrace_kernel_headers INTERFACE runtime/simd)
 target_link_libraries(symtrace_kernel_headers INTERFACE symtrace_call)
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
-set(linked symtrace_common symtrace_reference symtrace_threads symtrace_call)
+set(linked symtrace_common symtrace_reference symtrace_threads symtrace_call symtrace_routines)
 foreach(target IN LISTS targets)
   add_library(symtrace_kernels_${target} STATIC ${kernel_sources})
   target_link_libraries(symtrace_kernels_${target} PUBLIC symtrace_kernel_headers)
@@ -53,7 +57,7 @@ endforeach()
 
 # With the sources, which symtracec builds itself for another processor and for --sanitize.
 file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" common/* call/* kernels/*
-     reference/* simd/* threads/* device/*)
+     reference/* routines/* simd/* threads/* device/*)
 set(copies)
 function(copy_for_models from to)
   set(copy "${SYMTRACE_SUPPORT_DIR}/include/${to}")

@@ -7,3 +7,4 @@ add_executable(generate text_generation/generate.cpp)
 target_link_libraries(generate PRIVATE symtrace::symtrace)
 
 add_subdirectory(linking)
+add_subdirectory(custom_operator)

@@ -3,8 +3,8 @@
 set -euo pipefail
 
 case "$1" in
-  build) wanted=(g++ cmake ninja-build ccache catch2 libcli11-dev libdlpack-dev libfmt-dev
-                 libxxhash-dev libzip-dev nlohmann-json3-dev zlib1g-dev) ;;
+  build) wanted=(g++ cmake ninja-build ccache catch2 libcli11-dev libdlpack-dev libeigen3-dev
+                 libfmt-dev libxxhash-dev libzip-dev nlohmann-json3-dev zlib1g-dev) ;;
   lint) wanted=(clang clang-format clang-tidy) ;;
   ship) wanted=(dpkg-dev file g++-aarch64-linux-gnu qemu-user) ;;
   fuzz) wanted=(clang libclang-rt-dev) ;;

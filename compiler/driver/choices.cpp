@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "compiler/backends/custom/library_executor.h"
+#include "compiler/frontend/custom_operators.h"
 #include "compiler/support/files.h"
 #include "compiler/support/text.h"
 
@@ -131,6 +133,11 @@ Executors choose_executors(const CompileOptions& options, const Target& target) 
                      [&](const auto& each) { return each->schedules(executor->name()); })) {
       throw BadInput("--executors: {} needs cuda after it", executor->name());
     }
+  }
+  if (!on_gpu) {
+    executors.push_back(make_library_executor(load_custom_operators(options.operator_libraries)));
+  } else if (!options.operator_libraries.empty()) {
+    throw BadInput("--ops is for the CPU, not for --target cuda");
   }
   return executors;
 }

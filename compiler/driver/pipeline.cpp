@@ -156,7 +156,7 @@ Compiled compile(const CompileOptions& options) {
     LibTorch::instance("--load-library").load_library(library);
   }
   const std::vector<ModelSource> sources = find_models(options.models);
-  std::vector<fs::path> inputs = options.libraries;
+  std::vector<fs::path> inputs = joined(options.libraries, options.operator_libraries);
   for (const ModelSource& source : sources) {
     inputs.push_back(source.file);
   }
@@ -182,7 +182,7 @@ Compiled compile(const CompileOptions& options) {
   }
   result.libraries = contents.libraries = libraries_of(contents.programs, executors, options);
   if (!result.libraries.empty() && options.artifact == Artifact::Object) {
-    throw BadInput("a model that uses the aten executor must be a shared library");
+    throw BadInput("a model that uses --ops or the aten executor must be a shared library");
   }
   result.gpu_libraries =
       machine.gpus.empty() ? std::vector<std::string>() : gpu_libraries(contents.programs);

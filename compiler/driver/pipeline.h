@@ -46,6 +46,8 @@ struct CompileOptions {
   std::function<void(const Trace&)> on_stage = [](const Trace&) {};
   /// Rows of the kernel table, by name, that win wherever they apply.
   std::vector<std::string> kernels;
+  /// They give custom operators through symtrace/ops.h.
+  std::vector<std::filesystem::path> operator_libraries;
 };
 
 struct EntryPoint {

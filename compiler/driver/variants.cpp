@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/driver/explanation.h"
+#include "compiler/frontend/custom_operators.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/text.h"
 
@@ -28,6 +29,7 @@ class VariantPlanner {
       : importer_(importer), executors_(executors), options_(options) {
     const auto is_aten = [](const auto& executor) { return executor->name() == "aten"; };
     request_.uses_libtorch = std::any_of(executors.begin(), executors.end(), is_aten);
+    request_.custom_operators = load_custom_operators(options.operator_libraries);
     request_.keeps_all_whole = !executors.empty() && is_aten(executors[0]);
   }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <set>
 
+#include "compiler/trace/custom_operators.h"
 #include "compiler/trace/specialization.h"
 
 namespace symtrace {
@@ -28,6 +29,8 @@ struct ImportRequest {
   bool uses_libtorch = false;
   bool keeps_all_whole = false;
   std::set<std::string> whole_nodes;
+  /// They take precedence over symtrace's own rules.
+  CustomOperators custom_operators;
 };
 
 struct ImportedModel {

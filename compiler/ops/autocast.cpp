@@ -1,39 +1,42 @@
 #include "compiler/ops/autocast.h"
 
-#include <set>
+#include <algorithm>
 
+#include "compiler/ops/registry.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {
 
-void apply_autocast(std::string_view name, Invocation& call, DType chosen) {
-  // Lowered on every device, then raised to f32 on the CPU or on CUDA.
+bool autocast_lowers(std::string_view name) {
   static const std::vector<std::string> kNames = split(
-      "addbmm chain_matmul einsum inner linalg_multi_dot linalg_vecdot tensordot "
-      "binary_cross_entropy binary_cross_entropy_with_logits cdist cross_entropy_loss huber_loss "
-      "kl_div "
-      "l1_loss mse_loss nll_loss nll_loss_nd smooth_l1_loss "
-      "addmm addmv baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
-      "conv_transpose3d convolution linear matmul mm mv prelu scaled_dot_product_attention "
-      "acos adaptive_avg_pool3d asin avg_pool3d cosh cumprod cumsum exp expm1 group_norm "
-      "layer_norm "
-      "log log10 log1p log2 log_softmax logsumexp max_pool3d norm pow prod reciprocal "
-      "reflection_pad1d reflection_pad2d rsqrt sinh softmax softplus sum tan",
+      "_convolution _convolution_mode _native_multi_head_attention addbmm addmm addmv addr baddbmm "
+      "bilinear bmm chain_matmul conv1d conv2d conv3d conv_transpose1d conv_transpose2d "
+      "conv_transpose3d convolution cudnn_convolution einsum gru gru_cell inner linalg_matmul "
+      "linalg_matrix_power linalg_multi_dot linalg_vecdot linear lstm lstm_cell matmul "
+      "matrix_power mm mv prelu rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell "
+      "scaled_dot_product_attention _scaled_dot_product_flash_attention tensordot",
       ' ');
-  static const std::set<std::string_view> kCast(kNames.begin(), kNames.end());
-  if (!kCast.contains(name) || !is_float(chosen)) {
+  return std::find(kNames.begin(), kNames.end(), name) != kNames.end();
+}
+
+void apply_autocast(std::string_view name, Invocation& call, DType recorded, DType lower) {
+  call.product_type = lower;
+  // Any operator that gives f32 may have f32 arguments, unless it writes to them or views them.
+  const bool raises = recorded == DType::F32 && !is_in_place(name) && !operators().gives_view(name);
+  if (!raises && !(is_half(recorded) && autocast_lowers(name))) {
     return;
   }
   const auto cast = [&](Argument& argument) {
     const auto* tensor = argument.as<Tensor>();
     if (tensor != nullptr && is_float(tensor->dtype()) && tensor->dtype() != DType::F64) {
-      argument = convert(*tensor, chosen);
+      argument = convert(*tensor, recorded);
     }
   };
-  call.for_each([&](const std::string& /*name*/, Argument& argument) {
-    cast(argument);
+  call.for_each([&](const std::string& parameter, Argument& argument) {
     if (auto* list = std::get_if<Arguments>(&argument.value)) {
       std::for_each(list->begin(), list->end(), cast);
+    } else if (parameter != "out" && !parameter.starts_with("running_")) {
+      cast(argument);
     }
   });
 }

@@ -1,10 +1,10 @@
-// Operators on complex tensors.
+// Making, moving and converting complex tensors.
 #include "compiler/ops/complex.h"
+
+#include "compiler/ops/bits.h"
 
 namespace symtrace {
 namespace {
-
-using ComplexBinary = Parts (*)(const Parts& a, const Parts& b);
 
 Parts argument_parts(Invocation& call) {
   return parts_of(call.get<Complex>("self|input"));
@@ -21,7 +21,7 @@ Rule partwise_rule(const std::string& name, const std::string& operands) {
     for (const std::string& each : names) {
       given = joined(std::move(given), call[each].leaves());
     }
-    if (call["value"].as<Number>() != nullptr && call.scalar("value").number() != 0) {
+    if (call.has("value") && call.scalar("value").number() != 0) {
       throw Unsupported("on complex tensors, the value must be 0");
     }
     const DType dtype = part_type(given);
@@ -49,6 +49,8 @@ Rule partwise_rule(const std::string& name, const std::string& operands) {
         argument = cross(argument, true);
       } else if (const auto* type = argument.as<ComplexType>()) {
         argument = type->part;
+      } else if (parameter == "other" && argument.as<Complex>() != nullptr) {
+        argument = parts_of(*argument.as<Complex>()).real;  // it only lends its shape
       }
     });
     const Argument result = cross(operators().rule(name)(inner), false);
@@ -58,38 +60,23 @@ Rule partwise_rule(const std::string& name, const std::string& operands) {
   };
 }
 
-Rule binary_rule(ComplexBinary formula) {
-  return [=](Invocation& call) {
-    const DType dtype = part_type({call["self"], call["other|mat2"]});
-    const Parts result = formula(parts_of(as_complex(call.builder(), call["self"], dtype)),
-                                 parts_of(as_complex(call.builder(), call["other|mat2"], dtype)));
-    return from_parts(result.real, result.imaginary);
-  };
-}
-
-Parts multiply(const Parts& a, const Parts& b) {
-  return {a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
-}
-
-/// By Smith's method, so that no square overflows or vanishes.
-Parts divide(const Parts& a, const Parts& b) {
-  const Tensor is_flat = abs(b.real) >= abs(b.imaginary);
-  const Tensor larger = where(is_flat, b.real, b.imaginary);
-  const Tensor smaller = where(is_flat, b.imaginary, b.real);
-  const Tensor ratio = where(equals(larger, 0), 0, smaller / larger);
-  const Tensor divisor = where(equals(larger, 0), 0, larger + smaller * ratio);
-  return {where(is_flat, a.real + a.imaginary * ratio, a.real * ratio + a.imaginary) / divisor,
-          where(is_flat, a.imaginary - a.real * ratio, a.imaginary * ratio - a.real) / divisor};
-}
-
-Parts multiply_matrices(const Parts& a, const Parts& b) {
-  const auto product = [](Tensor x, Tensor y) { return invoke("matmul", x, {{"other", y}}); };
-  return {product(a.real, b.real) - product(a.imaginary, b.imaginary),
-          product(a.real, b.imaginary) + product(a.imaginary, b.real)};
-}
-
-Complex from_polar(Tensor size, Tensor angle) {
-  return from_parts(size * map(Function::Cos, {angle}), size * map(Function::Sin, {angle}));
+/// With another shape, or as another type.
+Argument view(Invocation& call) {
+  if (!call.has("dtype")) {
+    return partwise_rule("view", "self")(call);
+  }
+  const auto* complex = call["self"].as<Complex>();
+  Tensor x = complex != nullptr ? complex->pairs : call.tensor();
+  if (complex != nullptr && x.rank() > 1) {
+    x = reshape(x, joined(sublist(x.shape(), 0, -2), {2 * x.size(-2)}));
+  }
+  const auto* type = call["dtype"].as<ComplexType>();
+  x = view_as_type(x, type != nullptr ? type->part : call.get<DType>("dtype"));
+  if (type == nullptr) {
+    return x;
+  }
+  call.builder().require(equal(mod(x.size(-1), 2), 0));
+  return Complex{reshape(x, joined(sublist(x.shape(), 0, -1), {floor_div(x.size(-1), 2), 2}))};
 }
 
 Argument converted(Invocation& call) {
@@ -124,6 +111,18 @@ Rule filled_rule(int value) {
   };
 }
 
+Argument filled_with(Invocation& call) {
+  const Argument& value = call["fill_value|s|value"];
+  const auto* like = call["self"].as<Complex>();
+  const DType dtype = call.has("dtype") ? call.get<ComplexType>("dtype").part
+                                        : (like != nullptr ? like->pairs.dtype() : DType::F32);
+  Shape shape = call.has("size") ? call.scalars("size") : Shape();
+  if (!call.has("size") && call.has("self")) {
+    shape = like != nullptr ? sublist(like->pairs.shape(), 0, -1) : call.tensor().shape();
+  }
+  return Complex{broadcast_to(as_complex(call.builder(), value, dtype).pairs, joined(shape, {2}))};
+}
+
 }  // namespace
 
 DType part_type(const Arguments& arguments) {
@@ -147,7 +146,7 @@ void add_complex(Registry& registry) {
     return from_parts(call.tensor("real"), call.tensor("imag"));
   });
   registry.add("polar", [](Invocation& call) {
-    return from_polar(call.tensor("abs"), call.tensor("angle"));
+    return joined_parts(from_polar(call.tensor("abs"), call.tensor("angle")));
   });
   registry.add(
       "view_as_complex",
@@ -164,17 +163,22 @@ void add_complex(Registry& registry) {
     }
   };
   add_partwise(
-      "alias detach lift_fresh lift_fresh_copy resolve_conj resolve_neg contiguous clone view "
+      "alias detach lift_fresh lift_fresh_copy resolve_conj resolve_neg contiguous clone "
       "_unsafe_view reshape flatten "
       "unflatten squeeze unsqueeze expand permute transpose t mT movedim slice select narrow split "
       "split_with_sizes chunk "
       "unbind unfold diagonal flip roll repeat pad constant_pad_nd index index_select gather neg "
       "sum mean cumsum "
-      "fft_fftshift fft_ifftshift sym_size size sym_numel numel",
+      "fft_fftshift fft_ifftshift sym_size size sym_numel numel view_as reshape_as expand_as "
+      "broadcast_to swapaxes swapdims moveaxis numpy_T ravel tile repeat_interleave tril triu "
+      "trace "
+      "diag diag_embed masked_fill masked_select take_along_dim diff",
       "self");
   add_partwise("add sub rsub where", "self other");
   add_partwise("copy slice_scatter select_scatter", "self src");
-  add_partwise("cat stack", "tensors");
+  add_partwise("index_put", "self values");
+  add_partwise("cat concat concatenate stack", "tensors");
+  registry.add_complex("view", view, Aliasing::Always);
   add_partwise("embedding", "weight");
   registry.add_complex(
       "view_as_real", [](Invocation& call) { return call.get<Complex>("self").pairs; },
@@ -194,18 +198,23 @@ void add_complex(Registry& registry) {
             prim::DoubtfulCopy{1}, {conjugate(call).pairs, call.get<Complex>("self").pairs})};
       },
       Aliasing::Always);
-  registry.add_complex("abs", [](Invocation& call) {
-    return map(Function::Hypot, {argument_parts(call).real, argument_parts(call).imaginary});
+  registry.add_complex(
+      "mH adjoint matrix_H",
+      [=](Invocation& call) {
+        const Tensor pairs = conjugate(call).pairs;
+        const int rank = pairs.rank();
+        return Complex{call.builder().emit(prim::DoubtfulCopy{1},
+                                           {rank < 3 ? pairs : transpose(pairs, rank - 3, rank - 2),
+                                            call.get<Complex>("self").pairs})};
+      },
+      Aliasing::Always);
+  registry.add_complex("full full_like new_full scalar_tensor fill", filled_with);
+  registry.add_complex("eye", [](Invocation& call) {
+    const DType dtype = call.get<ComplexType>("dtype").part;
+    return as_complex(call.builder(),
+                      invoke_all(call.builder(), "eye", {{"n", call["n"]}, {"m", call["m"]}}),
+                      dtype);
   });
-  registry.add_complex("angle", [](Invocation& call) {
-    return map(Function::Atan2, {argument_parts(call).imaginary, argument_parts(call).real});
-  });
-  registry.add_complex("exp", [](Invocation& call) {
-    return from_polar(exp(argument_parts(call).real), argument_parts(call).imaginary);
-  });
-  registry.add_complex("mul", binary_rule(multiply));
-  registry.add_complex("div", binary_rule(divide));
-  registry.add_complex("matmul mm bmm", binary_rule(multiply_matrices));
   registry.add_complex("to type_as", converted, Aliasing::IfLayoutAllows);
   registry.add_complex("_to_copy", converted);
   registry.add_complex("zeros zeros_like new_zeros empty empty_like new_empty", filled_rule(0));

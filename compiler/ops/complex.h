@@ -22,6 +22,16 @@ inline Complex from_parts(Tensor real, Tensor imaginary) {
       where(iota(*real.builder, 2) < 1, insert_axis(both[0], rank), insert_axis(both[1], rank))};
 }
 
+inline Complex joined_parts(const Parts& z) {
+  return from_parts(z.real, z.imaginary);
+}
+
+inline Parts from_polar(Tensor size, Tensor angle) {
+  // Without the choice, an infinite size would make a real number's other part NaN.
+  return {size * map(Function::Cos, {angle}),
+          where(equals(angle, 0), angle, size * map(Function::Sin, {angle}))};
+}
+
 /// A number, or a real or a complex tensor, with parts of `dtype`.
 Complex as_complex(Builder& builder, const Argument& value, DType dtype);
 /// The type of the parts that these promote to.

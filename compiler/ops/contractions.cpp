@@ -219,7 +219,8 @@ Argument matrix_power(Invocation& call) {
   Tensor square = call.tensor();
   int64_t left = call.integer("n");
   if (left < 0) {
-    throw Unsupported("a negative power needs an inverse");
+    square = invoke("linalg_inv", square);
+    left = -std::max(left, -INT64_MAX);
   }
   call.builder().require(equal(square.size(-1), square.size(-2)));
   std::optional<Tensor> result;

@@ -14,9 +14,12 @@ struct Resize {
   bool align_corners;
   /// Whether PyTorch takes the kernel that ignores the factor if the size stays or doubles.
   Expr has_shortcuts = 0;
+  bool is_in_fixed_point = false;
 
   Expr extent() const { return image.size(axis); }
-  DType real_type() const { return image.dtype() == DType::F64 ? DType::F64 : DType::F32; }
+  DType real_type() const {
+    return image.dtype() == DType::F64 || is_in_fixed_point ? DType::F64 : DType::F32;
+  }
   Tensor real(Expr value) const { return fill(*image.builder, value, real_type()); }
   Tensor destination() const { return convert(iota(*image.builder, count), real_type()); }
 
@@ -101,17 +104,49 @@ Taps cubic(const Resize& resize) {
           cubic_filter(abs(fraction - convert(tap, resize.real_type())), kSharpness)};
 }
 
+/// Adds up the weights of the taps that the edge of the image has moved onto one pixel. Gives the
+/// sum so far at each tap, and leaves only the last tap of each pixel with a position.
+Taps merged_at_edges(const Taps& taps) {
+  const Tensor tap = positions_along(taps.positions, 1);
+  const Tensor is_same = equals(insert_axis(taps.positions, 1), insert_axis(taps.positions, 2));
+  const Tensor is_earlier = insert_axis(tap, 1) <= insert_axis(tap, 2);
+  const Tensor terms = where(is_same & is_earlier, insert_axis(*taps.weights, 1), 0);
+  return {where(remove_axes(reduce(is_same & ~is_earlier, Combiner::Max, {2}), {2}), -1,
+                taps.positions),
+          remove_axes(sum(terms, {2}), {2})};
+}
+
+/// Eager resizes bytes an axis at a time, with weights of 16 bits, and rounds after each.
+Tensor resize_bytes(Tensor x, const Resize& resize, Taps taps) {
+  constexpr int kMostBits = 22;
+  taps.weights = broadcast_to(*taps.weights, taps.positions.shape());
+  taps = taps.positions.size(1).is_static() ? merged_at_edges(taps) : taps;
+  const Tensor greatest = reduce(*taps.weights, Combiner::Max, {0, 1});
+  const Tensor bits = clamp(
+      map(Function::Ceil, {map(Function::Log2, {(INT16_MAX + 0.5) / greatest})}) - 1, 0, kMostBits);
+  const Tensor unit = map(Function::Rint, {map(Function::Power, {2, bits})});
+  const Tensor scaled = *taps.weights * unit;
+  const Tensor whole =
+      map(Function::Trunc, {scaled + where(scaled < 0, Operand(-0.5).beside(scaled), 0.5)});
+  const Tensor own = where(positions_along(whole, 1) < 1, positions_along(whole, 0), -1);
+  const Tensor total = x.builder->emit(
+      prim::Resample{resize.axis, Combiner::Sum},
+      {x, where(resize.is_same(), own, taps.positions), where(resize.is_same(), 1, whole / unit)});
+  return clamp(floor(total + 0.5), 0, UINT8_MAX);
+}
+
 Rule resize_rule(Taps (*method)(const Resize&), int spatial) {
   return [=](Invocation& call) {
     const Tensor x = call.tensor();
-    if (x.rank() != spatial + 2 ||
-        (!is_float(x.dtype()) && method != nearest && method != nearest_exact)) {
+    const bool blends = method != nearest && method != nearest_exact;
+    const bool is_in_fixed_point = blends && spatial == 2 && x.dtype() == DType::U8;
+    if (x.rank() != spatial + 2 || (!is_float(x.dtype()) && blends && !is_in_fixed_point)) {
       throw Unsupported("resizing {} this way is not supported", to_string(x.type()));
     }
     const char* const factor_names[] = {"scales_d", "scales_h", "scales_w|scales"};
     std::vector<Resize> resizes;
     for (int axis = spatial - 1; axis >= 0; --axis) {
-      Resize resize{x, axis + 2, 0, std::nullopt, call.flag("align_corners")};
+      Resize resize{x, axis + 2, 0, std::nullopt, call.flag("align_corners"), 0, is_in_fixed_point};
       if (const char* name = factor_names[axis + 3 - spatial]; call.has(name)) {
         resize.factor = call.scalar(name);
       } else if (call.has("scale_factors")) {
@@ -127,6 +162,13 @@ Rule resize_rule(Taps (*method)(const Resize&), int spatial) {
       }
       call.builder().require(both(less(0, resize.extent()), less(0, resize.count)));
       resizes.push_back(resize);
+    }
+    if (is_in_fixed_point) {
+      Tensor image = convert(x, DType::F64);
+      for (const Resize& resize : resizes) {
+        image = resize_bytes(image, resize, method(resize));
+      }
+      return convert(image, DType::U8);
     }
     constexpr int kLargestWithShortcuts = 128;
     std::vector<Taps> taps;

@@ -89,6 +89,8 @@ class Invocation {
   void for_each(const std::function<void(const std::string& name, Argument&)>& visit);
   /// How many results the program takes apart, if the front end knows.
   std::optional<int64_t> expected_results;
+  /// Under autocast, the type of the products inside an operator that is made of several.
+  std::optional<DType> product_type;
   /// Whether the first argument filled its memory in row-major order when the model was saved.
   std::function<bool()> owns_dense_memory = [] { return false; };
   /// Those of the first argument, if the front end can tell.

@@ -1,5 +1,6 @@
 // LSTM, GRU and plain recurrent layers, and their cells.
 #include "compiler/ops/formulas.h"
+#include "compiler/ops/packed_sequences.h"
 #include "compiler/ops/regions.h"
 
 namespace symtrace {
@@ -13,28 +14,39 @@ Tensor gate(Tensor all, int index, int count) {
   return slice(all, all.rank() - 1, index * width, width);
 }
 
+// In half precision eager rounds after each of these, and promotes beside an f32 state.
+Tensor plus(Tensor a, Tensor b) {
+  return invoke("add", a, {{"other", b}});
+}
+
+Tensor times(Tensor a, Tensor b) {
+  return invoke("mul", a, {{"other", b}});
+}
+
 Tensors lstm_cell(Tensor from_input, Tensor from_hidden, const Tensors& state) {
-  const auto both = [&](int index) {
-    return gate(from_input, index, 4) + gate(from_hidden, index, 4);
+  const auto both = [&](int index, std::string_view activation) {
+    return invoke(activation, plus(gate(from_input, index, 4), gate(from_hidden, index, 4)));
   };
-  const Tensor cell = sigmoid(both(1)) * state.at(1) + sigmoid(both(0)) * tanh(both(2));
-  return {sigmoid(both(3)) * tanh(cell), cell};
+  const Tensor cell =
+      plus(times(both(1, "sigmoid"), state.at(1)), times(both(0, "sigmoid"), both(2, "tanh")));
+  return {times(both(3, "sigmoid"), invoke("tanh", cell)), cell};
 }
 
 Tensors gru_cell(Tensor from_input, Tensor from_hidden, const Tensors& state) {
   const auto opened = [&](int index) {
-    return sigmoid(gate(from_input, index, 3) + gate(from_hidden, index, 3));
+    return invoke("sigmoid", plus(gate(from_input, index, 3), gate(from_hidden, index, 3)));
   };
-  const Tensor candidate = tanh(gate(from_input, 2, 3) + opened(0) * gate(from_hidden, 2, 3));
-  return {(state[0] - candidate) * opened(1) + candidate};
+  const Tensor candidate =
+      invoke("tanh", plus(gate(from_input, 2, 3), times(opened(0), gate(from_hidden, 2, 3))));
+  return {plus(times(invoke("sub", state[0], {{"other", candidate}}), opened(1)), candidate)};
 }
 
 Tensors tanh_cell(Tensor from_input, Tensor from_hidden, const Tensors& /*state*/) {
-  return {tanh(from_input + from_hidden)};
+  return {invoke("tanh", plus(from_input, from_hidden))};
 }
 
 Tensors relu_cell(Tensor from_input, Tensor from_hidden, const Tensors& /*state*/) {
-  return {maximum(from_input + from_hidden, 0)};
+  return {invoke("relu", plus(from_input, from_hidden))};
 }
 
 struct Weights {
@@ -45,32 +57,59 @@ struct Weights {
   std::optional<Tensor> projection;
 };
 
-Tensor linear(Tensor x, Tensor weight, const Argument& bias = {}) {
-  return widen(invoke("linear", convert(x, weight.dtype()), {{"weight", weight}, {"bias", bias}}));
-}
+/// The types that a layer computes in.
+class Arithmetic {
+ public:
+  /// `is_fused` as for eager's LSTM layers, which keep their gates and their state in f32.
+  Arithmetic(Invocation& call, bool is_fused) : call_(call), is_fused_(is_fused) {}
 
-Tensors initial_state(Invocation& call) {
-  Tensors state;
-  for (const Argument& leaf : call["hx"].leaves()) {
-    state.push_back(widen(as_tensor(call.builder(), leaf, call.tensor().dtype())));
+  Tensor linear(Tensor x, Tensor weight, const Argument& bias = {}) const {
+    const DType dtype =
+        weight.dtype() == DType::F64 ? DType::F64 : call_.product_type.value_or(weight.dtype());
+    return kept(
+        invoke("linear", convert(x, dtype),
+               {{"weight", convert(weight, dtype)},
+                {"bias", bias.is_none() ? bias : as_tensor(call_.builder(), bias, dtype)}}));
   }
-  return state;
-}
+
+  Tensors initial_state() const {
+    Tensors state;
+    for (const Argument& leaf : call_["hx"].leaves()) {
+      state.push_back(kept(as_tensor(call_.builder(), leaf, result_type({leaf}))));
+    }
+    return state;
+  }
+
+ private:
+  Tensor kept(Tensor x) const { return is_fused_ ? widen(x) : x; }
+
+  Invocation& call_;
+  bool is_fused_;
+};
 
 /// The last state, and then the outputs. The inputs' share of all the steps is one tall product.
-Tensors run_direction(Cell cell, Tensor x, const Weights& weights, const Tensors& initial,
-                      bool is_reversed) {
-  const Tensor from_input = linear(x, weights.input, weights.input_bias);
+Tensors run_direction(Cell cell, const Arithmetic& arithmetic, Tensor x, const Weights& weights,
+                      const Tensors& initial, bool is_reversed,
+                      const std::optional<Packing>& packing) {
+  const Tensor from_input = arithmetic.linear(x, weights.input, weights.input_bias);
   const Expr steps = x.size(0);
   const auto step = [&](Expr trip, const Arguments& now) {
+    const Expr time = is_reversed ? steps - 1 - trip : trip;
     Tensors state;
     for (const Argument& part : now) {
       state.push_back(*part.as<Tensor>());
     }
-    state = cell(pick(from_input, 0, is_reversed ? steps - 1 - trip : trip),
-                 linear(state[0], weights.hidden, weights.hidden_bias), state);
-    state[0] = weights.projection ? linear(state[0], *weights.projection) : state[0];
-    return joined(Arguments(state.begin(), state.end()), {state[0]});
+    Tensors next = cell(pick(from_input, 0, time),
+                        arithmetic.linear(state[0], weights.hidden, weights.hidden_bias), state);
+    next[0] = weights.projection ? arithmetic.linear(next[0], *weights.projection) : next[0];
+    for (size_t part = 0; part < next.size(); ++part) {
+      next[part] = convert(next[part], state[part].dtype());
+      if (packing) {
+        next[part] =
+            where(insert_axis(pick(packing->is_present, 0, time), 1), next[part], state[part]);
+      }
+    }
+    return joined(Arguments(next.begin(), next.end()), {next[0]});
   };
   Tensors results;
   for (const Argument& result :
@@ -83,19 +122,22 @@ Tensors run_direction(Cell cell, Tensor x, const Weights& weights, const Tensors
 
 Rule layers_rule(Cell cell) {
   return [=](Invocation& call) {
-    if (call.has("batch_sizes")) {
-      throw Unsupported("packed sequences are not supported; pad them");
-    }
+    const Arithmetic arithmetic(call, cell == lstm_cell);
     const bool batch_first = call.flag("batch_first");
     const bool has_biases = call.flag("has_biases");
     const int directions = call.flag("bidirectional") ? 2 : 1;
     const int64_t layers = call.integer("num_layers");
     const Tensors parameters = call.tensors("params");
     const size_t each = parameters.size() / std::max<int64_t>(layers * directions, 1);
-    const Tensors initial = initial_state(call);
+    const Tensors initial = arithmetic.initial_state();
     const Expr dropped = call.scalar("dropout", 0);
     const bool drops = call.flag("train");
-    Tensor x = transpose(call.tensor(), 0, batch_first ? 1 : 0);
+    Tensor x = transpose(call.tensor("input|data"), 0, batch_first ? 1 : 0);
+    const DType dtype = x.dtype();
+    std::optional<Packing> packing;
+    if (call.has("batch_sizes")) {
+      x = packing.emplace(call.tensor("batch_sizes"), initial.at(0).size(1), x.size(0)).padded(x);
+    }
     std::vector<Tensors> finals(initial.size());
     for (int64_t layer = 0; layer < layers; ++layer) {
       x = layer > 0 && drops ? invoke("dropout", x, {{"p", dropped}}) : x;
@@ -111,7 +153,7 @@ Rule layers_rule(Cell cell) {
           call.builder().require(equal(part.size(1), x.size(1)));
           state.push_back(pick(part, 0, number));
         }
-        state = run_direction(cell, x, weights, state, direction == 1);
+        state = run_direction(cell, arithmetic, x, weights, state, direction == 1, packing);
         for (size_t part = 0; part < finals.size(); ++part) {
           finals[part].push_back(insert_axis(state[part], 0));
         }
@@ -119,8 +161,8 @@ Rule layers_rule(Cell cell) {
       }
       x = concat(outputs, 2);
     }
-    const DType dtype = call.tensor().dtype();
-    Tensors results = {convert(transpose(x, 0, batch_first ? 1 : 0), dtype)};
+    Tensors results = {
+        convert(packing ? packing->packed(x) : transpose(x, 0, batch_first ? 1 : 0), dtype)};
     for (const Tensors& parts : finals) {
       results.push_back(convert(concat(parts, 0), dtype));
     }
@@ -130,12 +172,11 @@ Rule layers_rule(Cell cell) {
 
 Rule cell_rule(Cell cell) {
   return [=](Invocation& call) -> Argument {
-    const Tensors state = initial_state(call);
-    Tensors next = cell(linear(call.tensor(), call.tensor("w_ih"), call["b_ih"]),
-                        linear(state[0], call.tensor("w_hh"), call["b_hh"]), state);
-    for (Tensor& part : next) {
-      part = convert(part, call.tensor().dtype());
-    }
+    const Arithmetic arithmetic(call, false);
+    const Tensors state = arithmetic.initial_state();
+    const Tensors next =
+        cell(arithmetic.linear(call.tensor(), call.tensor("w_ih"), call["b_ih"]),
+             arithmetic.linear(state[0], call.tensor("w_hh"), call["b_hh"]), state);
     return next.size() == 1 ? Argument(next[0]) : next;
   };
 }

@@ -218,21 +218,26 @@ const Registry& operators() {
         {"activations", add_activations},
         {"arranging", add_arranging},
         {"assertions", add_assertions},
+        {"boxes", add_boxes},
         {"calculus", add_calculus},
         {"contractions", add_contractions},
         {"control flow", add_control_flow},
         {"convolutions", add_convolutions},
         {"creation", add_creation},
+        {"decompositions", add_decompositions},
         {"distances", add_distances},
         {"fourier", add_fourier},
         {"fused layers", add_fused_layers},
+        {"higher functions", add_higher_functions},
         {"indexing", add_indexing},
         {"interpolation", add_interpolation},
+        {"linear systems", add_linear_systems},
         {"losses", add_losses},
         {"matrices", add_matrices},
         {"movement", add_movement},
         {"normalization", add_normalization},
         {"ordering", add_ordering},
+        {"packed sequences", add_packed_sequences},
         {"pointwise", add_pointwise},
         {"pooling", add_pooling},
         {"quantized", add_quantized},
@@ -244,7 +249,9 @@ const Registry& operators() {
         {"special functions", add_special_functions},
         {"statistics", add_statistics},
         {"views", add_views},
-        {"complex", add_complex}};
+        {"complex", add_complex},
+        {"complex", add_complex_functions},
+        {"complex", add_complex_products}};
     for (const auto& [family, add_family] : families) {
       all.begin_family(family);
       add_family(all);

@@ -1,5 +1,5 @@
 // Order statistics, reductions that skip NaN, and norms of matrices.
-#include "compiler/ops/formulas.h"
+#include "compiler/ops/linear_algebra.h"
 
 namespace symtrace {
 namespace {
@@ -187,21 +187,22 @@ Tensor limited_in_norm(Tensor x, const Axes& axes, double order, Expr limit) {
   return convert(widen(x) * where(norm > limit, limit / (norm + 1e-7), 1), x.dtype());
 }
 
-/// `linalg.norm` and `linalg.matrix_norm`, but for the orders that need singular values.
+/// `linalg.norm` and `linalg.matrix_norm`.
 Rule any_norm_rule(bool is_always_matrix) {
   return [=](Invocation& call) {
     const DType dtype = call.dtype(call.tensor().dtype());
     const Tensor x = widen(convert(call.tensor(), dtype));
     const Axes axes = is_always_matrix && !call.has("dim") ? axis_range(x.rank() - 2, x.rank())
                                                            : reduced_axes(call, x);
-    const bool is_plain = !call.has("ord") || (call["ord"].as<std::string>() != nullptr &&
-                                               call.text("ord", "") == "fro");
-    const double order = is_plain ? 2 : constant(call, "ord");
+    const bool is_named = call["ord"].as<std::string>() != nullptr;
+    const bool is_nuclear = is_named && call.text("ord", "") == "nuc";
+    const bool is_plain = !call.has("ord") || (is_named && !is_nuclear);
+    const double order = is_nuclear ? 1 : (is_plain ? 2 : constant(call, "ord"));
     if (is_plain || axes.size() != 2) {
       return shaped(call, convert(vector_norm(x, axes, order), dtype), axes);
     }
-    if (std::abs(order) == 2) {
-      throw Unsupported("this order needs singular values");
+    if (is_nuclear || std::abs(order) == 2) {
+      return shaped(call, convert(norm_of_singular_values(x, axes, order), dtype), axes);
     }
     const int summed = std::isinf(order) ? 1 : 0;
     const Tensor extreme = vector_norm(sum(abs(x), {axes[summed]}), {axes[1 - summed]},

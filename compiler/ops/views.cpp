@@ -1,6 +1,7 @@
 // Operators whose result shares memory with their argument, and the writes that mirror them.
 #include <algorithm>
 
+#include "compiler/ops/bits.h"
 #include "compiler/ops/formulas.h"
 
 namespace symtrace {
@@ -24,6 +25,9 @@ Shape inferred(Builder& builder, Shape shape, Expr count) {
 
 Argument view(Invocation& call) {
   const Tensor x = call.tensor();
+  if (call.has("dtype")) {
+    return view_as_type(x, call.get<DType>("dtype"));
+  }
   return reshape(x, call.has("other")
                         ? call.tensor("other").shape()
                         : inferred(call.builder(), call.scalars("size|shape"), x.count()));

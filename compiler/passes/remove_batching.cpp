@@ -5,6 +5,7 @@
 #include "compiler/ops/composites.h"
 #include "compiler/passes/passes.h"
 #include "compiler/trace/rewriter.h"
+#include "compiler/trace/routines.h"
 #include "compiler/trace/tensor_ops.h"
 
 namespace symtrace {
@@ -152,8 +153,11 @@ class BatchRemover : public Rewriter {
                              joined({operands[0]}, lookup_all(sublist(operation.operands, 1))))};
     }
     if (const auto* external = operation.as<prim::External>()) {
+      if (const auto routine = routine_of(operation); routine && takes_batches(*routine)) {
+        return call_routine(*routine, operands, external->scalars);
+      }
       Operation refused = operation;  // the compile fails on it later, unless it is dead
-      refused.primitive = prim::External{.target = external->target,
+      refused.primitive = prim::External{.target = operation.origin->target,
                                          .sizes = external->sizes,
                                          .reason = "it is under vmap",
                                          .has_effects = external->has_effects};

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "compiler/passes/join_shared_weights.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/rewriter.h"
@@ -219,8 +220,7 @@ class MutationRemover : public Rewriter {
     }
     Tensors results = keep(operation, operands);
     if (operation.is<prim::Weight, prim::State>() && written_.contains(operation.results[0])) {
-      if (const auto* weight = operation.as<prim::Weight>()) {
-        refuse_if_shared(*weight);
+      if (operation.is<prim::Weight>()) {
         results = {builder().emit(prim::State{}, results)};
       }
       targets_.emplace_back(operation.results[0], results[0]);
@@ -300,19 +300,6 @@ class MutationRemover : public Rewriter {
                   sublist(results, kept + static_cast<int>(written.size())));
   }
 
-  void refuse_if_shared(const prim::Weight& written) {
-    const auto& weights = source().metadata->weights;
-    for_each_operation(source().computation, [&](const Operation& operation) {
-      const auto* other = operation.as<prim::Weight>();
-      if (other != nullptr && other->key != written.key && product(written.shape) != 0 &&
-          weights.at(other->key).storage == weights.at(written.key).storage) {
-        throw Unsupported(
-            "the model writes to '{}', which shares memory with '{}'; clone one of them",
-            one_line(written.key), one_line(other->key));
-      }
-    });
-  }
-
   void write(const Operation& operation, Tensor value) {
     Value view = operation.operands[0];
     const Value base = state(view).base;
@@ -364,7 +351,8 @@ class MutationRemover : public Rewriter {
 }  // namespace
 
 Trace remove_mutation(const Trace& trace) {
-  return MutationRemover(trace).run("remove mutation");
+  const std::optional<Trace> joined = join_shared_weights(trace);
+  return MutationRemover(joined ? *joined : trace).run("remove mutation");
 }
 
 }  // namespace symtrace

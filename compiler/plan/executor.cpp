@@ -2,14 +2,33 @@
 
 #include <algorithm>
 
+#include "compiler/support/files.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/rewriter.h"
+#include "runtime/common/aten.h"
 
 namespace symtrace {
 namespace {
 
 bool needs_executor(const Operation& operation) {
   return !operation.is_hosted() && operation.executor != kFolded;
+}
+
+/// The ways out that this installation has.
+std::string further_advice(const Executors& executors) {
+  const auto uses = [&](const std::function<bool(const Executor&)>& test) {
+    return std::any_of(executors.begin(), executors.end(),
+                       [&](const auto& each) { return test(*each); });
+  };
+  if (uses(&Executor::runs_on_gpu)) {
+    return "";
+  }
+  const bool offers_aten = !uses([](const Executor& each) { return each.name() == "aten"; }) &&
+                           std::filesystem::exists(support_folder() / rt::aten::kModuleFile);
+  return fmt::format("; or give a kernel for it with --ops{}",
+                     offers_aten ? "; or compile with --executors cpu,aten, which hands any "
+                                   "operator to LibTorch and makes the library depend on it"
+                                 : "");
 }
 
 /// Lists each unclaimed operator once, with its count and its first few places.
@@ -49,17 +68,11 @@ void refuse_unclaimed(const Trace& trace, const Executors& executors) {
       }
     }
   }
-  const bool omits_aten = std::any_of(executors.begin(), executors.end(), [](const auto& each) {
-    return each->name() == "aten" || each->runs_on_gpu();
-  });
   throw Unclaimed(
       fmt::format("the model uses {} that {} not supported:{}\nWrite that part of the model with "
                   "other operators, and export it again{}.",
                   counted(unclaimed.size(), "operator"), unclaimed.size() == 1 ? "is" : "are", list,
-                  omits_aten
-                      ? ""
-                      : "; or compile with --executors cpu,aten, which hands any operator to "
-                        "LibTorch and makes the library depend on it"),
+                  further_advice(executors)),
       nodes);
 }
 

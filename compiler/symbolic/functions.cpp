@@ -1,5 +1,6 @@
 #include "compiler/symbolic/functions.h"
 
+#include <bit>
 #include <map>
 #include <numeric>
 #include <string>
@@ -39,12 +40,54 @@ ScalarFunction rounding(ExprKind how) {
   return unary([=](Expr a) { return to_integer(how, a); });
 }
 
-/// Python's `&` and `|` work on bits, which is their logical meaning only for conditions.
-Expr logical(Expr a) {
-  if (!a.is_condition() && a != 0 && a != 1) {
-    throw Unsupported("bitwise operations on symbolic integers are not supported");
+bool is_logical(Expr a) {
+  return a.is_condition() || a == 0 || a == 1;
+}
+
+constexpr int kBits = 63;  // and then the sign
+
+Expr bits_of(Expr x, int first, int count) {
+  return mod(floor_div(x, int64_t{1} << first), int64_t{1} << count);
+}
+
+/// `x & mask`, with a term for each run of ones.
+Expr masked(Expr x, int64_t mask) {
+  if (mask < 0) {
+    return x - masked(x, ~mask);
   }
-  return a;
+  Expr total = 0;
+  while (mask != 0) {
+    const int first = std::countr_zero(static_cast<uint64_t>(mask));
+    const int count = std::min(std::countr_one(static_cast<uint64_t>(mask >> first)), kBits - 1);
+    total = total + bits_of(x, first, count) * (int64_t{1} << first);
+    mask = mask >> (first + count) << (first + count);
+  }
+  return total;
+}
+
+/// Python's `&`, `|` or `^`, as arithmetic. `logic` is its meaning for one bit.
+ScalarFunction bitwise(Expr (*logic)(Expr, Expr)) {
+  const auto apply = [=](Expr a, Expr b) {
+    if (is_logical(a) && is_logical(b)) {
+      return logic(a, b);
+    }
+    if (a.is_real() || b.is_real()) {
+      throw Unsupported("a bitwise operation is applied to a float");
+    }
+    if (a.constant() || b.constant()) {
+      const Expr shared = b.constant() ? masked(a, *b.constant()) : masked(b, *a.constant());
+      return shared * logic(1, 1) + (logic(0, 1) == 0 ? 0 : (a - shared) + (b - shared));
+    }
+    Expr total = logic(less(a, 0), less(b, 0)) * INT64_MIN;
+    for (int bit = 0; bit < kBits; ++bit) {
+      total =
+          total + logic(truth(bits_of(a, bit, 1)), truth(bits_of(b, bit, 1))) * (int64_t{1} << bit);
+    }
+    return total;
+  };
+  return [=](const Arguments& a) {
+    return a.empty() ? exactly(1, a)[0] : std::accumulate(a.begin() + 1, a.end(), a[0], apply);
+  };
 }
 
 Table make_table() {
@@ -81,8 +124,9 @@ Table make_table() {
   add("le LessThan", binary(less_equal));
   add("gt StrictGreaterThan", binary([](Expr a, Expr b) { return less(b, a); }));
   add("ge GreaterThan", binary([](Expr a, Expr b) { return less_equal(b, a); }));
-  add("and_ And", folded([](Expr a, Expr b) { return both(logical(a), logical(b)); }));
-  add("or_ Or", folded([](Expr a, Expr b) { return either(logical(a), logical(b)); }));
+  add("and_ And BitwiseFn_bitwise_and", bitwise(both));
+  add("or_ Or BitwiseFn_bitwise_or", bitwise(either));
+  add("xor BitwiseFn_bitwise_xor", bitwise(not_equal));
   add("not_ sym_not Not", unary(negate));
   add("select sym_ite Where", [](const Arguments& a) {
     exactly(3, a);

@@ -119,16 +119,30 @@ class Parser {
   }
 
   Expr comparison() {
-    Expr left = sum();
+    Expr left = bitwise();
     std::optional<Expr> chain;
     while (
         const ScalarFunction* compare = take_operator(
             {{"==", "eq"}, {"!=", "ne"}, {"<=", "le"}, {">=", "ge"}, {"<", "lt"}, {">", "gt"}})) {
-      const Expr right = sum();
+      const Expr right = bitwise();
       chain = both(chain.value_or(1), (*compare)({left, right}));
       left = right;
     }
     return chain.value_or(left);
+  }
+
+  /// From the loosest operator to the shifts.
+  Expr bitwise(int level = 0) {
+    static const Operators kLevels[] = {
+        {{"|", "or_"}}, {{"^", "xor"}}, {{"&", "and_"}}, {{"<<", "lshift"}, {">>", "rshift"}}};
+    const auto operand = [&] {
+      return level + 1 < std::ssize(kLevels) ? bitwise(level + 1) : sum();
+    };
+    Expr value = operand();
+    while (const ScalarFunction* apply = take_operator(kLevels[level])) {
+      value = (*apply)({value, operand()});
+    }
+    return value;
   }
 
   Expr sum() {

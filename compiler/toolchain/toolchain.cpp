@@ -111,12 +111,23 @@ Words Toolchain::runtime_for(const Target& target) const {
   const fs::path kernels =
       support_ / fmt::format("libsymtrace_kernels_{}.a", rt::name_of(target.level));
   if (fs::exists(kernels) && !machine_.is_sanitized) {
-    return {kernels, support_ / "libsymtrace_call.a", support_ / "libsymtrace_threads.a",
-            support_ / "libsymtrace_reference.a", support_ / "libsymtrace_common.a"};
+    return {kernels,
+            support_ / "libsymtrace_routines.a",
+            support_ / "libsymtrace_call.a",
+            support_ / "libsymtrace_threads.a",
+            support_ / "libsymtrace_reference.a",
+            support_ / "libsymtrace_common.a"};
   }
   std::vector<fs::path> sources = support_files_;
   std::erase_if(sources, [](const fs::path& file) { return file.extension() != ".cpp"; });
-  const Words flags = joined(flags_for(target), words("-c " SYMTRACE_FLAGS_RUNTIME_ONLY));
+  const Words flags = joined(joined(flags_for(target), {"-isystem", SYMTRACE_EIGEN}),
+                             words("-c -fno-threadsafe-statics " SYMTRACE_FLAGS_RUNTIME_ONLY));
+  // The routines take long to compile, and few models call them. They go last, so that the cache
+  // knows each of the others by the same number either way.
+  const auto routines = std::stable_partition(
+      sources.begin(), sources.end(),
+      [](const fs::path& file) { return file.parent_path().filename() != "routines"; });
+  sources.erase(calls_routines_ ? sources.end() : routines, sources.end());
   Words objects(sources.size());
   in_parallel(sources.size(), [&](size_t index) {
     objects[index] = fmt::format("{}.{}.o", rt::name_of(target.level), index);
@@ -157,6 +168,7 @@ void Toolchain::compile_for(size_t index, const std::string& key) const {
 }
 
 void Toolchain::compile(const std::vector<std::string>& sources) {
+  calls_routines_ = sources[0].find("routines/routines.h") != std::string::npos;
   std::string key;
   for (const int architecture : machine_.gpus) {
     key += digest(read_file(folder_ / image_file(architecture, false)));

@@ -59,6 +59,7 @@ class Toolchain {
 
   std::string identity_;
   Words objects_;
+  bool calls_routines_ = false;
 };
 
 }  // namespace symtrace

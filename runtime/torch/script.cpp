@@ -7,6 +7,7 @@
 #include <torch/csrc/jit/ir/ir.h>
 #include <torch/csrc/jit/passes/freeze_module.h>
 #include <torch/csrc/jit/serialization/import.h>
+#include <torch/library.h>
 
 #include <bit>
 #include <istream>
@@ -199,6 +200,11 @@ class GraphDescriber {
     if (given->hasAttribute(jit::attr::name)) {
       found["attribute"] = given->s(jit::attr::name);
     }
+    if (given->kind() == jit::prim::isinstance) {
+      for (const c10::TypePtr& type : given->tys(jit::attr::types)) {
+        found["types"].push_back(type->annotation_str());
+      }
+    }
     if (!given->outputs().empty()) {
       describe_output(given->outputs()[0], found);
     }
@@ -239,9 +245,31 @@ class GraphDescriber {
   std::map<std::string, int> counts_;
 };
 
+/// LibTorch loads no script whose operators it lacks the schemas of. symtrace has rules for these.
+void declare_torchvision() {
+  constexpr const char* kSchemas[] = {
+      "nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor",
+      "roi_align(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+      "SymInt pooled_width, int sampling_ratio, bool aligned) -> Tensor",
+      "roi_pool(Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, "
+      "SymInt pooled_width) -> (Tensor, Tensor)",
+      "deform_conv2d(Tensor input, Tensor weight, Tensor offset, Tensor mask, Tensor bias, "
+      "SymInt stride_h, SymInt stride_w, SymInt pad_h, SymInt pad_w, SymInt dilation_h, "
+      "SymInt dilation_w, SymInt groups, SymInt offset_groups, bool use_mask) -> Tensor"};
+  if (c10::Dispatcher::singleton().findSchema({"torchvision::nms", ""})) {
+    return;
+  }
+  static auto& library = *new torch::Library(torch::Library::FRAGMENT, "torchvision", std::nullopt,
+                                             __FILE__, __LINE__);
+  for (const char* schema : kSchemas) {
+    library.def(schema);
+  }
+}
+
 }  // namespace
 
 Json describe_script(const Json& question) {
+  declare_torchvision();
   static auto& kept = *new std::vector<jit::Module>;
   MemoryBuffer buffer(reinterpret_cast<char*>(question.at("script").get<uintptr_t>()),
                       question.at("bytes").get<size_t>());

@@ -27,8 +27,8 @@ MIXED = ("--executors", "cpu,aten")
 
 class Spectrum(nn.Module):
     def forward(self, x: Tensor):
-        values, vectors = torch.linalg.eigh(x @ x.t() + 1)
-        return values.sqrt(), (vectors * values) @ vectors.t()
+        factors, pivots = torch.linalg.ldl_factor(x @ x.t() + 1)
+        return factors.tril() * 2, pivots + 1
 
 
 def spectrum_export(folder):
@@ -39,12 +39,12 @@ def test_an_operator_with_no_native_form(tmp_path):
     source = spectrum_export(tmp_path)
     done = run_tool("symtracec", source, "--emit", "trace")
     assert done.returncode == 3
-    assert "aten.linalg_eigh" in done.stderr
+    assert "aten.linalg_ldl_factor" in done.stderr
     assert "--executors cpu,aten" in done.stderr
 
     library = tmp_path / "model.so"
     summary = symtracec(source, *MIXED, "-o", library).stderr
-    assert "needs    LibTorch wherever it runs, for aten.linalg_eigh" in summary
+    assert "needs    LibTorch wherever it runs, for aten.linalg_ldl_factor" in summary
     assert run_tool("symtrace-run", library, "--random").returncode == 0
     scripted = compile_file(script(tmp_path, Spectrum()), *MIXED, *inputs("x: f32[n, 40]"))
     for compiled in (symtrace.load(library), scripted):

@@ -112,18 +112,18 @@ def test_a_deflated_export_under_an_awkward_name(tmp_path, demo_export, demo_lib
 
 class Spectrum(nn.Module):
     def forward(self, x):
-        torch.special.i1(x)  # dead, so not worth a complaint
-        return torch.special.i0(torch.special.i0(x)) + torch.linalg.eigvalsh(x)
+        torch.hash_tensor(x)  # dead, so not worth a complaint
+        return torch.linalg.ldl_factor(torch.linalg.ldl_factor(x)[0])[0] + torch.linalg.eigvals(x)
 
 
 def test_unsupported_operators_are_listed_together(tmp_path, failure):
     model = nn.Sequential(nn.Linear(3, 3), Spectrum())
     message = failure(3, export(tmp_path, model, (torch.randn(3, 3),)))
     assert re.search(
-        r"aten.special_i0 \(2 uses\)\n    in 1 at test_compiler_command.py:\d+\n", message
+        r"aten.linalg_ldl_factor \(2 uses\)\n    in 1 at test_compiler_command.py:\d+\n", message
     )
-    assert "aten.linalg_eigvalsh (1 use)" in message
-    assert "special_i1" not in message
+    assert "aten.linalg_eigvals (1 use)" in message
+    assert "hash_tensor" not in message
 
 
 def test_missing_or_failing_compiler(failure, demo_export):

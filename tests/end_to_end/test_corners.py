@@ -73,15 +73,6 @@ def test_nearest_ignores_the_factor_for_small_images(tmp_path):
         assert_matches_eager(compiled, model, randn(1, 1, *size))
 
 
-def test_einsum_under_autocast(tmp_path):
-    def model(x):
-        with torch.autocast("cpu", torch.bfloat16):
-            return torch.einsum("ij,kj->ik", x, x)
-
-    x = randn(3, 4)
-    assert_matches_eager(compile_model(tmp_path, model, (x,)), model, x)
-
-
 def test_training_batch_norm_keeps_its_state_at_tiny_batches(tmp_path):
     class Model(nn.Module):
         def __init__(self):

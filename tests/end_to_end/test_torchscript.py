@@ -191,6 +191,36 @@ def test_its_text_trace_compiles(tmp_path):
         assert_matches_eager(compile_file(text), source, *arguments)
 
 
+class Ragged(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(3, 4, 2, bidirectional=True)
+
+    def forward(self, x: Tensor, lengths: Tensor, k: int):
+        packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+        steps, state = self.lstm(packed)
+        pieces = x.split(k)
+        scaled, peaks = [], []
+        for piece in pieces:
+            scaled.append(piece.softmax(0))
+            peaks.append(piece.amax(0))
+        y = x.sum(0) if k > 2 else x
+        found = dict([("last", pieces[-1]), ("peaks", torch.stack(peaks))])  # noqa: C406
+        found.update({"all": torch.cat(scaled)})
+        return nn.utils.rnn.pad_packed_sequence(steps), state, found, y * 2, y.mean() + y.dim()
+
+
+def test_lengths_and_ranks_that_are_known_only_at_run_time(tmp_path):
+    model = Ragged().eval()
+    compiled = compile_script(tmp_path, model, "x: f32[t, b, 3]", "lengths: i64[b]")
+    for steps, lengths, k in [(7, [3, 6, 1], 2), (4, [4], 9), (6, [2, 5], 3)]:
+        assert_matches_eager(
+            compiled, model, randn(steps, len(lengths), 3), torch.tensor(lengths), k
+        )
+    with pytest.raises(symtrace.InputError, match="got length 5, expected 1 to 4"):
+        compiled(randn(4, 1, 3), torch.tensor([5]), 2)
+
+
 class MayAlias(nn.Module):
     def forward(self, x: Tensor, on: bool):
         y = x * 2 if on else x

@@ -5,6 +5,7 @@
 #include "compiler/backends/reference/reference_executor.h"
 #include "compiler/support/files.h"
 #include "compiler/support/text.h"
+#include "compiler/trace/custom_operators.h"
 #include "runtime/common/aten.h"
 
 namespace symtrace {
@@ -69,8 +70,9 @@ class AtenExecutor : public Executor {
 
   Claim claim(const Trace& trace, const Operation& operation) const override {
     if (const auto* external = operation.as<prim::External>()) {
-      return external->arguments.empty() ? Claim::no("LibTorch cannot be given its arguments")
-                                         : Claim::yes();
+      return external->arguments.empty() || external->target.starts_with(kKernelPrefix)
+                 ? Claim::no("LibTorch cannot be given its arguments")
+                 : Claim::yes();
     }
     return is_plumbing(trace, operation) && reference_call(trace, operation)
                ? Claim::yes()

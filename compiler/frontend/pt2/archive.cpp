@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/frontend/pt2/float8.h"
 #include "compiler/frontend/pt2/pickle.h"
 #include "compiler/support/json.h"
 #include "compiler/support/text.h"
@@ -107,12 +108,15 @@ DType dtype_from_code(int64_t code) {
   if (const auto found = kKnown.find(code); found != kKnown.end()) {
     return found->second;
   }
+  if (float8_from_code(code)) {
+    return DType::BF16;
+  }
   const bool complex = code == 9;
   const bool wide_unsigned = code == 28 || code == 34 || code == 35;
   throw Unsupported(
       "{} tensors are not supported",
       complex ? "complex32"
-              : (wide_unsigned ? "uint16, uint32 and uint64" : "float8 and other narrow"));
+              : (wide_unsigned ? "uint16, uint32 and uint64" : "float8_e8m0fnu and other narrow"));
 }
 
 std::vector<std::filesystem::path> programs_in(const ZipArchive& zip) {
@@ -248,7 +252,8 @@ WeightData Pt2Archive::weight(const std::string& key) const {
         "export",
         one_line(key));
   }
-  const DType dtype = dtype_from_code(meta.at("dtype").get<int64_t>());
+  const std::optional<Float8> narrow = float8_from_code(meta.at("dtype").get<int64_t>());
+  const DType dtype = narrow ? DType::U8 : dtype_from_code(meta.at("dtype").get<int64_t>());
   const std::string_view bytes = found->second.zip->read(
       found->second.folder + "/" + description.at("path_name").get<std::string>());
   std::vector<int64_t> sizes = integers(meta.at("sizes"));
@@ -275,12 +280,13 @@ WeightData Pt2Archive::weight(const std::string& key) const {
   }
   const auto skipped =
       std::min(static_cast<size_t>(offset) * static_cast<size_t>(rt::size_of(dtype)), bytes.size());
-  return {found->second.zip,
-          bytes.data(),
-          bytes.data() + skipped,
-          strides,
-          {dtype, Shape(sizes.begin(), sizes.end())},
-          found->second.is_in_state_dict};
+  const WeightData stored{found->second.zip,
+                          bytes.data(),
+                          bytes.data() + skipped,
+                          strides,
+                          {dtype, Shape(sizes.begin(), sizes.end())},
+                          found->second.is_in_state_dict};
+  return narrow ? decoded(stored, *narrow) : stored;
 }
 
 std::map<std::string, WeightData> Pt2Archive::all_weights() const {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "compiler/frontend/custom_operators.h"
+#include "compiler/frontend/pt2/autocast_modes.h"
+#include "compiler/frontend/pt2/float8.h"
 #include "compiler/frontend/pt2/origin.h"
-#include "compiler/frontend/whole_operator.h"
 #include "compiler/ops/autocast.h"
 #include "compiler/ops/registry.h"
 #include "compiler/support/text.h"
@@ -35,7 +37,7 @@ std::optional<std::string> item_tag(const std::string& tag) {
 class GraphImporter {
  public:
   GraphImporter(Builder& builder, Symbols& symbols, const ImportRequest& request, const Json& graph,
-                bool autocast)
+                std::optional<DType> autocast)
       : builder_(builder),
         symbols_(symbols),
         request_(request),
@@ -113,7 +115,8 @@ class GraphImporter {
       result.value = tag;
     } else if (tag == "as_complex") {
       const auto part = [&](const char* name) {
-        return fill(builder_, Expr::real(argument.value.at(name).get<double>()), DType::F64, {1});
+        return fill(builder_, symbols_.read({{"as_float", argument.value.at(name)}}), DType::F64,
+                    {1});
       };
       result = Complex{concat({part("real"), part("imag")}, 0)};
     } else if (tag == "as_graph") {
@@ -133,7 +136,7 @@ class GraphImporter {
     return result;
   }
 
-  Subgraph subgraph(const Json& graph, bool autocast) const {
+  Subgraph subgraph(const Json& graph, std::optional<DType> autocast) const {
     return [&builder = builder_, &symbols = symbols_, &request = request_, &graph,
             autocast](const Arguments& inputs) {
       Symbols inner = symbols;  // what a region learns does not hold outside it
@@ -142,7 +145,7 @@ class GraphImporter {
   }
 
   void import_node(const Json& node) {
-    const Target target(node.at("target").get<std::string>());
+    const NodeTarget target(node.at("target").get<std::string>());
     std::vector<Slot> outputs;
     for (const Json& output : node.at("outputs")) {
       outputs = joined(std::move(outputs), slots(Tagged(output)));
@@ -159,7 +162,8 @@ class GraphImporter {
     try {
       const bool gives_tensor = std::any_of(
           outputs.begin(), outputs.end(), [](const Slot& slot) { return slot.tag == "as_tensor"; });
-      if (gives_tensor && stays_whole(request_, name, target.name)) {
+      if (gives_tensor && stays_whole(request_, name, target.name) &&
+          find_custom_operator(request_.custom_operators, target.label) == nullptr) {
         throw Unsupported("");
       }
       results = emit(node, target, outputs);
@@ -193,7 +197,7 @@ class GraphImporter {
   }
 
   /// A seed belongs to no batch, so all the rows of a `vmap` would draw the same numbers.
-  void watch_randomness(const Json& node, const Target& target, Value first_new) {
+  void watch_randomness(const Json& node, const NodeTarget& target, Value first_new) {
     if (target.name == "functorch._vmap_increment_nesting") {
       rows_differ_.push_back(node.at("inputs").at(1).at("arg").value("as_string", "") ==
                              "different");
@@ -211,13 +215,20 @@ class GraphImporter {
     }
   }
 
-  Arguments emit(const Json& node, const Target& target, const std::vector<Slot>& outputs) {
+  Arguments emit(const Json& node, const NodeTarget& target, const std::vector<Slot>& outputs) {
     const Json& inputs = node.at("inputs");
     Invocation call(builder_);
     Arguments positional;
     for (const Json& input : inputs) {
       call.add(input.at("name").get<std::string>(),
                positional.emplace_back(read(Tagged(input.at("arg")))));
+    }
+    if (const auto* custom = find_custom_operator(request_.custom_operators, target.label)) {
+      std::vector<WholeResult> wanted;
+      for (const Slot& slot : outputs) {
+        wanted.push_back(declared(slot));
+      }
+      return emit_custom(*custom, call, wanted);
     }
     if (target.name.find('.') != std::string::npos) {
       if (const ScalarFunction* function = find_scalar_function(target.name)) {
@@ -230,12 +241,17 @@ class GraphImporter {
       const int position = sets_autocast ? 4 : 1;
       const Json& graph = inputs.at(position).at("arg").at("as_graph").at("graph");
       return GraphImporter(builder_, symbols_, request_, graph,
-                           sets_autocast ? call.flag("2") : autocast_)
+                           sets_autocast ? autocast_of(call) : autocast_)
           .run(sublist(positional, position + 1));
     }
-    if (autocast_ && !outputs.empty() && outputs[0].tag == "as_tensor" &&
-        outputs[0].recorded != nullptr) {
-      apply_autocast(target.name, call, symbols_.read_type(*outputs[0].recorded).dtype);
+    cast_arguments(target, call, outputs);
+    const std::optional<Float8> narrow = float8_of(outputs);
+    if (target.label.ends_with("view.dtype")) {
+      if (const auto from = float8_of(slots(Tagged(inputs.at(0).at("arg")))); from || narrow) {
+        return {view_with_float8(call, from, narrow)};
+      }
+    } else if (narrow && !target.name.starts_with("higher_order.")) {
+      round_arguments(target.name, call, *narrow);
     }
     const auto layout_allows_view = [&] {
       const std::vector<Slot> source = slots(Tagged(inputs.at(0).at("arg")));
@@ -250,6 +266,22 @@ class GraphImporter {
              (walk.empty() || (walk.size() == 1 && walk[0].second == 1));
     };
     return operators().apply(target.name, call, layout_allows_view).leaves();
+  }
+
+  /// The type of the first, if that is a tensor of float8.
+  static std::optional<Float8> float8_of(const std::vector<Slot>& values) {
+    return !values.empty() && values[0].tag == "as_tensor" && values[0].recorded != nullptr
+               ? float8_from_code(values[0].recorded->at("dtype").get<int64_t>())
+               : std::nullopt;
+  }
+
+  void cast_arguments(const NodeTarget& target, Invocation& call,
+                      const std::vector<Slot>& outputs) const {
+    if (autocast_ && !outputs.empty() && outputs[0].tag == "as_tensor" &&
+        outputs[0].recorded != nullptr && !float8_of(outputs) &&
+        !target.name.starts_with("higher_order.")) {
+      apply_autocast(target.name, call, placeholder_dtype(*outputs[0].recorded), *autocast_);
+    }
   }
 
   Argument apply_scalar(const ScalarFunction& function, const Arguments& arguments,
@@ -365,9 +397,13 @@ class GraphImporter {
          (tensor->dtype() != dtype ||
           (complex != nullptr) != is_complex_code(slot.recorded->at("dtype").get<int64_t>()))) ||
         !std::equal(recorded.begin(), recorded.end(), own.begin(), agree)) {
-      throw Unsupported("symtrace infers {}, but the file records {}",
-                        to_string(TensorType{tensor != nullptr ? tensor->dtype() : dtype, own}),
-                        to_string(TensorType{dtype, recorded}));
+      const DType inferred = tensor != nullptr ? tensor->dtype() : dtype;
+      throw Unsupported(
+          "symtrace infers {}, but the file records {}{}", to_string(TensorType{inferred, own}),
+          to_string(TensorType{dtype, recorded}),
+          is_half(inferred) && dtype == DType::F32 && !autocast_
+              ? "; if the export was made inside torch.autocast, move that into forward"
+              : "");
     }
   }
 
@@ -387,25 +423,23 @@ class GraphImporter {
             is_complex};
   }
 
-  Arguments emit_external(const Json& node, const Target& target, const std::vector<Slot>& outputs,
-                          const std::string& reason) {
+  Arguments emit_external(const Json& node, const NodeTarget& target,
+                          const std::vector<Slot>& outputs, const std::string& reason) {
     Invocation call(builder_);
     bool callable = request_.uses_libtorch;
     for (const Json& input : node.at("inputs")) {
       try {
         call.add(input.at("name").get<std::string>(), read(Tagged(input.at("arg"))));
+        callable = callable && !float8_of(slots(Tagged(input.at("arg"))));
       } catch (const Unsupported&) {
         callable = false;
       }
     }
-    if (autocast_ && !outputs.empty() && outputs[0].tag == "as_tensor" &&
-        outputs[0].recorded != nullptr) {
-      apply_autocast(target.name, call, placeholder_dtype(*outputs[0].recorded));
-    }
+    cast_arguments(target, call, outputs);
     std::vector<WholeResult> wanted;
     for (const Slot& slot : outputs) {
       wanted.push_back(declared(slot));
-      callable = callable && !wanted.back().is_complex;
+      callable = callable && !wanted.back().is_complex && !float8_of({slot});
     }
     const Arguments results = emit_whole(call, target.label, wanted, reason, callable);
     for (size_t index = 0; index < outputs.size(); ++index) {
@@ -426,7 +460,7 @@ class GraphImporter {
   Symbols& symbols_;
   const ImportRequest& request_;
   const Json& graph_;
-  bool autocast_;
+  std::optional<DType> autocast_;
   std::vector<bool> rows_differ_;  // for each vmap that is open
   std::unordered_map<std::string, Argument> values_;
 };
@@ -435,7 +469,7 @@ class GraphImporter {
 
 Arguments import_graph(Builder& builder, Symbols& symbols, const ImportRequest& request,
                        const Json& graph, const Arguments& inputs) {
-  return GraphImporter(builder, symbols, request, graph, false).run(inputs);
+  return GraphImporter(builder, symbols, request, graph, outer_autocast(graph)).run(inputs);
 }
 
 }  // namespace symtrace

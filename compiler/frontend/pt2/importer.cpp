@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/frontend/pt2/assumptions.h"
+#include "compiler/frontend/pt2/float8.h"
 #include "compiler/frontend/pt2/graph.h"
 #include "compiler/frontend/pt2/inputs.h"
 #include "compiler/frontend/pt2/schema.h"
@@ -152,6 +153,15 @@ class ProgramImporter {
     return tensor;
   }
 
+  void refuse_float8(const Json& output) const {
+    const auto found =
+        graph_.at("tensor_values").find(output.value("/as_tensor/name"_json_pointer, ""));
+    if (found != graph_["tensor_values"].end() &&
+        float8_from_code(found->at("dtype").get<int64_t>())) {
+      throw Unsupported("float8 cannot be returned; convert it, or view its bytes as uint8");
+    }
+  }
+
   /// A functional graph returns the new values of what it mutates, ahead of its results.
   void add_outputs(const Arguments& values) {
     constexpr std::string_view kMutation = "_mutation";
@@ -165,6 +175,7 @@ class ProgramImporter {
         value = builder_.emit(prim::Copy{}, {*value.as<Tensor>()});  // its value before any write
       }
       if (spec.tag == "user_output") {
+        refuse_float8(graph_.at("outputs").at(index - 1));
         builder_.add_output(
             port_for(structure_.output_names.at(builder_.trace().outputs.size()), value));
       } else if (spec.tag.ends_with(kMutation) && value.as<Tensor>() != nullptr) {

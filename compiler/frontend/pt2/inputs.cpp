@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "compiler/frontend/pt2/float8.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/bindings.h"
 #include "compiler/trace/names.h"
@@ -159,6 +160,9 @@ Arguments import_inputs(Builder& builder, Metadata& metadata, Symbols& symbols, 
     const RecordedInput& input =
         inputs.emplace_back(find_recorded(graph, *spec, names.at(inputs.size())));
     try {
+      if (input.tensor != nullptr && float8_from_code(input.tensor->at("dtype").get<int64_t>())) {
+        throw Unsupported("float8 cannot be passed in; pass its bytes as uint8, and view them");
+      }
       static_cast<void>(input.tensor != nullptr ? symbols.read_type(*input.tensor) : TensorType());
     } catch (const Unsupported& error) {
       throw Unsupported("input '{}': {}", one_line(input.name), error.what());

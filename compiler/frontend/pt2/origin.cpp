@@ -36,7 +36,7 @@ std::string source_line(const std::string& stack) {
 
 }  // namespace
 
-Target::Target(const std::string& recorded) : name(recorded) {
+NodeTarget::NodeTarget(const std::string& recorded) : name(recorded) {
   constexpr std::pair<std::string_view, std::string_view> kPrefixes[] = {
       {"torch._higher_order_ops.", "higher_order."},
       {"torch._functorch.predispatch.", "functorch."},

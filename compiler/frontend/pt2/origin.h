@@ -5,8 +5,8 @@
 
 namespace symtrace {
 
-struct Target {
-  explicit Target(const std::string& recorded);
+struct NodeTarget {
+  explicit NodeTarget(const std::string& recorded);
 
   /// As the registry knows it: "add" for ATen's, else with its namespace.
   std::string name;

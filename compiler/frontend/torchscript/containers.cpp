@@ -16,7 +16,8 @@ ScriptValue list_of(const ScriptCall& call, ScriptValues items, Kind kind = Kind
 }
 
 Expr length_of(const Container& list) {
-  return Expr(list.items.size()) + (list.rows ? list.rows->size(0) : 0);
+  return Expr(list.items.size()) +
+         (list.cuts ? list.cuts->ends.size(0) : (list.rows ? list.rows->size(0) : 0));
 }
 
 Container& changeable(const ScriptCall& call) {
@@ -45,11 +46,25 @@ ScriptValue& item_at(Container& list, int64_t position) {
 
 /// A list of tensors of one shape, as one.
 Tensor stacked(const Container& list) {
+  if (list.cuts) {
+    throw Unsupported("it needs tensors of one shape, and those of its list may differ");
+  }
   Tensors pieces;
   for (const ScriptValue& item : list.items) {
     pieces.push_back(insert_axis(item.tensor(), 0));
   }
   return concat(list.rows ? joined(pieces, {*list.rows}) : pieces, 0);
+}
+
+/// An item of the part of a list whose length varies.
+Tensor row_at(const Container& list, Expr position) {
+  if (!list.cuts) {
+    return pick(*list.rows, 0, position);
+  }
+  const Tensor bounds = pad(list.cuts->ends, 0, 1, 0);
+  const Expr start = item(pick(bounds, 0, position));
+  const Expr length = item(pick(bounds, 0, position + 1) - start);
+  return slice(*list.rows, list.cuts->axis, start, length);
 }
 
 ScriptValue get_item(const ScriptCall& call) {
@@ -71,7 +86,7 @@ ScriptValue get_item(const ScriptCall& call) {
                   "an index into a list");
   const Expr wrapped = builder.simplify(position + less(position, 0) * length);
   if (list.rows) {
-    return pick(stacked(list), 0, wrapped);
+    return list.items.empty() ? row_at(list, wrapped) : pick(stacked(list), 0, wrapped);
   }
   const std::function<Arguments(size_t)> from = [&](size_t first) {
     return branch_on(
@@ -109,7 +124,10 @@ ScriptValue extend(const ScriptCall& call) {
   for (const ScriptValue& item : call.name == "append"
                                      ? ScriptValues{call.in[1]}
                                      : ScriptValues(call.in[1].contents().items)) {
-    if (list.rows) {
+    if (list.cuts) {
+      list.rows = concat({*list.rows, item.tensor()}, list.cuts->axis);
+      list.cuts->ends = pad(list.cuts->ends, 0, 0, 1, list.rows->size(list.cuts->axis));
+    } else if (list.rows) {
       list.rows = concat({*list.rows, insert_axis(item.tensor(), 0)}, 0);
     } else {
       list.items.push_back(item);
@@ -144,9 +162,26 @@ ScriptValue unpack(const ScriptCall& call) {
   call.builder.require(equal(length_of(list), call.output_count()), "the unpacking of a list");
   ScriptValues items = list.items;
   while (items.size() < call.output_count()) {
-    items.emplace_back(pick(*list.rows, 0, items.size() - list.items.size()));
+    items.emplace_back(row_at(list, items.size() - list.items.size()));
   }
   return items.size() == 1 ? items[0] : list_of(call, items, Kind::Tuple);
+}
+
+/// Of a dict, or of a list of pairs.
+ScriptValues pairs_of(const ScriptCall& call, const ScriptValue& value) {
+  const Container& source = value.contents();
+  ScriptValues pairs = source.items;
+  for (size_t index = 0; source.kind == Kind::Dict && index < pairs.size(); ++index) {
+    pairs[index] = list_of(call, {source.keys[index], pairs[index]}, Kind::Tuple);
+  }
+  return pairs;
+}
+
+ScriptValue updated(const ScriptCall& call, const ScriptValue& dict, const ScriptValues& pairs) {
+  for (const ScriptValue& pair : pairs) {
+    set_item({call.builder, call.node, call.name, joined({dict}, pair.contents().items)});
+  }
+  return dict;
 }
 
 /// `stack` and `cat` of a list whose length varies.
@@ -160,11 +195,17 @@ ScriptValue join_rows(const ScriptCall& call) {
     return call.builder.emit(prim::Copy{},
                              {move_axis(stacked(list), 0, invocation.axis("dim", rows.rank()))});
   }
-  const int axis = invocation.axis("dim", rows.rank() - 1);
-  const Shape each = sublist(rows.shape(), 1);
+  const int axis = invocation.axis("dim", rows.rank() - (list.cuts ? 0 : 1));
   Arguments pieces = call.in[0].leaves();
-  pieces.back() =
-      reshape(move_axis(rows, 0, axis), replaced(each, axis, rows.size(0) * each.at(axis)));
+  if (!list.cuts) {
+    const Shape each = sublist(rows.shape(), 1);
+    pieces.back() =
+        reshape(move_axis(rows, 0, axis), replaced(each, axis, rows.size(0) * each.at(axis)));
+  } else if (axis == list.cuts->axis) {
+    pieces.pop_back();
+  } else {
+    throw Unsupported("it joins along one axis tensors that may differ along another");
+  }
   invocation.add("tensors", pieces);
   return operators().apply("cat", invocation, {});
 }
@@ -189,6 +230,11 @@ const std::map<std::string, Builtin>& methods() {
          return make_container(old.kind, old.items, call.builder.depth(), old.keys);
        }},
       {"values", [](const ScriptCall& call) { return list_of(call, call.in[0].contents().items); }},
+      {"items", [](const ScriptCall& call) { return list_of(call, pairs_of(call, call.in[0])); }},
+      {"update",
+       [](const ScriptCall& call) {
+         return updated(call, call.in[0], pairs_of(call, call.in[1]));
+       }},
       {"keys",
        [](const ScriptCall& call) {
          return from_argument(call.in[0].contents().keys, call.builder.depth());
@@ -250,6 +296,10 @@ std::optional<ScriptValue> apply_to_containers(const ScriptCall& call) {
       set_item({call.builder, call.node, call.name, {dict, call.in[index], call.in[index + 1]}});
     }
     return dict;
+  }
+  if (call.name == "dict") {
+    return updated(call, list_of(call, {}, Kind::Dict),
+                   call.in.empty() ? ScriptValues() : pairs_of(call, call.in[0]));
   }
   if (call.in.empty() || !call.in[0].container) {
     return std::nullopt;

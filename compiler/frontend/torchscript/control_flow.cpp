@@ -1,5 +1,6 @@
 #include "compiler/frontend/torchscript/control_flow.h"
 
+#include "compiler/frontend/torchscript/varying_rank.h"
 #include "compiler/ops/regions.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/tensor_ops.h"
@@ -57,26 +58,106 @@ struct Restart {
   ScriptValue next;
 };
 
+/// The tensors that a loop appends to lists. Those that differ in a size from trip to trip cannot
+/// be stacked, so the loop carries them joined along that axis, and stacks where each ends.
+class AppendedRows {
+ public:
+  explicit AppendedRows(Builder& builder) : builder_(builder) {}
+
+  Arguments initial() const {
+    Arguments empties;
+    for (const auto& [index, axis] : axes_) {
+      empties.emplace_back(
+          fill(builder_, 0, types_[index].dtype, replaced(types_[index].shape, axis, 0)));
+    }
+    return empties;
+  }
+
+  /// What a trip carries on, and then what it stacks.
+  Arguments after_trip(Arguments::const_iterator carried, Tensors rows) {
+    types_.clear();
+    for (const Tensor row : rows) {
+      types_.push_back(row.type());
+    }
+    Arguments longer;
+    for (const auto& [index, axis] : axes_) {
+      const Tensor all = concat({*(carried++)->as<Tensor>(), rows.at(index)}, axis);
+      longer.emplace_back(all);
+      rows[index] = fill(builder_, all.size(axis), DType::I64);
+    }
+    return joined(longer, Arguments(rows.begin(), rows.end()));
+  }
+
+  /// Call it outside a loop that could not be built. True if another try may do.
+  bool find_varying_sizes() {
+    const size_t known = axes_.size();
+    for (size_t index = 0; index < types_.size(); ++index) {
+      Axes varying = axis_range(0, types_[index].rank());
+      std::erase_if(varying,
+                    [&](int axis) { return builder_.is_defined(types_[index].shape[axis]); });
+      if (varying.size() == 1) {
+        axes_.emplace(index, varying[0]);
+      }
+    }
+    return axes_.size() > known;
+  }
+
+  /// `results` are as `after_trip` gives them.
+  void add_to(Container& list, size_t index, Arguments::const_iterator results) const {
+    const Tensor rows = *results[std::ssize(axes_) + static_cast<int64_t>(index)].as<Tensor>();
+    const auto found = axes_.find(index);
+    if (list.rows && (list.cuts || found != axes_.end())) {
+      throw Unsupported("it adds to a list of tensors of varying sizes that another loop began");
+    }
+    if (found == axes_.end()) {
+      list.rows = list.rows ? concat({*list.rows, rows}, 0) : rows;
+      return;
+    }
+    list.rows = *results[std::distance(axes_.begin(), found)].as<Tensor>();
+    list.cuts = {found->second, rows};
+  }
+
+ private:
+  Builder& builder_;
+  std::vector<TensorType> types_;
+  std::map<size_t, int> axes_;  // of the rows whose size varies
+};
+
 }  // namespace
 
 ScriptValues ScriptControlFlow::branch(const ScriptCall& call) {
-  const Expr condition = builder_.simplify(truth(call.in[0].scalar()));
   const Json& blocks = call.node.at("blocks");
+  return fork(
+      call.in[0].scalar(), [&](int side) { return run_(blocks[side], {}); },
+      always_raises(blocks[1]) ? 1 : 0);
+}
+
+ScriptValues ScriptControlFlow::fork(Expr condition, const std::function<ScriptValues(int)>& side,
+                                     int first) {
+  condition = builder_.simplify(truth(condition));
   if (condition.constant()) {
-    return run_(blocks[condition == 1 ? 0 : 1], {});
+    return side(condition == 1 ? 0 : 1);
   }
   // A side that raises becomes a check, and the other then needs no region.
   Side sides[2];
   ScriptValues values[2];
-  const int first = always_raises(blocks[1]) ? 1 : 0;
   for (const int index : {first, 1 - first}) {
     try {
       sides[index] = build_side(builder_, condition, index == 0,
-                                [&] { return leaves_of(values[index] = run_(blocks[index], {})); });
+                                [&] { return leaves_of(values[index] = side(index)); });
     } catch (const Raised& raised) {
       builder_.require(index == 0 ? negate(condition) : condition, one_line(raised.what()));
-      return run_(blocks[1 - index], {});
+      return side(1 - index);
     }
+  }
+  const ScriptValue found[] = {make_container(Container::Kind::Tuple, values[0], 0),
+                               make_container(Container::Kind::Tuple, values[1], 0)};
+  for (int index = 0; index < 2 && ranks_differ(found[0], found[1]); ++index) {
+    sides[index] = build_side(builder_, condition, index == 0, [&] {
+      const ScriptValue own = make_container(Container::Kind::Tuple, side(index), 0);
+      return leaves_of(values[index] =
+                           with_ranks_of(own, found[1 - index], builder_).container->items);
+    });
   }
   align(sides[0], values[0], values[1]);
   align(sides[1], values[1], values[0]);
@@ -142,6 +223,7 @@ ScriptValues ScriptControlFlow::emit_loop(const Json& body, Expr done, Expr trip
     return values;
   };
   const size_t level = collectors_.size();
+  AppendedRows appended(builder_);
   // Gives whether to go on, the next values, and the appended rows.
   const auto trip = [&](Expr number, Arguments::const_iterator now) {
     collectors_.resize(level);
@@ -167,23 +249,24 @@ ScriptValues ScriptControlFlow::emit_loop(const Json& body, Expr done, Expr trip
         throw Unsupported("it changes a list or a dict that it may also read under another name");
       }
     }
-    Arguments leaves = joined({results[0].leaf}, flattened(next));
+    Tensors rows;
     for (const auto& [list, row] : collectors_[level].appended) {
       if (collectors_[level].read.contains(list)) {
         throw Unsupported("it reads a list that it also appends to");
       }
-      leaves.emplace_back(row);
+      rows.push_back(row);
     }
-    return leaves;
+    return joined(joined({results[0].leaf}, flattened(next)), appended.after_trip(now, rows));
   };
   for (;;) {
     try {
       Arguments results;
       if (counts) {
-        results = emit_for(builder_, max(trips - done, 0), flattened(carried),
-                           [&](Expr step, const Arguments& now) {
-                             return sublist(trip(done + step, now.begin()), 1);
-                           });
+        results =
+            emit_for(builder_, max(trips - done, 0), joined(flattened(carried), appended.initial()),
+                     [&](Expr step, const Arguments& now) {
+                       return sublist(trip(done + step, now.begin()), 1);
+                     });
       } else {
         const auto scalar = [](const Argument& leaf) { return leaf.as<Number>()->value; };
         results = sublist(
@@ -201,9 +284,8 @@ ScriptValues ScriptControlFlow::emit_loop(const Json& body, Expr done, Expr trip
       }
       auto next = results.cbegin();
       ScriptValues values = rebuilt(next);
-      for (const auto& [list, row] : collectors_.at(level).appended) {
-        const Tensor rows = *(next++)->as<Tensor>();
-        list->rows = list->rows ? concat({*list->rows, rows}, 0) : rows;
+      for (size_t index = 0; index < collectors_.at(level).appended.size(); ++index) {
+        appended.add_to(*collectors_[level].appended[index].first, index, next);
       }
       collectors_.resize(level);
       return values;
@@ -211,6 +293,10 @@ ScriptValues ScriptControlFlow::emit_loop(const Json& body, Expr done, Expr trip
       is_fixed[restart.index] = false;
       if (carried[restart.index].is_undefined) {
         carried[restart.index] = placeholder(builder_, restart.next);
+      }
+    } catch (const InvalidTrace&) {
+      if (!appended.find_varying_sizes()) {
+        throw;
       }
     } catch (const Raised& raised) {
       collectors_.resize(level);

@@ -14,6 +14,9 @@ class ScriptControlFlow {
   ScriptControlFlow(Builder& builder, RunBlock run) : builder_(builder), run_(std::move(run)) {}
 
   ScriptValues branch(const ScriptCall& call);
+  /// Side 0 is taken if the condition holds. A side may be traced more than once, `first` first.
+  ScriptValues fork(Expr condition, const std::function<ScriptValues(int side)>& side,
+                    int first = 0);
   /// `counts` says that the body never ends the loop early.
   ScriptValues loop(const ScriptCall& call, bool counts);
 

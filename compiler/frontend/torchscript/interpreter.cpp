@@ -2,6 +2,7 @@
 
 #include "compiler/frontend/torchscript/control_flow.h"
 #include "compiler/frontend/torchscript/operators.h"
+#include "compiler/frontend/torchscript/varying_rank.h"
 #include "compiler/ops/regions.h"
 #include "compiler/ops/registry.h"
 #include "compiler/support/text.h"
@@ -27,6 +28,90 @@ bool only_passes_text_on(const ScriptCall& call) {
   static const std::set<std::string> kNames = {
       "RaiseException", "warn", "Print", "format", "str", "add", "unchecked_cast", "_assert_async"};
   return kNames.contains(call.name);
+}
+
+/// The first value of varying rank that the node looks into. A list that holds it becomes a copy.
+ScriptValue* open_rank_in(ScriptCall& call) {
+  const bool stores = call.name == "append" || call.name == "_set_item";
+  if (call.name.ends_with("Construct") || call.name.starts_with("unchecked_") ||
+      (stores && !has_varying_rank(call.in[0]))) {
+    return nullptr;
+  }
+  const bool reads_items = call.output_kind() == "tensor" && call.name != "__getitem__" &&
+                           call.name != "pop" && call.node.contains("parameters");
+  for (ScriptValue& value : call.in) {
+    if (has_varying_rank(value)) {
+      return &value;
+    }
+    for (size_t at = 0; reads_items && value.container && at < value.container->items.size();
+         ++at) {
+      if (has_varying_rank(value.container->items[at])) {
+        value.container = std::make_shared<Container>(*value.container);
+        return &value.container->items[at];
+      }
+    }
+  }
+  return nullptr;
+}
+
+bool is_instance(const ScriptValue& value, const std::string& type) {
+  const auto is_a = [&](Container::Kind kind) {
+    return value.container && value.container->kind == kind;
+  };
+  const auto* number = value.leaf.as<Number>();
+  const std::map<std::string, bool> answers = {
+      {"Tensor", value.leaf.as<Tensor>() != nullptr || value.leaf.as<Complex>() != nullptr},
+      {"list", is_a(Container::Kind::List)},
+      {"tuple", is_a(Container::Kind::Tuple)},
+      {"str", value.leaf.as<std::string>() != nullptr},
+      {"bool", number != nullptr && number->dtype() == DType::B8},
+      {"int", number != nullptr && number->dtype() == DType::I64},
+      {"float", number != nullptr && number->dtype() == DType::F64}};
+  if (answers.contains(type)) {
+    return answers.at(type);
+  }
+  if (value.container || value.leaf.is_none() || type.starts_with("Optional") ||
+      type.starts_with("Union")) {
+    throw Unsupported("it asks whether a value is a {}", one_line(type));
+  }
+  return false;
+}
+
+/// Whether the block only gives a warning, and notes that it has.
+bool only_warns(const Json& block) {
+  std::multiset<std::string> kinds;
+  for (const Json& node : block.at("nodes")) {
+    kinds.insert(node.at("kind").get<std::string>());
+  }
+  kinds.erase("prim::Constant");
+  return block.at("out").empty() &&
+         kinds == std::multiset<std::string>{"aten::warn", "prim::SetAttr"};
+}
+
+/// How often a block, with those inside it, reads an attribute of that name.
+int64_t count_reads(const Json& block, const Json& attribute) {
+  int64_t count = 0;
+  for (const Json& node : block.at("nodes")) {
+    count += node.at("kind") == "prim::GetAttr" && node.at("attribute") == attribute ? 1 : 0;
+    for (size_t index = 0; node.contains("blocks") && index < node["blocks"].size(); ++index) {
+      count += count_reads(node["blocks"][index], attribute);
+    }
+  }
+  return count;
+}
+
+/// torchvision's MultiScaleRoIAlign keeps the strides of the backbone, which it works out from the
+/// first image. Here each call works them out.
+bool caches_strides(Container& object, const Json& attribute) {
+  return (attribute == "scales" || attribute == "map_levels") && object.find("scales") != nullptr &&
+         object.find("map_levels") != nullptr;
+}
+
+bool are_same(const ScriptValue& a, const ScriptValue& b) {
+  const Arguments first = a.leaves();
+  const Arguments second = b.leaves();
+  return a.outline() == b.outline() &&
+         std::equal(first.begin(), first.end(), second.begin(), is_same);
 }
 
 class Interpreter {
@@ -189,6 +274,17 @@ class Interpreter {
     if (call.name == "If" || call.name == "Loop") {
       return apply_control(call);
     }
+    if (call.name == "size" && call.in.size() == 1 && has_varying_rank(call.in[0])) {
+      return {RankCases(call.in[0]).shape()};
+    }
+    if (ScriptCall narrowed = call; ScriptValue* open = open_rank_in(narrowed)) {
+      const ScriptValue whole = *open;
+      const RankCases cases(whole);
+      return control_.fork(cases.condition(), [&](int side) {
+        *open = side == 0 ? cases.least() : cases.rest();
+        return apply(narrowed, origin);
+      });
+    }
     std::optional<ScriptValue> result =
         control_.collects(call) ? call.in[0] : apply_primitive(call, *origin);
     for (const auto family : {apply_to_numbers, apply_to_containers, answer_about_tensor}) {
@@ -204,8 +300,24 @@ class Interpreter {
     return results;
   }
 
+  /// `if not self.warned: warn(...); self.warned = True`, which changes no result.
+  bool is_warning_once(const Json& branch) const {
+    const Json& blocks = branch.at("blocks");
+    if (!only_warns(blocks[0]) || !blocks[1].at("nodes").empty()) {
+      return false;
+    }
+    return std::all_of(blocks[0]["nodes"].begin(), blocks[0]["nodes"].end(), [&](const Json& node) {
+      return !node.contains("attribute") ||
+             (count_reads(graph_.at("body"), node["attribute"]) == 1 &&
+              node["attribute"].get<std::string>().find("warn") != std::string::npos);
+    });
+  }
+
   ScriptValues apply_control(const ScriptCall& call) {
     if (call.name == "If") {
+      if (is_warning_once(call.node)) {
+        return {};
+      }
       if (!builder_.simplify(call.in[0].scalar()).is_static()) {
         operators_.forget_numbers();
       }
@@ -238,7 +350,8 @@ class Interpreter {
       std::erase(text, kRoughMark);
       throw Raised("the model raises '{}' {}", text, origin.place);
     }
-    if (name == "unchecked_cast" || name == "unchecked_unwrap_optional" || name == "data") {
+    if (name == "unchecked_cast" || name == "unchecked_unwrap_optional" || name == "data" ||
+        name == "cpu") {
       return call.in[0];
     }
     if (name == "NumToTensor") {
@@ -247,6 +360,12 @@ class Interpreter {
     if (name == "Int" || name == "IntImplicit" || name == "ScalarImplicit" || name == "item") {
       const std::optional<Expr> number = operators_.number_in(call.in[0]);
       return number ? std::optional(make_int(*number)) : std::nullopt;
+    }
+    if (name == "isinstance") {
+      const Json& types = call.node.at("types");
+      return make_bool(std::any_of(types.begin(), types.end(), [&](const Json& type) {
+        return is_instance(call.in[0], type.get<std::string>());
+      }));
     }
     if (name == "CreateObject") {
       return make_container(Container::Kind::Object, {}, builder_.depth());
@@ -272,9 +391,14 @@ class Interpreter {
       object.keys.push_back(key);
       found = &object.items.emplace_back();
       made_.insert(&object);
-    } else if (!made_.contains(&object) && !assigned_.contains(found)) {
+    } else if (!made_.contains(&object) && found->container && are_same(*found, call.in[1])) {
+      mark_lasting(call.in[1]);
+    } else if (!made_.contains(&object) && !assigned_.contains(found) &&
+               !caches_strides(object, call.node["attribute"])) {
       if (found->leaf.as<Tensor>() == nullptr || call.in[1].leaf.as<Tensor>() == nullptr) {
-        throw Unsupported("only a tensor attribute of the module can change between calls");
+        throw Unsupported(
+            "it sets '{}', and only a tensor attribute of the module can change between calls",
+            one_line(*key.as<std::string>()));
       }
       assigned_[found] = found->tensor();
     }

@@ -53,6 +53,28 @@ Tensor literal_tensor(Builder& builder, const Argument& data, DType dtype) {
   return concat(pieces, 0);
 }
 
+/// What `unbind` or `split` gives, if its length is known only at run time.
+std::optional<ScriptValue> list_of_parts(const std::string& name, Invocation call) {
+  Builder& builder = call.builder();
+  const Tensor x = call.tensor();
+  const int axis = call.axis("dim", x.rank(), 0);
+  const Expr extent = x.size(axis);
+  const ScriptValue list = make_container(Container::Kind::List, {}, builder.depth());
+  if (name == "unbind") {
+    list.container->rows = move_axis(x, axis, 0);
+    return extent.is_static() ? std::nullopt : std::optional(list);
+  }
+  if (call["split_size"].as<Number>() == nullptr) {
+    return std::nullopt;
+  }
+  const Expr length = call.scalar("split_size");
+  builder.require(either(less(0, length), equal(extent, 0)));
+  const Expr count = builder.simplify(max(ceil_div(extent, max(length, 1)), 1));
+  list.container->rows = x;
+  list.container->cuts = {axis, minimum((iota(builder, count) + 1) * length, extent)};
+  return count.is_static() ? std::nullopt : std::optional(list);
+}
+
 }  // namespace
 
 Tensor ScriptOperators::boxed_number(Expr value, DType dtype) {
@@ -188,13 +210,10 @@ ScriptValue ScriptOperators::apply(const ScriptCall& call,
   const std::string name = origin->target.starts_with("aten.")
                                ? call.name
                                : split(origin->target, '.')[0] + "." + call.name;
-  if (name == "unbind" && !call.node.contains("unpacked") && !request_.keeps_all_whole) {
-    Invocation invocation = invocation_of(call);
-    const Tensor x = invocation.tensor();
-    if (const int axis = invocation.axis("dim", x.rank(), 0); !x.size(axis).is_static()) {
-      const ScriptValue list = make_container(Container::Kind::List, {}, builder_.depth());
-      list.container->rows = move_axis(x, axis, 0);
-      return list;
+  if ((name == "unbind" || name == "split") && !call.node.contains("unpacked") &&
+      !request_.keeps_all_whole && call.in.at(0).leaf.as<Tensor>() != nullptr) {
+    if (const std::optional<ScriptValue> list = list_of_parts(name, invocation_of(call))) {
+      return *list;
     }
   }
   Invocation invocation = invocation_of(call);

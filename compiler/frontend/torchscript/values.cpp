@@ -31,6 +31,9 @@ Argument ScriptValue::argument() const {
   if (!container) {
     return leaf;
   }
+  if (container->kind == Container::Kind::VaryingRank) {
+    throw Unsupported("it takes a list that holds a tensor whose rank depends on a branch");
+  }
   Arguments list;
   for (const ScriptValue& item : contents().items) {
     list.push_back(item.argument());
@@ -47,7 +50,8 @@ Arguments ScriptValue::leaves() const {
   for (const ScriptValue& item : container->items) {
     all = joined(std::move(all), item.leaves());
   }
-  return container->rows ? joined(all, {*container->rows}) : all;
+  all = container->rows ? joined(all, {*container->rows}) : all;
+  return container->cuts ? joined(all, {container->cuts->ends}) : all;
 }
 
 ScriptValue ScriptValue::with_leaves(Arguments::const_iterator& next, size_t depth) const {
@@ -60,6 +64,9 @@ ScriptValue ScriptValue::with_leaves(Arguments::const_iterator& next, size_t dep
   }
   if (container->rows) {
     copy.container->rows = *(next++)->as<Tensor>();
+  }
+  if (container->cuts) {
+    copy.container->cuts = {container->cuts->axis, *(next++)->as<Tensor>()};
   }
   copy.may_be(*this);
   return copy;
@@ -109,10 +116,10 @@ std::string ScriptValue::outline() const {
                                             : to_string(ScriptValue(key).scalar());
   };
   return fmt::format(
-      "({}:{}{})",
+      "({}:{}{}{})",
       container->kind == Container::Kind::Tuple ? "" : join(container->keys, ",", key_text),
-      join(container->items, ",", std::mem_fn(&ScriptValue::outline)),
-      container->rows ? "..." : "");
+      join(container->items, ",", std::mem_fn(&ScriptValue::outline)), container->rows ? "..." : "",
+      container->cuts ? container->cuts->axis : -1);
 }
 
 void Container::note_change() const {
@@ -213,6 +220,11 @@ ScriptValue read_constant(const Json& constant,
 Json describe_container(
     const Container& container,
     const std::function<Json(const std::string& key, const ScriptValue&)>& describe) {
+  if (container.kind == Container::Kind::VaryingRank) {
+    return {
+        {"kind", "varying_rank"},
+        {"items", {describe("padded", container.items[0]), describe("rank", container.items[1])}}};
+  }
   constexpr const char* kKinds[] = {"list", "tuple", "dict", "object"};
   const bool is_named = container.kind == Container::Kind::Tuple && !container.keys.empty();
   Json node = {{"kind", is_named ? "namedtuple" : kKinds[static_cast<int>(container.kind)]},

@@ -45,7 +45,8 @@ struct ScriptValue {
 using ScriptValues = std::vector<ScriptValue>;
 
 struct Container {
-  enum class Kind : uint8_t { List, Tuple, Dict, Object };
+  /// The last is described in varying_rank.h.
+  enum class Kind : uint8_t { List, Tuple, Dict, Object, VaryingRank };
   Kind kind{};
   ScriptValues items;
   /// Of a dict, an object or a named tuple.
@@ -60,6 +61,13 @@ struct Container {
   /// All that may be one container with it, itself included. Null if there are no others.
   std::shared_ptr<std::vector<std::weak_ptr<Container>>> doubles;
   bool is_stale = false;
+
+  /// Set if the items of `rows` differ in one size. They then lie end to end along that axis.
+  struct Cuts {
+    int axis;
+    Tensor ends;
+  };
+  std::optional<Cuts> cuts;
 
   ScriptValue* find(const Argument& key);
   /// Call it before a change. Throws Unsupported if that would outlast the call.

@@ -82,7 +82,7 @@ class Model:
                 _arrays.with_numpy_type(result, port.get("dtype"))
                 for result, port in zip(results, self._outputs, strict=True)
             ]
-        return self._signature.nest(results)
+        return self._signature.nest(results, (*args, *kwargs.values()))
 
     @property
     def entries(self) -> list[str]:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from symtrace import _caches
 from symtrace._errors import InputError
 
 Node = dict[str, Any]
@@ -56,8 +57,9 @@ class Signature:
             _flatten(given[name], node, name, leaves)
         return leaves
 
-    def nest(self, leaves: Sequence[Any]) -> Any:
-        return _nest(self._result, leaves)
+    def nest(self, leaves: Sequence[Any], given: Sequence[Any] = ()) -> Any:
+        """A cache comes back as an object if one of the arguments `given` was such an object."""
+        return _nest(self._result, leaves, given)
 
     def _usage(self) -> str:
         # An export does not record where keyword arguments stand in the signature.
@@ -79,6 +81,10 @@ def _flat_structure(entry: Node) -> Node:
 def _children(value: Any, node: Node, path: str) -> Sequence[Any]:
     kind, keys, count = node["kind"], node.get("keys"), len(node["items"])
     found = type(value).__name__
+    if kind in ("object", "tuple") and not (keys and all(hasattr(value, key) for key in keys)):
+        parts = _caches.take_apart(value, keys)
+        if parts is not None and len(parts) == count:
+            return parts
     if keys is None or (kind == "namedtuple" and not hasattr(value, "_fields")):
         if isinstance(value, tuple | list) and len(value) == count:
             return value
@@ -112,16 +118,26 @@ def _tuple_class(name: str, fields: tuple[str, ...]) -> Any:
     return collections.namedtuple(name if name.isidentifier() else "Result", fields, rename=True)
 
 
-def _nest(node: Node, leaves: Sequence[Any]) -> Any:
+def _nest(node: Node, leaves: Sequence[Any], given: Sequence[Any]) -> Any:
     kind = node["kind"]
     if kind == "leaf":
         return leaves[node["index"]]
     items = [
-        leaves[item["index"]] if item["kind"] == "leaf" else _nest(item, leaves)
+        leaves[item["index"]] if item["kind"] == "leaf" else _nest(item, leaves, given)
         for item in node["items"]
     ]
     if kind in ("list", "tuple"):
         return items if kind == "list" else tuple(items)
     if kind == "namedtuple":
         return _tuple_class(node["class"].rpartition(".")[2], tuple(node["keys"]))(*items)
+    if kind == "varying_rank":
+        padded, rank = items
+        if isinstance(padded, list):
+            return padded[len(padded) - rank :]
+        is_known = hasattr(padded, "reshape")  # a query gives only its type
+        return padded.reshape(padded.shape[padded.ndim - rank :]) if is_known else padded
+    if kind == "object":
+        cache = _caches.rebuild(given, node["class"], node["keys"], items)
+        if cache is not None:
+            return cache
     return (dict if kind == "dict" else Record)(zip(node["keys"], items, strict=True))

@@ -136,6 +136,11 @@ TEST_CASE("the parser reads guards and SymPy's forms") {
   CHECK(parse("math.trunc(0.7*torch.sym_float(10)) == 7") == 1);
   CHECK(parse("5 if 1 < 2 <= 2 else 6") == 5);
   CHECK(parse("-2**2") == -4);
+  for (const int64_t n : {0, 13, 182, -7}) {
+    const auto at_n = [&](const char* text) { return substitute(parse(text), parse("n"), n); };
+    CHECK(at_n("n & 1 << 2 | 96") + at_n("n ^ 45") == ((n & 4) | 96) + (n ^ 45));
+    CHECK(at_n("(n + 7 & -8) + (n & n - 1)") == ((n + 7) & -8) + (n & (n - 1)));
+  }
   CHECK(parse("L['a b'].size()[0] + 0").name() == "L['a b'].size()[0]");
   for (const char* text :
        {"", "n +", "n m", "__import__('os')", "(n", "n[m]", "99999999999999999999", "max()"}) {
