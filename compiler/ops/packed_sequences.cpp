@@ -31,7 +31,7 @@ Argument unpack(Invocation& call) {
   builder.require(less(0, sizes.size(0)));
   const Expr batch = item(pick(sizes, 0, 0));
   builder.require(less(0, batch));
-  const Packing packing(sizes, batch, data.size(0));
+  const PackedSteps packing(sizes, batch, data.size(0));
   const Expr total = call.scalar("total_length");
   const Expr missing = builder.simplify(select(less(0, total), total - sizes.size(0), 0));
   builder.require(less_equal(0, missing));
@@ -43,7 +43,7 @@ Argument unpack(Invocation& call) {
 
 }  // namespace
 
-Packing::Packing(Tensor batch_sizes, Expr batch, Expr rows) : rows(rows) {
+PackedSteps::PackedSteps(Tensor batch_sizes, Expr batch, Expr rows) : rows(rows) {
   expect_within(batch_sizes, 1, batch, "batch size");
   expect_descending(batch_sizes, "the batch sizes are not in decreasing order");
   expect_within(sum(batch_sizes, {0}), rows, rows, "sum of the batch sizes");
@@ -52,11 +52,11 @@ Packing::Packing(Tensor batch_sizes, Expr batch, Expr rows) : rows(rows) {
   row = insert_axis(scan(batch_sizes, Combiner::Sum, 0) - batch_sizes, 1) + sequence;
 }
 
-Tensor Packing::padded(Tensor data, Expr value) const {
+Tensor PackedSteps::padded(Tensor data, Expr value) const {
   return where(padded_to_rank(is_present, data.rank() + 1), gather(data, 0, {row}), value);
 }
 
-Tensor Packing::packed(Tensor steps) const {
+Tensor PackedSteps::packed(Tensor steps) const {
   return gather(steps, 0, nonzero_coordinates(is_present, rows));
 }
 

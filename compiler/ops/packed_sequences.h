@@ -5,9 +5,9 @@
 
 namespace symtrace {
 
-struct Packing {
+struct PackedSteps {
   /// `batch_sizes` says how many sequences reach each step.
-  Packing(Tensor batch_sizes, Expr batch, Expr rows);
+  PackedSteps(Tensor batch_sizes, Expr batch, Expr rows);
 
   /// From [rows, ...] to [steps, batch, ...].
   Tensor padded(Tensor data, Expr value = 0) const;

@@ -90,7 +90,7 @@ class Arithmetic {
 /// The last state, and then the outputs. The inputs' share of all the steps is one tall product.
 Tensors run_direction(Cell cell, const Arithmetic& arithmetic, Tensor x, const Weights& weights,
                       const Tensors& initial, bool is_reversed,
-                      const std::optional<Packing>& packing) {
+                      const std::optional<PackedSteps>& packing) {
   const Tensor from_input = arithmetic.linear(x, weights.input, weights.input_bias);
   const Expr steps = x.size(0);
   const auto step = [&](Expr trip, const Arguments& now) {
@@ -134,7 +134,7 @@ Rule layers_rule(Cell cell) {
     const bool drops = call.flag("train");
     Tensor x = transpose(call.tensor("input|data"), 0, batch_first ? 1 : 0);
     const DType dtype = x.dtype();
-    std::optional<Packing> packing;
+    std::optional<PackedSteps> packing;
     if (call.has("batch_sizes")) {
       x = packing.emplace(call.tensor("batch_sizes"), initial.at(0).size(1), x.size(0)).padded(x);
     }
