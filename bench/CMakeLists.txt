@@ -3,8 +3,9 @@ target_link_libraries(call_overhead PRIVATE symtrace)
 target_compile_options(call_overhead PRIVATE -O2)
 set_target_properties(call_overhead PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-add_executable(ceilings ceilings.cpp "${PROJECT_SOURCE_DIR}/runtime/loader/thread_pool.cpp")
+add_executable(ceilings ceilings.cpp "${PROJECT_SOURCE_DIR}/runtime/loader/thread_pool.cpp"
+               "${PROJECT_SOURCE_DIR}/runtime/loader/cpu_count.cpp")
 symtrace_expose(ceilings PRIVATE runtime/loader)
-target_link_libraries(ceilings PRIVATE ${SYMTRACE_BEST_KERNELS} Threads::Threads)
+target_link_libraries(ceilings PRIVATE ${SYMTRACE_BEST_KERNELS} Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(ceilings PRIVATE -O2)
 set_target_properties(ceilings PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -6,6 +6,7 @@
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
+#include "compiler/support/shortage.h"
 #include "compiler/symbolic/expr.h"
 
 namespace symtrace {
@@ -32,6 +33,7 @@ int run_command(CLI::App& app, int argc, char** argv, Work work) {
     }
     app.parse(argc, argv);
     const HeldBrokenPipe held;
+    exit_cleanly_without_memory(fmt::format("{}: {}\n", app.get_name(), out_of_memory()));
     clean_up_on_interrupt();
     return work();
   } catch (const CLI::Success& help_or_version) {
@@ -47,9 +49,9 @@ int run_command(CLI::App& app, int argc, char** argv, Work work) {
   } catch (const SystemError& error) {
     return report(kFailed, error.what());
   } catch (const std::system_error& error) {
-    return report(kFailed, error.what());
+    return report(kFailed, blames_memory(error.what()) ? out_of_memory() : error.what());
   } catch (const std::bad_alloc&) {
-    return report(kFailed, "out of memory");
+    return report(kFailed, out_of_memory());
   } catch (const std::exception& error) {
     return report(
         kFailed,

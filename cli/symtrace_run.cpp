@@ -13,6 +13,7 @@ namespace {
 
 constexpr const char* kExamples = R"(Examples:
   symtrace-run model.so --info
+  symtrace-run model.so --check
   symtrace-run model.so --input ids=ids.npy --input k=3 --output out.npz
   symtrace-run model.so --random batch=2,seq=128 --bench --profile
 
@@ -28,6 +29,8 @@ struct Flags {
   int threads = 0;
   int64_t workspace_limit = 0;
   std::optional<uint64_t> seed;
+  double timeout = 0;
+  bool check = false;
   bool info = false;
   bool json = false;
   bool bench = false;
@@ -35,10 +38,20 @@ struct Flags {
 };
 
 void run_model(const Flags& flags) {
-  insist_apart({flags.output, flags.timeline}, {flags.model, flags.model + rt::kWeightsSuffix});
+  std::error_code ignored;
+  insist_apart({flags.output, flags.timeline},
+               {flags.model, flags.model + rt::kWeightsSuffix,
+                std::filesystem::weakly_canonical(flags.model, ignored) += rt::kWeightsSuffix});
   const Model library(flags.model);
   const Model model = flags.entry.empty() ? library : library.entry(flags.entry);
   const auto manifest = nlohmann::json::parse(model.manifest());
+  if (flags.check) {
+    model.check();
+    if (!flags.info && flags.inputs.empty() && !flags.random && flags.output.empty() &&
+        !flags.bench && !flags.profile && flags.timeline.empty()) {
+      return print_result("the weights match their checksum\n");
+    }
+  }
   if (flags.info) {
     print_result(flags.json ? std::string(model.manifest())
                             : describe_model(manifest, model.target()));
@@ -53,6 +66,7 @@ void run_model(const Flags& flags) {
   Context context(model, {.struct_size = sizeof(symtrace_context_options),
                           .threads = flags.threads,
                           .workspace_limit = flags.workspace_limit});
+  context.set_timeout(flags.timeout);
   if (flags.seed) {
     context.seed(*flags.seed);
   }
@@ -122,6 +136,9 @@ int main(int argc, char** argv) {
                  "Fail a call that needs more bytes of workspace");
   app.add_option("--threads", flags.threads, "The default is one for each available CPU");
   app.add_option("--seed", flags.seed, "For the model's own random operators");
+  app.add_option("--timeout", flags.timeout, "Fail a call that takes longer, in seconds");
+  app.add_flag("--check", flags.check,
+               "Hold the weights against their checksum, before anything else that is asked for");
   CLI::Option* info = app.add_flag("--info", flags.info, "Describe the model, and do not run it");
   app.add_flag("--json", flags.json, "With --info, print the manifest")->needs(info);
   app.add_flag("--bench", flags.bench, "Time repeated calls");

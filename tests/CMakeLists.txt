@@ -53,7 +53,7 @@ if(NOT CPU_RUNS_x86_64_v4)
   symtrace_test(test_kernels_16_lanes kernels wide_kernels)
 endif()
 
-symtrace_test(test_runtime runtime symtrace Threads::Threads)
+symtrace_test(test_runtime runtime symtrace Threads::Threads ${CMAKE_DL_LIBS})
 function(compile_for_runtime_test name macro)
   set(model "${CMAKE_CURRENT_BINARY_DIR}/${name}.so")
   set(trace "${CMAKE_CURRENT_SOURCE_DIR}/unit/runtime/${name}.trace")
@@ -65,6 +65,9 @@ function(compile_for_runtime_test name macro)
 endfunction()
 compile_for_runtime_test(accumulate MODEL_PATH)
 compile_for_runtime_test(late_buffers LATE_BUFFERS_PATH)
+compile_for_runtime_test(spin SPIN_PATH)
+target_sources(test_runtime PRIVATE "${PROJECT_SOURCE_DIR}/runtime/loader/cpu_count.cpp")
+symtrace_expose(test_runtime PRIVATE runtime/loader)
 
 set(SYMTRACE_BEST_KERNELS ${best_kernels} PARENT_SCOPE)
 

@@ -140,6 +140,7 @@ void CallInputs::set(size_t index, Input value) {
 }
 
 void CallInputs::set_array(size_t index, Array array) {
+  array.check_type();
   const DLTensor tensor = arrays_.emplace_back(std::move(array)).tensor();
   const rt::DTypeInfo* type = rt::find_dtype(tensor.dtype);
   if (entry_["inputs"][index]["kind"] == "tensor" || tensor.ndim != 0 || type == nullptr) {
@@ -209,6 +210,9 @@ void CallInputs::add(const std::string& flag) {
   for (Array& array : arrays) {
     const std::optional<size_t> target =
         array.name.empty() && values_.size() == 1 ? 0 : find(array.name);
+    if (!target && !array.foreign_type.empty()) {
+      continue;  // labels, say, which cannot be an input under a wrong name
+    }
     if (!target) {
       throw BadInput(
           "'{}' holds an array '{}', but the model's inputs are: {}; use --input NAME=FILE", value,

@@ -14,7 +14,10 @@ namespace fs = std::filesystem;
 std::vector<Array> read_npz(ZipArchive zip) {
   std::vector<Array> arrays;
   for (const std::string& name : zip.names()) {
-    if (name.ends_with(".npy")) {
+    // An archive that was made again on macOS has a file of attributes for each entry.
+    const bool is_attributes = fs::path(name).filename().string().starts_with("._") &&
+                               !zip.read(name).starts_with("\x93NUMPY");
+    if (name.ends_with(".npy") && !name.starts_with("__MACOSX/") && !is_attributes) {
       arrays.push_back(decode_npy(zip.read(name)));
       arrays.back().name = name.substr(0, name.rfind('.'));
     }
@@ -41,6 +44,13 @@ DLTensor Array::tensor() {
           shape.data(),
           strides.empty() ? nullptr : strides.data(),
           0};
+}
+
+void Array::check_type() const {
+  if (!foreign_type.empty()) {
+    throw BadInput("{} has elements of type {}, which no model takes",
+                   name.empty() ? "the array" : "'" + one_line(name) + "'", one_line(foreign_type));
+  }
 }
 
 void Array::check_size() const {

@@ -16,7 +16,11 @@ struct Array {
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;  // empty if dense and row-major
   std::string bytes;
+  /// If its elements are of a type that no model takes, that type. It then has only its name.
+  std::string foreign_type;
 
+  /// Throws BadInput if it has a foreign type. An array that nothing uses may have any.
+  void check_type() const;
   /// A view, valid for as long as the array is unchanged.
   DLTensor tensor();
   /// Throws BadInput unless the bytes are as many as the shape needs.

@@ -65,7 +65,9 @@ Array decode_npy(std::string_view bytes) {
       type.size() > 4 && type[2] != ' ' ? kKindLetters.find(type[2]) : std::string_view::npos;
   const int64_t size = code != std::string_view::npos ? leading_number(type.substr(3)) : 0;
   if (size < 1 || size > 16) {
-    throw BadInput("its elements are not numbers or bools");
+    const std::string_view spelled = type.substr(0, type.find('\'', 1) + 1);
+    return {.foreign_type =
+                type.starts_with('\'') && !spelled.empty() ? std::string(spelled) : "record"};
   }
   Array array{"",
               {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size), 1},

@@ -30,11 +30,11 @@ Array decode_entry(const std::string& name, const Json& entry, std::string_view 
   const std::optional<DType> dtype = parse_dtype(type == "BOOL" ? "b8" : lowercase(type));
   const auto begin = entry.at("data_offsets").at(0).get<size_t>();
   const auto end = entry.at("data_offsets").at(1).get<size_t>();
-  if (!dtype && type != "C64") {
-    throw BadInput("'{}' has the type {}, which no model takes", one_line(name), one_line(type));
-  }
   if (begin > end || end > data.size()) {
     throw BadInput("it is truncated");
+  }
+  if (!dtype && type != "C64") {
+    return {.name = name, .foreign_type = type.empty() ? "''" : type};
   }
   Array array{name,
               dtype ? rt::info(*dtype).dlpack : kComplex64,

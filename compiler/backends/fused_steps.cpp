@@ -1,6 +1,7 @@
 #include "compiler/backends/fused_steps.h"
 
 #include "compiler/backends/convolution_shape.h"
+#include "compiler/support/text.h"
 #include "compiler/trace/quantized.h"
 
 namespace symtrace {
@@ -123,6 +124,12 @@ void write_nests(HostCode& host, const Step& step,
                  void (*write)(HostCode&, const Kernel&, const LoopNest&)) {
   const Kernel& kernel = step.kernel();
   for (const LoopNest& nest : kernel.nests) {
+    for (const auto& [symbol, value] : nest.definitions) {
+      // Sizes of a trace have no two underscores in a row.
+      host.define_scalar(
+          symbol, fmt::format("_{}_of_{}", identifier(symbol.name()), host.names()[kernel.result]),
+          host.scalar(value));
+    }
     if (step.overwrites && &nest == kernel.nests.data()) {
       host.body().line("if ({} != {})", host.buffer(kernel.result), host.buffer(*step.overwrites));
     }

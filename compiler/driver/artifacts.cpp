@@ -85,11 +85,13 @@ std::vector<std::string> build(Toolchain& toolchain, const Contents& contents,
     toolchain.compile(hosts);
     return notes;
   });
-  const fs::path image = weights_file != nullptr ? "" : output.folder() / "weights";
+  const fs::path image = output.folder() / "weights";
   if (weights_file != nullptr) {
-    write_weights_file(contents.weights, weights_file->path());
+    const uint64_t owner = write_weights_file(contents.weights, weights_file->path());
+    write_file(image, {reinterpret_cast<const char*>(&owner), sizeof owner});
   } else {
     write_image(contents.weights.recipe(), contents.weights.total_bytes(), image);
+    seal(image);
   }
   std::vector<std::string> notes = compiled.get();
   if (options.artifact == Artifact::Object) {

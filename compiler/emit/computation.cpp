@@ -42,6 +42,7 @@ void RunWriter::write_with_buffers(const Operation& operation) {
         declare_buffer(result);
       }
     }
+    check_loops_fit(operation);
     write_operation(operation);
   }
   for (const Value dead : plan_.released_after(operation)) {
@@ -67,8 +68,12 @@ void RunWriter::announce(const Step& step, Expr bytes) {
 
 void RunWriter::write_call(const Operation& operation) {
   const Step& step = schedule_.calls.at(&operation);
+  out_.line("call.may_stop();");
   announce(step, 0);
   write_step(step);
+  for (const Value result : operation.results) {
+    out_.line("const Holding holding_{0}(*host, {0});", host_.holder(result));
+  }
 }
 
 void RunWriter::declare_scratch(Expr bytes) {
@@ -158,6 +163,10 @@ void RunWriter::write_operation(const Operation& operation) {
              step != nullptr && step->second.has_code()) {
     if (plan_.placement(step->first)->kind == Placement::Kind::Target) {
       settle_expectations();
+      out_.line("call.start_writing();");
+    }
+    if (host_.gpu() == nullptr && operation.executor != "cpu") {  // it may not use the workers
+      out_.line("call.may_stop();");
     }
     check_before(step->second);
     announce(step->second, trace_.type(step->first).bytes());
@@ -279,6 +288,7 @@ void RunWriter::write_loop(const Operation& operation) {
     out_.close();
     out_.line("if (!more) break;");
   }
+  out_.line("call.may_stop();");
   const Region& body = operation.regions.back();
   write_region(operation, operation.regions.size() - 1, [&] {
     for (size_t index = carried; index < body.results.size(); ++index) {

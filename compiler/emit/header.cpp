@@ -1,5 +1,8 @@
 #include "compiler/emit/header.h"
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+
 #include <algorithm>
 
 #include "compiler/support/code_writer.h"
@@ -25,6 +28,20 @@ constexpr std::string_view kReserved =
     "typedef typeid typename typeof union "
     "unix unsigned using virtual void volatile wchar_t while xor xor_eq";
 
+/// The types in lower case that the C library's headers declare for any program.
+constexpr std::string_view kGlobalTypes =
+    "clock_t div_t double_t fd_set float_t id_t int16_t int32_t int64_t int8_t intptr_t itimerspec "
+    "key_t lconv mode_t off_t pid_t ptrdiff_t random_data sched_param size_t ssize_t time_t "
+    "timespec "
+    "timeval timex timezone tm uint uint16_t uint32_t uint64_t uint8_t uintptr_t ulong ushort";
+
+/// Such as `log`. A namespace cannot share a function's name, but a struct can, and `log::load()`
+/// still finds it.
+bool is_in_c_library(const std::string& name) {
+  static void* const library = dlopen(LIBM_SO, RTLD_LAZY);  // which needs the rest
+  return library != nullptr && dlsym(library, name.c_str()) != nullptr;
+}
+
 /// Hands out identifiers in lower case, each once.
 class Identifiers {
  public:
@@ -44,6 +61,12 @@ class Identifiers {
  private:
   std::set<std::string> taken_;
 };
+
+std::string outer_name(const std::string& name) {
+  const std::string plain = Identifiers().take(name);
+  const bool is_type = std::ranges::count(split(kGlobalTypes, ' '), plain) != 0;
+  return is_type ? plain + "_" : plain;
+}
 
 std::string uppercase(std::string text) {
   std::transform(text.begin(), text.end(), text.begin(),
@@ -82,12 +105,13 @@ void write_struct(CodeWriter& out, std::string_view kind, const Trace& trace,
   out.blank();
 }
 
-void write_call(CodeWriter& out, const Program& program, bool must_select) {
+void write_call(CodeWriter& out, const Program& program, bool must_select,
+                std::string_view linkage) {
   const Trace& trace = program.general;
   write_struct(out, "Input", trace, trace.inputs);
   write_struct(out, "Output", trace, trace.outputs);
-  out.open(
-      "inline Outputs run(::symtrace::Context& context, [[maybe_unused]] const Inputs& inputs)");
+  out.open("{} Outputs run(::symtrace::Context& context, [[maybe_unused]] const Inputs& inputs)",
+           linkage);
   if (must_select) {
     out.line("context.select({});", quote(program.name));
   }
@@ -106,7 +130,16 @@ void write_call(CodeWriter& out, const Program& program, bool must_select) {
 
 std::string write_header(const std::vector<Program>& programs, const std::string& name) {
   const bool has_several = programs.size() > 1;
+  const std::string outer = outer_name(name);
+  const bool is_struct = is_in_c_library(outer);
+  const std::string_view scope = is_struct ? "struct" : "namespace";
+  const std::string_view linkage = is_struct ? "static" : "inline";
+  const std::string end = is_struct ? "};" : "}";
   Identifiers pool;
+  if (is_struct) {  // no member may have the name of its struct
+    pool.take(outer);
+    pool.take("run");
+  }
   std::vector<std::string> entries;
   entries.reserve(programs.size());
   for (const Program& program : programs) {
@@ -130,9 +163,9 @@ std::string write_header(const std::vector<Program>& programs, const std::string
   out.lines(
       "\n#if defined(__cplusplus) && __cplusplus >= 202002L\n#include <symtrace/symtrace.hpp>\n");
   out.blank();
-  out.line("namespace {} {{", Identifiers().take(name));
+  out.line("{} {} {{", scope, outer);
   out.blank();
-  out.open("inline ::symtrace::Model load()");
+  out.open("{} ::symtrace::Model load()", linkage);
   out.line("symtrace_model* model = nullptr;");
   out.line("::symtrace::detail::check(symtrace_model_load_linked({}(), &model));",
            linked_symbol(name));
@@ -140,11 +173,11 @@ std::string write_header(const std::vector<Program>& programs, const std::string
   out.close();
   out.blank();
   for (size_t entry = 0; entry < programs.size(); ++entry) {
-    out.lines(has_several ? fmt::format("namespace {} {{", entries[entry]) : "");
-    write_call(out, programs[entry], has_several);
-    out.lines(has_several ? "}\n" : "");
+    out.lines(has_several ? fmt::format("{} {} {{", scope, entries[entry]) : "");
+    write_call(out, programs[entry], has_several, linkage);
+    out.lines(has_several ? end + "\n" : "");
   }
-  out.lines("}\n#endif\n#endif");
+  out.lines(end + "\n#endif\n#endif");
   return out.text();
 }
 

@@ -66,6 +66,7 @@ void RunWriter::write_in_parts() {
          ++next) {
       const Value result = (*next)->results[0];
       check_fits(trace_.type(result).bytes());
+      check_loops_fit(**next);
       pending.insert(result);
       if (const auto step = schedule_.steps.find(result);
           step != schedule_.steps.end() && step->second.has_code()) {

@@ -176,13 +176,52 @@ void RunWriter::check_fits(Expr expr) {
   }
 }
 
+void RunWriter::check_loops_fit(const Operation& operation, bool only_early) {
+  const auto* step = schedule_.step_at(operation);
+  if (step == nullptr) {
+    return;
+  }
+  for (const Kernel& kernel : step->second.kernels) {
+    for (const LoopNest& nest : kernel.nests) {
+      for (const Expr size : nest.must_fit) {
+        if (!only_early || plan_.is_known_early(size)) {
+          check_fits(size);
+        }
+      }
+    }
+  }
+}
+
 void RunWriter::compute_scalar(const Operation& scalar) {
   const Expr value = std::get<prim::Scalar>(scalar.primitive).value;
   if (host_.scope().variables.contains(value)) {
     return;
   }
+  name_long_parts(value);
+  define_checked(value, host_.names()[scalar]);
+}
+
+void RunWriter::name_long_parts(Expr expr) {
+  constexpr size_t kLongestUnnamed = 40;
+  // Their second operand may be one that fails where the first decides.
+  if (expr.kind() == ExprKind::And || expr.kind() == ExprKind::Or) {
+    return;
+  }
+  Shape parts = expr.operands();
+  for (const Term& term : expr.kind() == ExprKind::Sum ? expr.terms() : std::vector<Term>()) {
+    parts = joined(std::move(parts), term.factors);
+  }
+  for (const Expr part : parts) {
+    if (part.length() > kLongestUnnamed && !host_.scope().variables.contains(part)) {
+      name_long_parts(part);
+      define_checked(part, fmt::format("_part{}", named_parts_++));
+    }
+  }
+}
+
+void RunWriter::define_checked(Expr value, const std::string& name) {
   const std::string code = host_.checked_scalar(value);
-  host_.define_scalar(value, host_.names()[scalar], code);
+  host_.define_scalar(value, name, code);
   if (is_checked(code)) {
     out_.line("if (sizes.failed()) return call.refuse_sizes();");
   }
@@ -200,6 +239,7 @@ void RunWriter::compute_early_sizes() {
         check_fits(bytes);
       }
     }
+    check_loops_fit(*operation, true);
   }
 }
 
@@ -226,7 +266,8 @@ void RunWriter::plan_workspace() {
   out_.line("char* arena = nullptr;");
   attempt("workspace(layout.bytes(), &arena)");
   out_.lines(host_.is_sanitized()
-                 ? "const ArenaFence fence(host->is_query ? nullptr : arena, layout.bytes());"
+                 ? "ArenaFence fence(host->is_query ? nullptr : arena, layout.bytes());\n"
+                   "const Holding holding_fence(*host, fence);"
                  : "");
   for (size_t index = 0; index < always_open; ++index) {
     out_.line("fence.hold({0}, {1}, {1});", parts[index].first, parts[index].second);

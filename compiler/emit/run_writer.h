@@ -40,7 +40,12 @@ class RunWriter {
   void attempt(const std::string& action);
   /// Refuses sizes at which `expr` overflows.
   void check_fits(Expr expr);
+  /// The same for what the loops of the step at `operation` count on, or for what of that is early.
+  void check_loops_fit(const Operation& operation, bool only_early = false);
   void compute_scalar(const Operation& scalar);
+  /// Gives a variable to each long part of `expr`, so that one that recurs is written once.
+  void name_long_parts(Expr expr);
+  void define_checked(Expr value, const std::string& name);
 
   // computation.cpp
   void write_operations(const Region& region);
@@ -101,6 +106,7 @@ class RunWriter {
   std::unordered_set<Expr> known_to_fit_;
   std::vector<const Operation*> unsettled_;
   size_t fetches_ = 0;
+  size_t named_parts_ = 0;
 };
 
 }  // namespace symtrace

@@ -194,6 +194,8 @@ void write_module(CodeWriter& out, const Contents& contents) {
   out.line(".entry_count = {},", contents.programs.size());
   out.line(".entries = kEntries,");
   out.lines(contents.machine.gpus.empty() ? "" : ".gpu = &kGpuCode,");
+  out.line(".zero_state_bytes = {},", contents.weights.zero_state_bytes());
+  out.lines(is_embedded ? "" : ".weights_owner = symtrace_weights,");
   out.close("};");
   out.blank();
 }

@@ -37,6 +37,15 @@ nlohmann::json LibTorch::ask(const nlohmann::json& question) const {
 }
 
 void LibTorch::load_library(const std::filesystem::path& path) const {
+  // The dynamic linker has no escape for these, here or when it loads the compiled model.
+  for (const std::string_view token :
+       {"$LIB", "${LIB}", "$ORIGIN", "${ORIGIN}", "$PLATFORM", "${PLATFORM}"}) {
+    if (std::filesystem::absolute(path).string().find(token) != std::string::npos) {
+      throw BadInput(
+          "--load-library '{}': the dynamic linker would replace {} in its path; move it",
+          path.string(), token);
+    }
+  }
   if (dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) {
     throw BadInput("--load-library: {}", dlerror());
   }

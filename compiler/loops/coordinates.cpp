@@ -1,5 +1,7 @@
 #include "compiler/loops/coordinates.h"
 
+#include <algorithm>
+
 namespace symtrace {
 namespace {
 
@@ -46,8 +48,7 @@ bool IndexSpace::is_local(Expr symbol) {
   return symbol.name().starts_with(kLocalMark);
 }
 
-Shape IndexSpace::shape_of(Value value) const {
-  Shape shape = trace_.type(value).shape;
+Shape IndexSpace::simplified(Shape shape) const {
   for (Expr& size : shape) {
     size = facts_.simplify(size);
   }
@@ -55,9 +56,49 @@ Shape IndexSpace::shape_of(Value value) const {
 }
 
 Expr IndexSpace::counter(Expr extent) {
-  const Expr counter = local_symbol("i", counters_++);
+  const Expr counter = local_symbol("i", extents_.size());
+  extents_[counter] = extent;
   facts_.declare_counter(counter, extent);
   return counter;
+}
+
+std::optional<Expr> IndexSpace::magnitude(Expr expr) const try {
+  if (std::none_of(expr.symbols().begin(), expr.symbols().end(), is_local)) {
+    return facts_.simplify(abs(expr));
+  }
+  switch (expr.kind()) {
+    case ExprKind::Symbol:
+      return extents_.contains(expr) ? std::optional(extents_.at(expr)) : std::nullopt;
+    case ExprKind::FloorDiv:
+      return magnitude(expr.operands()[0]);
+    case ExprKind::Mod:
+      return magnitude(expr.operands()[1]);
+    case ExprKind::Min:
+    case ExprKind::Max: {
+      const std::optional<Expr> a = magnitude(expr.operands()[0]);
+      const std::optional<Expr> b = magnitude(expr.operands()[1]);
+      return a && b ? std::optional(facts_.simplify(max(*a, *b))) : std::nullopt;
+    }
+    case ExprKind::Sum:
+      break;
+    default:
+      return expr.is_condition() ? std::optional<Expr>(1) : std::nullopt;
+  }
+  Expr total = 0;
+  for (const Term& term : expr.terms()) {
+    Expr product = abs(term.coefficient);
+    for (const Expr factor : term.factors) {
+      const std::optional<Expr> most = magnitude(factor);
+      if (!most) {
+        return std::nullopt;
+      }
+      product = product * *most;
+    }
+    total = total + product;
+  }
+  return total;
+} catch (const ArithmeticError&) {
+  return std::nullopt;
 }
 
 Expr IndexSpace::offset(const Coordinates& at, const Shape& shape) const {

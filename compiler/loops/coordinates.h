@@ -13,10 +13,14 @@ class IndexSpace {
   IndexSpace(const Trace& trace, Facts facts) : trace_(trace), facts_(std::move(facts)) {}
 
   const Facts& facts() const { return facts_; }
-  Shape shape_of(Value value) const;
+  Shape simplified(Shape shape) const;
+  Shape shape_of(Value value) const { return simplified(trace_.type(value).shape); }
 
   /// A new counter that runs over `extent`.
   Expr counter(Expr extent);
+
+  /// An expression in the trace's own symbols that is at least |expr| throughout the loops.
+  std::optional<Expr> magnitude(Expr expr) const;
 
   /// Where an element lies in a dense tensor.
   Expr offset(const Coordinates& at, const Shape& shape) const;
@@ -32,7 +36,7 @@ class IndexSpace {
  private:
   const Trace& trace_;
   Facts facts_;
-  size_t counters_ = 0;
+  std::unordered_map<Expr, Expr> extents_;  // of the counters
 };
 
 }  // namespace symtrace

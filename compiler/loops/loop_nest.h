@@ -49,6 +49,10 @@ struct LoopNest {
   Expr output_offset;
   /// Whether the last loop suits vectors better than the loops of the reductions do.
   bool last_loop_is_inner = false;
+  /// It is right only where these sizes fit in 64 bits, which the host code checks.
+  Shape must_fit;
+  /// Symbols, each with its value, that the host defines for this nest and the kernel's later ones.
+  std::vector<std::pair<Expr, Expr>> definitions;
 
   /// The buffers that it loads from, each once.
   std::vector<Value> inputs() const;

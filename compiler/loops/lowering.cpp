@@ -23,8 +23,10 @@ class NestBuilder {
     nest_.output = group.root;
   }
 
-  /// Stores `piece` in the root, along `axis` from `start` on.
-  LoopNest store(Value piece, std::optional<int> axis = {}, Expr start = 0, Expr step = 1) {
+  /// Stores `piece` in the root, along `axis` from `start` on. `length` is another name for the
+  /// root's size along that axis.
+  LoopNest store(Value piece, std::optional<int> axis = {}, Expr start = 0, Expr step = 1,
+                 std::optional<Expr> length = {}) {
     Coordinates at;
     for (const Expr extent : space_.shape_of(piece)) {
       at.push_back(extent == 1 ? 0 : open(nest_.loops, extent));
@@ -33,7 +35,10 @@ class NestBuilder {
     if (axis) {
       at[*axis] = start + at[*axis] * step;
     }
-    nest_.output_offset = space_.facts().simplify(space_.offset(at, space_.shape_of(group_.root)));
+    const Shape whole =
+        length ? space_.simplified(replaced(trace_.type(group_.root).shape, *axis, *length))
+               : space_.shape_of(group_.root);
+    nest_.output_offset = space_.facts().simplify(space_.offset(at, whole));
     merge_loops(nest_);
     choose_inner_loop(trace_, nest_);
     return finish();
@@ -132,15 +137,25 @@ class NestBuilder {
   }
 
   /// An element that is plain arithmetic on the coordinates, so that the prover can see through it.
-  std::optional<Expr> as_expression(Value value, const Coordinates& at) const {
+  std::optional<Expr> as_expression(Value value, const Coordinates& at) {
     const std::optional<Expr> exact = as_unbounded(value, at);
-    return exact && trace_.producer(value)->is<prim::Map>() && may_wrap(*exact) ? std::nullopt
-                                                                                : exact;
+    if (!exact || !trace_.producer(value)->is<prim::Map>()) {
+      return exact;
+    }
+    // Elements wrap round where expressions would not, so a call at which they might is refused.
+    const std::optional<Expr> most =
+        is_apt_to_wrap(*exact) ? std::nullopt : space_.magnitude(*exact);
+    if (most &&
+        std::find(nest_.must_fit.begin(), nest_.must_fit.end(), *most) == nest_.must_fit.end()) {
+      nest_.must_fit.push_back(*most);
+    }
+    return most ? exact : std::nullopt;
   }
 
-  /// Elements wrap round where expressions would not. A size or a coordinate with no stated bound
-  /// is still bounded by memory, but a scalar input is not.
-  bool may_wrap(Expr expr) const {
+  /// Whether a sensible call might be such a one, so that the elements must be computed as they
+  /// are. A size or a coordinate with no stated bound seldom outgrows memory, but a scalar input
+  /// may.
+  bool is_apt_to_wrap(Expr expr) const {
     const auto greatest = [&](Expr atom, double by_memory) -> double {
       const Interval range = space_.facts().range(atom);
       const bool is_given = std::any_of(
@@ -161,7 +176,7 @@ class NestBuilder {
     return total >= 0x1p63;
   }
 
-  std::optional<Expr> as_unbounded(Value value, const Coordinates& at) const {
+  std::optional<Expr> as_unbounded(Value value, const Coordinates& at) {
     if (!group_.free.contains(value) || trace_.type(value).dtype != DType::I64) {
       return std::nullopt;
     }
@@ -300,6 +315,7 @@ class NestBuilder {
       LoopNest split = with_divisions_split(nest_, facts_).value_or(nest_);
       for (const Loop& rows : sublist(split.loops, 0, -1)) {
         if (saves_a_pass(split, rows) && !repeated_value(split, rows.counter)) {
+          split.must_fit = nest_.must_fit;
           return split;
         }
       }
@@ -361,6 +377,26 @@ class NestBuilder {
   std::map<Value, std::vector<std::pair<Coordinates, size_t>>> visits_;
 };
 
+/// Where many pieces have sizes of their own, each start would be a sum as long as the list. So the
+/// host keeps a running total, which also lets like pieces share their code.
+std::vector<LoopNest> nests_with_named_starts(const Trace& trace, const Facts& facts,
+                                              const FusionGroup& group, int axis) {
+  const auto symbol = [](std::string_view stem, size_t number) {
+    return Expr::symbol(fmt::format("{} {}", stem, number));  // which no symbol of a trace can be
+  };
+  const Expr length = symbol("length", 0);
+  std::vector<LoopNest> nests;
+  Expr next = 0;
+  for (const Value piece : trace.producer(group.root)->operands) {
+    const Expr start = symbol("start", nests.size());
+    nests.push_back(NestBuilder(trace, facts, group).store(piece, axis, start, 1, length));
+    nests.back().definitions = {{start, next}};
+    next = start + trace.type(piece).shape[axis];
+  }
+  nests[0].definitions.emplace_back(length, trace.type(group.root).shape[axis]);
+  return nests;
+}
+
 std::vector<LoopNest> nests_of(const Trace& trace, const Facts& facts, const FusionGroup& group) {
   const Operation& operation = *trace.producer(group.root);
   const auto builder = [&] { return NestBuilder(trace, facts, group); };
@@ -374,6 +410,10 @@ std::vector<LoopNest> nests_of(const Trace& trace, const Facts& facts, const Fus
   const auto* concat = operation.as<prim::Concat>();
   if (concat == nullptr) {
     return {builder().store(group.root)};
+  }
+  constexpr size_t kMostTermsInStart = 8;
+  if (trace.type(group.root).shape[concat->axis].terms().size() > kMostTermsInStart) {
+    return nests_with_named_starts(trace, facts, group, concat->axis);
   }
   std::vector<LoopNest> nests;
   Expr start = 0;

@@ -129,7 +129,13 @@ void MemoryPlan::place_writebacks() {
       return;
     }
     const auto* step = schedule_.step_at(operation);
-    if (step != nullptr && !is_known_early(step->second.scratch_bytes)) {
+    const auto is_checked_late = [&](const Kernel& kernel) {
+      return std::any_of(kernel.nests.begin(), kernel.nests.end(),
+                         [&](const LoopNest& nest) { return !is_early(nest.must_fit); });
+    };
+    if (step != nullptr &&
+        (!is_known_early(step->second.scratch_bytes) ||
+         std::any_of(step->second.kernels.begin(), step->second.kernels.end(), is_checked_late))) {
       return;
     }
     if (step != nullptr && step->second.overwrites && written_back.contains(step->first)) {

@@ -12,6 +12,7 @@
 #include <fstream>
 
 #include "compiler/support/error.h"
+#include "compiler/support/shortage.h"
 
 namespace symtrace {
 namespace {
@@ -67,7 +68,8 @@ MappedFile::MappedFile(const fs::path& path) : path_(path) {
   const int failure = errno;
   close(descriptor);
   if (data == MAP_FAILED) {
-    throw SystemError("cannot map '{}': {}", path.string(), std::strerror(failure));
+    throw SystemError("cannot map '{}': {}", path.string(),
+                      failure == ENOMEM ? out_of_memory() : std::strerror(failure));
   }
   bytes_ = {static_cast<const char*>(data), size};
 }

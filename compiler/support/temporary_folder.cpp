@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -11,6 +12,7 @@
 #include <thread>
 
 #include "compiler/support/error.h"
+#include "compiler/support/shortage.h"
 
 namespace symtrace {
 namespace {
@@ -49,9 +51,8 @@ void mask_broken_pipe(int how) {
   pthread_sigmask(how, &only, nullptr);
 }
 
-[[noreturn]] void clean_up_and_end(int signal) {
+void clean_up() {
   constexpr int kAttempts = 100;  // other threads and programs may still be adding files
-  live_folders().mutex.lock();
   end_descendants(getpid());
   for (const fs::path& path : live_folders().paths) {
     std::error_code ignored;
@@ -59,6 +60,11 @@ void mask_broken_pipe(int how) {
       fs::remove_all(path, ignored);
     }
   }
+}
+
+[[noreturn]] void clean_up_and_end(int signal) {
+  live_folders().mutex.lock();
+  clean_up();
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
@@ -100,6 +106,28 @@ void clean_up_on_interrupt() {
       clean_up_and_end(signal);
     }
   }).detach();
+}
+
+void exit_cleanly_without_memory(std::string message) {
+  // Given up at the first failure, so that there is room to unwind and to clean up.
+  static std::atomic<void*> reserve = std::malloc(size_t{4} << 20U);
+  static std::atomic<bool> has_run_out = false;
+  static const std::string& last_words = *new std::string(std::move(message));
+  std::set_new_handler([] {
+    has_run_out = true;
+    std::free(reserve.exchange(nullptr));
+    throw std::bad_alloc();
+  });
+  static const std::terminate_handler usual = std::set_terminate([] {
+    if (!has_run_out) {
+      usual();
+    }
+    std::set_terminate([] { std::_Exit(1); });
+    std::fputs(last_words.c_str(), stderr);
+    static_cast<void>(live_folders().mutex.try_lock());  // this thread may have it
+    clean_up();
+    std::_Exit(1);
+  });
 }
 
 std::unique_lock<std::mutex> hold_interrupts() {

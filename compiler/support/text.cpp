@@ -7,6 +7,18 @@
 #include <cmath>
 
 namespace symtrace {
+namespace {
+
+/// Unicode's Bidi_Control characters and its line breaks, in UTF-8. They would reorder or break a
+/// line as it is shown, so `one_line` spells them out.
+constexpr std::pair<std::string_view, int> kLayoutControls[] = {
+    {"\xc2\x85", 0x0085},     {"\xd8\x9c", 0x061C},     {"\xe2\x80\x8e", 0x200E},
+    {"\xe2\x80\x8f", 0x200F}, {"\xe2\x80\xa8", 0x2028}, {"\xe2\x80\xa9", 0x2029},
+    {"\xe2\x80\xaa", 0x202A}, {"\xe2\x80\xab", 0x202B}, {"\xe2\x80\xac", 0x202C},
+    {"\xe2\x80\xad", 0x202D}, {"\xe2\x80\xae", 0x202E}, {"\xe2\x81\xa6", 0x2066},
+    {"\xe2\x81\xa7", 0x2067}, {"\xe2\x81\xa8", 0x2068}, {"\xe2\x81\xa9", 0x2069}};
+
+}  // namespace
 
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
   return join(items, separator, [](const std::string& item) { return item; });
@@ -61,6 +73,14 @@ std::string one_line(std::string_view text) {
   std::replace_if(
       line.begin(), line.end(),
       [](unsigned char byte) { return byte < ' ' || byte == 0x7f || byte == '\\'; }, ' ');
+  if (std::all_of(line.begin(), line.end(), [](unsigned char byte) { return byte < 0x80; })) {
+    return line;
+  }
+  for (const auto& [bytes, code] : kLayoutControls) {
+    for (size_t at = line.find(bytes); at != std::string::npos; at = line.find(bytes, at)) {
+      line.replace(at, bytes.size(), fmt::format("<U+{:04X}>", code));
+    }
+  }
   return line;
 }
 

@@ -168,6 +168,25 @@ std::string_view ZipArchive::read(const std::string& name) {
   return *entry.bytes;
 }
 
+void ZipArchive::skim(const std::string& name,
+                      const std::function<void(std::string_view)>& look) const {
+  const auto found = entries_.find(name);
+  const Owned<zip_file_t> file =
+      found != entries_.end() ? reader_->open(found->second.index) : nullptr;
+  std::string piece(size_t{1} << 16U, '\0');
+  // The size that the directory claims has been held against the limit.
+  for (int64_t left =
+           file != nullptr ? static_cast<int64_t>(reader_->describe(found->second.index).size) : 0;
+       left > 0;) {
+    const int64_t count = zip_fread(file.get(), piece.data(), piece.size());
+    if (count <= 0) {
+      return;
+    }
+    look({piece.data(), static_cast<size_t>(count)});
+    left -= count;
+  }
+}
+
 std::string_view ZipArchive::load(const std::string& name, uint64_t index) {
   const auto damaged = [&](std::string_view how) {
     return BadInput("'{}' is damaged: the entry '{}' {}; copy or save it again", name_,

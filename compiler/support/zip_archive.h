@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -28,6 +29,9 @@ class ZipArchive {
 
   /// The entry's bytes, checked against its checksum. They live as long as the archive.
   std::string_view read(const std::string& name);
+  /// Shows an entry to `look` a piece at a time, unchecked, and keeps none of it. It stops without
+  /// a word at any damage, which `read` reports.
+  void skim(const std::string& name, const std::function<void(std::string_view)>& look) const;
 
  private:
   struct Entry {

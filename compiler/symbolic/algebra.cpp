@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <unordered_map>
 
 #include "compiler/symbolic/expr.h"
 #include "compiler/symbolic/interval.h"
@@ -502,7 +503,18 @@ Expr substitute(Expr expr, const std::function<Expr(Expr)>& value_of) {
   if (expr.is_symbol()) {
     return value_of(expr);
   }
-  return map_parts(expr, [&](Expr part) { return substitute(part, value_of); });
+  // A long expression may be a few parts, each of which is used many times.
+  constexpr size_t kShort = 32;
+  std::unordered_map<Expr, Expr> done;
+  const std::function<Expr(Expr)> in_part = [&](Expr part) {
+    if (part.length() <= kShort) {
+      return substitute(part, value_of);
+    }
+    const auto found = done.find(part);
+    return found != done.end() ? found->second
+                               : done.emplace(part, map_parts(part, in_part)).first->second;
+  };
+  return map_parts(expr, in_part);
 }
 
 Expr substitute(Expr expr, Expr symbol, Expr value) {

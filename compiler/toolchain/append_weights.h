@@ -1,12 +1,16 @@
-// Puts the weights into a library that is already linked.
+// Puts large weights into a library that is already linked, by editing two of its ELF headers.
 //
-// An assembler and a linker would each read and write them whole, and hold them in memory.
+// The supported ways, `.incbin`, `ld -b binary` and `objcopy --update-section`, each hold the whole
+// section in memory and copy it once or twice more, and objcopy cannot grow a segment. So they
+// serve for small weights only. This changes no address, symbol or relocation.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 
 namespace symtrace {
+
+inline constexpr uint64_t kMostLinkedBytes = 8 << 20;
 
 /// The library has this section, in a segment of its own that comes after all the others.
 inline constexpr const char* kWeightsSection = ".symtrace_weights";

@@ -7,6 +7,7 @@
 #include "compiler/support/digest.h"
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
+#include "compiler/support/shortage.h"
 #include "compiler/support/text.h"
 #include "compiler/toolchain/process.h"
 
@@ -99,6 +100,10 @@ std::string Cxx::run_tool(std::string_view kind, Words command, const Words& arg
   command.insert(command.end(), arguments.begin(), arguments.end());
   const ProcessResult result = run_process(command, folder_);
   if (!result.failure.empty()) {
+    if (const std::string shortage = shortage_in(folder_, result.failure + result.output);
+        !shortage.empty()) {
+      throw SystemError("{} ({} '{}' {})", shortage, kind, command[0], result.failure);
+    }
     throw SystemError(
         "{} '{}' {}. symtracec needs g++ 12 or clang++ 14, or newer, with GNU binutils.{}{}", kind,
         command[0], result.failure, result.output.empty() ? "" : " It said:\n",

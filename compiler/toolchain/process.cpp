@@ -1,14 +1,15 @@
 #include "compiler/toolchain/process.h"
 
-#include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
+#include <memory>
 
 #include "compiler/support/error.h"
 #include "compiler/support/files.h"
@@ -17,8 +18,12 @@ namespace symtrace {
 
 ProcessResult run_process(const std::vector<std::string>& command,
                           const std::filesystem::path& folder) {
-  static std::atomic<int> count = 0;
-  const std::filesystem::path log = folder / fmt::format("log{}", count++);
+  // In memory, so that it can tell of a full disk.
+  const std::unique_ptr<FILE, int (*)(FILE*)> log(fdopen(memfd_create("log", MFD_CLOEXEC), "r"),
+                                                  std::fclose);
+  if (log == nullptr) {
+    throw SystemError("cannot run '{}': {}", command[0], std::strerror(errno));
+  }
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) {
@@ -28,8 +33,7 @@ ProcessResult run_process(const std::vector<std::string>& command,
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
-                                   O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
+  posix_spawn_file_actions_adddup2(&actions, fileno(log.get()), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
   // The child must not inherit what clean_up_on_interrupt blocks.
@@ -40,9 +44,11 @@ ProcessResult run_process(const std::vector<std::string>& command,
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   std::string temporary = "TMPDIR=" + folder.string();
-  std::vector<char*> variables = {temporary.data()};
+  std::string locale = "LC_ALL=C";  // its messages are read for their cause
+  std::vector<char*> variables = {temporary.data(), locale.data()};
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!std::string_view(*variable).starts_with("TMPDIR=")) {
+    if (const std::string_view text = *variable;
+        !text.starts_with("TMPDIR=") && !text.starts_with("LC_ALL=")) {
       variables.push_back(*variable);
     }
   }
@@ -62,7 +68,7 @@ ProcessResult run_process(const std::vector<std::string>& command,
       throw SystemError("cannot wait for '{}': {}", command[0], std::strerror(errno));
     }
   }
-  ProcessResult result{"", read_file(log)};
+  ProcessResult result{"", read_file(fmt::format("/proc/self/fd/{}", fileno(log.get())))};
   if (WIFSIGNALED(status)) {
     result.failure = fmt::format("was ended by a signal ({})", strsignal(WTERMSIG(status)));
   } else if (WEXITSTATUS(status) != 0) {

@@ -61,6 +61,10 @@ std::string weights_assembly(std::string_view section, std::string_view contents
       section, contents);
 }
 
+std::string included(const fs::path& file) {
+  return ".incbin " + quote(file.filename().string());
+}
+
 }  // namespace
 
 Toolchain::Toolchain(ToolchainOptions options, const Machine& machine, const fs::path& folder)
@@ -215,27 +219,25 @@ void Toolchain::link_library(const fs::path& output, const fs::path& image,
                                library.parent_path(), "-l:" + library.filename().string(),
                                "-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
   }
-  if (!image.empty()) {
-    // This adds to the linker's own script, so that the weights come last and can grow.
-    write_file(
-        folder_ / "weights.ld",
-        fmt::format("SECTIONS {{ {0} {1:#x} : {{ KEEP(*({0})) }} }} INSERT AFTER .comment;\n",
-                    kWeightsSection, kWeightsAddress));
-    write_file(folder_ / "weights.s", weights_assembly(kWeightsSection, ".byte 0"));
-    command = joined(command, {"weights.s", "-Wl,-T,weights.ld"});
-  }
+  // This adds to the linker's own script, so that the weights come last and can grow.
+  write_file(folder_ / "weights.ld",
+             fmt::format("SECTIONS {{ {0} {1:#x} : {{ KEEP(*({0})) }} }} INSERT AFTER .comment;\n",
+                         kWeightsSection, kWeightsAddress));
+  const bool is_appended = fs::file_size(image) > kMostLinkedBytes;
+  write_file(folder_ / "weights.s",
+             weights_assembly(kWeightsSection, is_appended ? ".byte 0" : included(image)));
+  command = joined(command, {"weights.s", "-Wl,-T,weights.ld"});
   // The sanitizers' functions come from the process.
   command.emplace_back(machine_.is_sanitized ? "-Wl,--as-needed" : "-Wl,--as-needed,-z,defs");
   cxx_.run(joined(command, c_library()));
-  if (!image.empty()) {
+  if (is_appended) {
     embed_weights(output, image);
   }
 }
 
 void Toolchain::link_object(const fs::path& output, const fs::path& image) const {
   // On x86-64 this section lies after all else, so the program's own code still reaches its data.
-  write_file(folder_ / "weights.s",
-             weights_assembly(".lrodata", ".incbin " + quote(image.filename().string())));
+  write_file(folder_ / "weights.s", weights_assembly(".lrodata", included(image)));
   cxx_.run(joined(words("-r -nostdlib weights.s -o joined.o"), objects_));
   cxx_.objcopy({"--keep-global-symbol=" + options_.linked_symbol, "joined.o", output});
 }

@@ -34,7 +34,7 @@ class Toolchain {
   /// Takes a source for each target, which may embed the `image_file`s in the folder. This uses no
   /// expressions, so it may run on another thread.
   void compile(const std::vector<std::string>& sources);
-  /// Both take the file of the weights' image. For a library it is empty if they are not embedded.
+  /// Both take a file in the folder, whose contents become the symbol `symtrace_weights`.
   void link_library(const std::filesystem::path& output, const std::filesystem::path& image,
                     const std::vector<std::filesystem::path>& libraries) const;
   void link_object(const std::filesystem::path& output, const std::filesystem::path& image) const;

@@ -113,10 +113,11 @@ class TraceParser {
     return found->second;
   }
 
-  void claim_name(const std::string& name) const {
+  void claim_name(const std::string& name) {
     if (tensors_.contains(name) || scalars_.contains(name)) {
       throw InvalidTrace("'{}' is defined twice", name);
     }
+    claimed_.push_back(name);
   }
 
   Expr define_symbol(const std::string& name, bool real) {
@@ -253,6 +254,11 @@ class TraceParser {
     });
     line_.expect(":");
     in_signature_ = false;
+    for (const auto& [name, symbol] : scalars_) {
+      if (!symbol.is_real() && metadata_->examples.contains(Expr::real_symbol(name))) {
+        throw InvalidTrace("the example of '{}' is not an integer", name);
+      }
+    }
     std::vector<Requirement> requirements;
     std::vector<size_t> requirement_lines;
     for (next_line();; next_line()) {
@@ -291,6 +297,22 @@ class TraceParser {
     builder_.require(condition, source());
   }
 
+  /// Each line may double the length of a scalar. Past a point it becomes a symbol, like a size
+  /// that depends on data, so that the next lines cost no more than the first.
+  Expr within_bounds(Expr value) {
+    constexpr size_t kLongest = 20'000;
+    if (value.length() <= kLongest) {
+      return value;
+    }
+    const Expr symbol = builder_.fresh_symbol("long_scalar", value.is_real());
+    const DType dtype = value.is_real() ? DType::F64 : DType::I64;
+    builder_.emit_all(prim::Item{symbol}, {builder_.emit(prim::Fill{value, dtype, {}})});
+    if (!value.is_real() && builder_.facts().range(value).low >= 0) {
+      builder_.require(less_equal(0, symbol), "the trace");
+    }
+    return value.is_condition() ? truth(symbol) : symbol;
+  }
+
   /// Up to the next section, or the end of a region.
   void statements() {
     for (;;) {
@@ -311,7 +333,7 @@ class TraceParser {
         if (!NamePool().is_free(name)) {
           throw InvalidTrace("'{}' is a reserved word", name);
         }
-        const Expr value = expression();
+        const Expr value = within_bounds(expression());
         builder_.emit_all(prim::Scalar{value});
         scalars_[name] = value;
         next_line();
@@ -352,6 +374,21 @@ class TraceParser {
   template <class T>
   void read(T* /*given by the name or the result type*/) {
     line_.fail("no such attribute, ending");
+  }
+
+  static void insist_whole(const NamedField& named) {
+    constexpr std::string_view kMayBeReal[] = {"epsilon", "scalars", "scale", "value"};
+    Shape given;
+    if (Expr* const* one = std::get_if<Expr*>(&named.field)) {
+      given = {**one};
+    } else if (Shape* const* several = std::get_if<Shape*>(&named.field)) {
+      given = **several;
+    }
+    for (const Expr expr : given) {
+      if (expr.is_real() && std::ranges::count(kMayBeReal, named.name) == 0) {
+        throw InvalidTrace("'{}': got {}, expected an integer", named.name, to_string(expr));
+      }
+    }
   }
 
   static Primitive primitive_named(const std::string& name) {
@@ -400,6 +437,7 @@ class TraceParser {
         });
       } else {
         std::visit([&](auto* value) { read(value); }, found->field);
+        insist_whole(*found);
       }
       missing.erase(found);
     });
@@ -475,7 +513,7 @@ class TraceParser {
     line_.expect("(");
     line_.list(")", [&] { types.push_back(declared.emplace_back(declaration()).type); });
     line_.expect(":");
-    const auto outer = std::pair(tensors_, scalars_);
+    const size_t outer_names = claimed_.size();
     Region region = builder_.region(primitive, index, types, [&](const Tensors& arguments) {
       for (size_t position = 0; position < arguments.size(); ++position) {
         define_tensor(declared[position], arguments[position]);
@@ -489,7 +527,10 @@ class TraceParser {
       next_line();
       return results;
     });
-    std::tie(tensors_, scalars_) = outer;
+    for (; claimed_.size() > outer_names; claimed_.pop_back()) {
+      tensors_.erase(claimed_.back());
+      scalars_.erase(claimed_.back());
+    }
     --depth_;
     return region;
   }
@@ -526,11 +567,25 @@ class TraceParser {
   std::string stage_;
   std::map<std::string, Tensor> tensors_;
   std::map<std::string, Expr> scalars_;
+  std::vector<std::string> claimed_;  // in order, so that a region can drop its own
   bool in_signature_ = false;
   bool in_preference_ = false;
   bool in_results_ = false;
   int depth_ = 0;
 };
+
+/// Before anything is built, so that the refusal is cheap.
+void check_length(std::string_view text) {
+  constexpr size_t kMostStatements = 1'000'000;
+  for (size_t statements = 0; !(text = trim(text)).empty();) {
+    statements = text.starts_with(kTraceHeader) ? 0 : statements + (text[0] == '#' ? 0 : 1);
+    if (statements > kMostStatements) {
+      throw Unsupported("the trace has more than {0} statements, and the limit is {0}",
+                        kMostStatements);
+    }
+    text.remove_prefix(std::min(text.find('\n'), text.size()));
+  }
+}
 
 }  // namespace
 
@@ -542,6 +597,7 @@ bool looks_like_trace(std::string_view text) {
 }
 
 std::vector<Trace> parse_variants(std::string_view text, const WeightLoader& load_weights) {
+  check_length(without_mark(text));
   const std::vector<std::string> lines = split(without_mark(text), '\n');
   std::vector<Trace> variants;
   const auto signature = [](const Trace& trace) {

@@ -1,5 +1,6 @@
 #include "compiler/trace/specialization.h"
 
+#include <cmath>
 #include <set>
 
 #include "compiler/support/text.h"
@@ -62,6 +63,26 @@ Shape conditions_in(std::string_view text, const std::map<std::string, Expr>& sc
   return conditions;
 }
 
+/// `n == 2.0` becomes `n == 2`, which the prover can use. `n == 2.5` is refused.
+Expr in_whole_numbers(Expr condition) {
+  if (condition.kind() == ExprKind::And || condition.kind() == ExprKind::Or) {
+    return map_parts(condition, in_whole_numbers);
+  }
+  for (size_t side = 0; side < 2 && condition.kind() == ExprKind::RealEqual; ++side) {
+    const Expr integer = condition.operands()[side];
+    const Expr value = condition.operands()[1 - side];
+    if (integer.kind() != ExprKind::ToReal || !value.number()) {
+      continue;
+    }
+    if (*value.number() != std::floor(*value.number())) {
+      throw InvalidTrace("{} is an integer, and cannot be {}", to_string(integer.operands()[0]),
+                         to_string(value));
+    }
+    return equal(integer.operands()[0], to_integer(ExprKind::Floor, value));
+  }
+  return condition;
+}
+
 class Specializer : public Rewriter {
  public:
   Specializer(const Trace& trace, const Specialization& specialization)
@@ -80,8 +101,9 @@ class Specializer : public Rewriter {
 
 void Specialization::apply(Builder& builder) const {
   try {
-    for (const Expr condition :
+    for (const Expr given :
          text.empty() ? Shape() : conditions_in(text, scalars_of(builder.trace()))) {
+      const Expr condition = in_whole_numbers(given);
       if (builder.simplify(condition) == 0) {
         throw InvalidTrace("the model refuses every such input");
       }

@@ -118,6 +118,7 @@ Checkpoint read_checkpoint(const std::vector<std::filesystem::path>& files,
   for (const WantedWeight& weight : wanted) {
     const auto found = matches(arrays, weight, prefix);
     for (const auto& array : found) {
+      array->check_type();
       used.insert(array->name);
       if (array->bytes != found[0]->bytes) {
         throw BadInput(

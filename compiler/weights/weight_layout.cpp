@@ -6,10 +6,12 @@
 #include <fstream>
 #include <set>
 
+#include "compiler/support/files.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
 #include "compiler/weights/folding.h"
 #include "compiler/weights/weight_names.h"
+#include "runtime/common/checksum.h"
 #include "runtime/common/module.h"
 
 namespace symtrace {
@@ -42,6 +44,17 @@ std::map<Value, Value> add_to_recipe(Builder& recipe, const Trace& trace,
                            : copies.at(result).value;
   });
   return contents;
+}
+
+int64_t aligned_bytes(const TensorType& type) {
+  return (ceil_div(type.bytes(), rt::kAlignment) * rt::kAlignment).constant().value();
+}
+
+void close_written(std::ofstream& file, const std::filesystem::path& path) {
+  file.close();
+  if (!file) {
+    throw SystemError("cannot write '{}': {}", path.string(), std::strerror(errno));
+  }
 }
 
 }  // namespace
@@ -82,16 +95,30 @@ WeightLayout::WeightLayout(const std::vector<Program>& programs) {
     const auto [entry, is_new] = reserved.try_emplace(copy);
     variant.offsets.emplace(value, entry->second = is_new ? reserve(copy) : entry->second);
   };
+  std::vector<std::pair<int64_t*, std::string>> zeros;
   for (Variant& variant : variants) {
     for_each_operation(variant.trace.computation, [&](const Operation& operation) {
       if (operation.is<prim::State>()) {
-        place(variant, operation.results[0]);
+        const Value state = operation.results[0];
+        const std::string& key =
+            recipe_.producer(variant.contents.at(state))->as<prim::Weight>()->key;
+        if (zero_state_.contains(key) || is_all_zeros(names.weights.at(key))) {
+          if (zero_state_.emplace(key, zero_state_bytes_).second) {
+            zero_state_bytes_ += aligned_bytes(variant.trace.type(state));
+          }
+          zeros.emplace_back(&variant.offsets[state], key);
+        } else {
+          place(variant, state);
+        }
       } else if (operation.executor != kFolded) {
         variant.used = joined(std::move(variant.used), operation.reads());
       }
     });
   }
-  state_bytes_ = total_bytes_;
+  for (const auto& [offset, key] : zeros) {
+    *offset = total_bytes_ + zero_state_.at(key);
+  }
+  state_bytes_ = total_bytes_ + zero_state_bytes_;
   reserved.clear();
   // In order of first use, so that a call reads the file front to back.
   for (Variant& variant : variants) {
@@ -107,9 +134,7 @@ WeightLayout::WeightLayout(const std::vector<Program>& programs) {
 
 int64_t WeightLayout::reserve(Value contents) {
   const int64_t offset = total_bytes_;
-  const Expr end =
-      ceil_div(recipe_.type(contents).bytes() + offset, rt::kAlignment) * rt::kAlignment;
-  total_bytes_ = end.constant().value();
+  total_bytes_ += aligned_bytes(recipe_.type(contents));
   if (total_bytes_ > offset) {
     recipe_.outputs.push_back(
         {fmt::format("{}{}", kPlacePrefix, offset), Port::Kind::Tensor, contents});
@@ -142,11 +167,25 @@ void write_image(const Trace& recipe, int64_t bytes, const std::filesystem::path
       file.seekp(start + at->second).write(contents.data(), std::ssize(contents));
     }
   });
-  file.seekp(start + bytes).put('\0');  // a segment cannot be empty
-  file.close();
-  if (!file) {
-    throw SystemError("cannot write '{}': {}", path.string(), std::strerror(errno));
-  }
+  close_written(file, path);
+  std::filesystem::resize_file(path, start + bytes);
+}
+
+bool is_all_zeros(const WeightData& weight) {
+  const auto size = static_cast<size_t>(weight.type.bytes().constant().value());
+  const Bytes bytes = read_weight(weight);
+  return size == 0 || (bytes[0] == 0 && std::memcmp(bytes.get(), bytes.get() + 1, size - 1) == 0);
+}
+
+uint64_t checksum_of(const std::filesystem::path& path) {
+  return rt::checksum(MappedFile(path).bytes());
+}
+
+void seal(const std::filesystem::path& path) {
+  const uint64_t sum = checksum_of(path);
+  std::ofstream file(path, std::ios::binary | std::ios::app);
+  file.write(reinterpret_cast<const char*>(&sum), sizeof sum);
+  close_written(file, path);
 }
 
 }  // namespace symtrace

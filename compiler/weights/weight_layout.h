@@ -9,7 +9,8 @@
 namespace symtrace {
 
 /// The image starts with the initial state, which each context copies, and goes on with the
-/// folded values that the computation reads. Every offset is a multiple of 64 bytes. What variants
+/// folded values that the computation reads. State that starts as zeros, such as a cache, comes
+/// last in a context and is not in the image. Every offset is a multiple of 64 bytes. What variants
 /// and entry points prepare in the same way is there once.
 class WeightLayout {
  public:
@@ -19,6 +20,10 @@ class WeightLayout {
   using Offsets = std::map<Value, int64_t>;
   const Offsets& offsets(size_t entry, size_t variant) const { return offsets_[entry][variant]; }
   int64_t state_bytes() const { return state_bytes_; }
+  int64_t zero_state_bytes() const { return zero_state_bytes_; }
+  /// For the key of each weight that starts that part of the state, its offset in the part.
+  const std::map<std::string, int64_t>& zero_state() const { return zero_state_; }
+  /// Of the image.
   int64_t total_bytes() const { return total_bytes_; }
 
   /// Makes the image from the model's weights. Each output is named for its offset, as "at_4096".
@@ -29,7 +34,9 @@ class WeightLayout {
 
   Trace recipe_;
   std::vector<std::vector<Offsets>> offsets_;
+  std::map<std::string, int64_t> zero_state_;
   int64_t state_bytes_ = 0;
+  int64_t zero_state_bytes_ = 0;
   int64_t total_bytes_ = 0;
 };
 
@@ -39,5 +46,11 @@ int64_t place_of(const Port& output);
 /// Runs a recipe, and writes a new file that has its image of `bytes` from `start` on.
 void write_image(const Trace& recipe, int64_t bytes, const std::filesystem::path& path,
                  int64_t start = 0);
+
+bool is_all_zeros(const WeightData& weight);
+
+uint64_t checksum_of(const std::filesystem::path& path);
+/// Appends a file's checksum to it.
+void seal(const std::filesystem::path& path);
 
 }  // namespace symtrace

@@ -9,6 +9,9 @@
 #include "compiler/trace/text.h"
 #include "compiler/weights/checkpoint.h"
 #include "compiler/weights/folding.h"
+#include "runtime/common/checksum.h"
+#include "runtime/common/module.h"
+#include "runtime/common/sizes.h"
 #include "runtime/common/weights_file.h"
 
 namespace symtrace {
@@ -18,16 +21,33 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using Header = rt::WeightsHeader;
 
-/// Adds the header and `rest` to a file that has only its image.
-void finish_file(const fs::path& path, const Header& header, std::string_view rest) {
+void write_at(const fs::path& path, uint64_t offset, std::string_view bytes) {
   std::fstream file(path, std::ios::binary | std::ios::in | std::ios::out);
-  file.write(reinterpret_cast<const char*>(&header), sizeof header);
-  file.seekp(static_cast<std::streamoff>(Header::kImageOffset + header.image_bytes))
-      .write(rest.data(), std::ssize(rest));
+  file.seekp(static_cast<std::streamoff>(offset)).write(bytes.data(), std::ssize(bytes));
   file.close();
   if (!file) {
     throw SystemError("cannot write '{}': {}", path.string(), std::strerror(errno));
   }
+}
+
+/// Adds the header and the seal to a file that has all else.
+void finish_file(const fs::path& path, Header header) {
+  const bool is_sealed = header.version >= 2;
+  header.file_bytes = fs::file_size(path) + (is_sealed ? rt::kSealBytes : 0);
+  write_at(path, 0, {reinterpret_cast<const char*>(&header), sizeof header});
+  if (is_sealed) {
+    seal(path);
+  }
+}
+
+Json described(const std::string& key, const WeightData& weight) {
+  Json entry = {{"names", joined({key}, weight.aliases)},
+                {"dtype", name_of(weight.type.dtype)},
+                {"shape", Json::array()}};
+  for (const Expr size : weight.type.shape) {
+    entry["shape"].push_back(size.constant().value());
+  }
+  return entry;
 }
 
 TensorType type_of(const Json& weight) {
@@ -36,53 +56,119 @@ TensorType type_of(const Json& weight) {
           Shape(sizes.begin(), sizes.end())};
 }
 
+size_t size_of(const TensorType& type) {
+  return static_cast<size_t>(type.bytes().constant().value());
+}
+
+/// The state that starts as zeros unless a checkpoint says otherwise.
+class ZeroState {
+ public:
+  ZeroState(const Json& description, const Header& header, std::string_view file)
+      : size_(description.value("zero_state_bytes", size_t{0})),
+        zeros_(static_cast<char*>(std::calloc(size_ + 1, 1)), std::free) {
+    if (zeros_ == nullptr) {
+      throw std::bad_alloc();
+    }
+    bytes_ = header.replaced_state_offset != 0 ? file.substr(header.replaced_state_offset, size_)
+                                               : std::string_view(zeros_.get(), size_);
+  }
+
+  /// Gives the bytes that the weight has so far.
+  std::string_view add(const WantedWeight& weight, size_t offset) {
+    offsets_[weight.names.at(0)] = offset;
+    return bytes_.substr(offset, size_of(weight.type));
+  }
+
+  /// Gives the offset at which it was appended, or 0 if it is still all zeros.
+  uint64_t append_to(const fs::path& path, const Checkpoint& checkpoint) const {
+    const uint64_t start = rt::round_up(static_cast<int64_t>(fs::file_size(path)), rt::kAlignment);
+    bool is_replaced = false;
+    for (const auto& [key, offset] : offsets_) {
+      if (const WeightData& weight = checkpoint.weights.at(key); !is_all_zeros(weight)) {
+        is_replaced = true;
+        fs::resize_file(path, start + size_);
+        write_at(path, start + offset, {read_weight(weight).get(), size_of(weight.type)});
+      }
+    }
+    return is_replaced ? start : 0;
+  }
+
+ private:
+  size_t size_;
+  std::unique_ptr<char, void (*)(void*)> zeros_;  // whose pages take no memory
+  std::string_view bytes_;
+  std::map<std::string, size_t> offsets_;
+};
+
+std::vector<WantedWeight> wanted_weights(const Json& description, std::string_view file,
+                                         ZeroState& zero_state) {
+  std::vector<WantedWeight> wanted;
+  for (const Json& entry : description.at("weights")) {
+    WantedWeight& weight = wanted.emplace_back(
+        WantedWeight{entry.at("names").get<std::vector<std::string>>(), type_of(entry)});
+    if (entry.contains("zero_state_at")) {
+      weight.kept = zero_state.add(weight, entry["zero_state_at"].get<size_t>());
+    } else if (entry.contains("kept_at")) {
+      weight.kept = file.substr(entry["kept_at"].get<size_t>(), size_of(weight.type));
+    }
+    if (weight.kept && weight.kept->size() != size_of(weight.type)) {
+      throw InvalidTrace("a weight lies outside it");
+    }
+  }
+  return wanted;
+}
+
 }  // namespace
 
 std::string layout_digest(const WeightLayout& weights) {
   return digest(fmt::format("{} {}", weights.state_bytes(), print_trace(weights.recipe())));
 }
 
-void write_weights_file(const WeightLayout& weights, const fs::path& path) {
+uint64_t write_weights_file(const WeightLayout& weights, const fs::path& path) {
   const Trace& recipe = weights.recipe();
   write_image(recipe, weights.total_bytes(), path, Header::kImageOffset);
   // The state starts the image just as it was given, so it needs no second copy.
   std::map<Value, int64_t> state;
   for (const Port& output : recipe.outputs) {
-    if (place_of(output) < weights.state_bytes()) {
+    if (place_of(output) < weights.state_bytes() - weights.zero_state_bytes()) {
       state[output.tensor] = place_of(output);
     }
   }
+  const uint64_t image_end = Header::kImageOffset + weights.total_bytes();
   std::string rest;
-  Json described = Json::array();
+  Json all = Json::array();
   for_each_operation(recipe.computation, [&](const Operation& operation) {
     const auto* read = operation.as<prim::Weight>();
-    if (read == nullptr) {
+    if (read == nullptr || weights.zero_state().contains(read->key)) {
       return;
     }
     const WeightData& weight = recipe.metadata->weights.at(read->key);
-    Json entry = {{"names", joined({read->key}, weight.aliases)},
-                  {"dtype", name_of(read->dtype)},
-                  {"shape", Json::array()}};
-    for (const Expr size : read->shape) {
-      entry["shape"].push_back(size.constant().value());
-    }
+    Json& entry = all.emplace_back(described(read->key, weight));
     if (const auto found = state.find(operation.results[0]); found != state.end()) {
       entry["kept_at"] = Header::kImageOffset + found->second;
     } else if (!weight.is_in_state_dict) {
-      entry["kept_at"] = Header::kImageOffset + weights.total_bytes() + rest.size();
-      rest.append(read_weight(weight).get(), weight.type.bytes().constant().value());
+      entry["kept_at"] = image_end + rest.size();
+      rest.append(read_weight(weight).get(), size_of(weight.type));
     }
-    described.push_back(entry);
   });
+  for (const auto& [key, offset] : weights.zero_state()) {
+    all.emplace_back(described(key, recipe.metadata->weights.at(key)))["zero_state_at"] = offset;
+  }
+  const std::string description = Json{
+      {"recipe", print_trace(recipe)},
+      {"weights", all},
+      {"zero_state_bytes",
+       weights.zero_state_bytes()}}.dump(-1, ' ', true, Json::error_handler_t::replace);
+  write_at(path, image_end, rest + description);
   Header header{.version = Header::kVersion,
-                .image_bytes = static_cast<uint64_t>(weights.total_bytes())};
+                .image_bytes = static_cast<uint64_t>(weights.total_bytes()),
+                .description_offset = image_end + rest.size(),
+                .owner = checksum_of(path),
+                .description_bytes = description.size()};
   Header::kMagic.copy(header.magic, sizeof header.magic);
   layout_digest(weights).copy(header.layout, sizeof header.layout);
-  header.description_offset = Header::kImageOffset + header.image_bytes + rest.size();
-  rest += Json{{"recipe", print_trace(recipe)}, {"weights", described}}.dump(
-      -1, ' ', true, Json::error_handler_t::replace);
-  header.file_bytes = Header::kImageOffset + header.image_bytes + rest.size();
-  finish_file(path, header, rest);
+  finish_file(path, header);
+  return header.owner;
 }
 
 std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path>& checkpoints,
@@ -102,20 +188,16 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
   const auto damaged = [&](std::string_view how) {
     return BadInput("'{}' is damaged: {}", old.string(), one_line(how));
   };
+  // The new seal must not vouch for damage to what is kept.
+  if (header.version >= 2 && !rt::is_intact(bytes)) {
+    throw damaged("it does not match its checksum");
+  }
   try {
-    const Json description = parse_json<Json>(bytes.substr(header.description_offset));
-    std::vector<WantedWeight> wanted;
-    for (const Json& entry : description.at("weights")) {
-      WantedWeight& weight = wanted.emplace_back(
-          WantedWeight{entry.at("names").get<std::vector<std::string>>(), type_of(entry)});
-      if (entry.contains("kept_at")) {
-        const auto size = static_cast<size_t>(weight.type.bytes().constant().value());
-        weight.kept = bytes.substr(entry["kept_at"].get<size_t>(), size);
-        if (weight.kept->size() != size) {
-          throw damaged("a weight lies outside it");
-        }
-      }
-    }
+    const std::string_view text = bytes.substr(
+        header.description_offset, header.version >= 2 ? header.description_bytes : bytes.size());
+    const Json description = parse_json<Json>(text);
+    ZeroState zero_state(description, header, bytes);
+    const std::vector<WantedWeight> wanted = wanted_weights(description, bytes, zero_state);
     const Checkpoint checkpoint = read_checkpoint(checkpoints, wanted);
     const Trace recipe =
         parse_trace(description.at("recipe").get<std::string>(),
@@ -123,7 +205,10 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
     const PendingFile pending(output);
     write_image(recipe, static_cast<int64_t>(header.image_bytes), pending.path(),
                 Header::kImageOffset);
-    finish_file(pending.path(), header, bytes.substr(Header::kImageOffset + header.image_bytes));
+    const uint64_t image_end = Header::kImageOffset + header.image_bytes;
+    write_at(pending.path(), image_end, {bytes.data() + image_end, text.data() + text.size()});
+    header.replaced_state_offset = zero_state.append_to(pending.path(), checkpoint);
+    finish_file(pending.path(), header);  // of the same version, which its library expects
     pending.commit();
     return checkpoint.summary;
   } catch (const Json::exception& error) {

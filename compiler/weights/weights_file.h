@@ -1,7 +1,8 @@
 // The file that holds a library's weights, with the recipe to prepare others in the same way.
 //
 // After the header and the image come the weights that no checkpoint holds, and then JSON: the
-// recipe as a text trace, and the name and type of each weight that it reads.
+// recipe as a text trace, and the name and type of each weight that it reads or that starts the
+// state as zeros. If a checkpoint has given that state other values, they follow. Last is the seal.
 #pragma once
 
 #include "compiler/weights/weight_layout.h"
@@ -11,7 +12,8 @@ namespace symtrace {
 /// As in rt::WeightsHeader.
 std::string layout_digest(const WeightLayout& weights);
 
-void write_weights_file(const WeightLayout& weights, const std::filesystem::path& path);
+/// Gives the header's `owner`.
+uint64_t write_weights_file(const WeightLayout& weights, const std::filesystem::path& path);
 
 /// Writes what `old` would hold had the model had the weights of the `checkpoints`. Gives a
 /// summary. Throws BadInput unless they have all that the recipe reads.

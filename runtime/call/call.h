@@ -106,6 +106,11 @@ class Call {
     return static_cast<int64_t>(fn::split_mix(host_.random_state[0], ++host_.random_state[1]));
   }
 
+  /// See Host::may_stop. The workers ask before each task, so few steps need this.
+  void may_stop() const { host_.may_stop(host_.self); }
+  /// Comes before a step that changes the state or an input where it lies.
+  void start_writing() const { host_.progress->has_written = 1; }
+
   bool is_profiled() const { return __builtin_expect(host_.on_step != nullptr, 0); }
   /// Without a description, it ends the last step.
   [[gnu::cold]] void step(const char* description, double operations, double bytes) const;
@@ -126,6 +131,24 @@ class Call {
   size_t input_count_;
   symtrace_value* outputs_;
   symtrace_status status_ = SYMTRACE_OK;
+};
+
+/// While it is in scope, a call that is stopped calls `object.release()`, as no destructor will.
+class Holding {
+ public:
+  template <class Object>
+  Holding(const Host& host, Object& object)
+      : latest_(host.progress->latest),
+        held_{latest_, [](void* erased) { static_cast<Object*>(erased)->release(); }, &object} {
+    latest_ = &held_;
+  }
+  ~Holding() { latest_ = held_.earlier; }
+  Holding(const Holding&) = delete;
+  Holding& operator=(const Holding&) = delete;
+
+ private:
+  const Held*& latest_;
+  Held held_;
 };
 
 }  // namespace symtrace::rt

@@ -12,9 +12,11 @@ class ArenaFence {
  public:
   /// A query has no arena.
   ArenaFence(char* arena, int64_t bytes) : arena_(arena), bytes_(bytes) { hold(0, 0, bytes); }
-  ~ArenaFence() { hold(0, bytes_, bytes_); }
+  ~ArenaFence() { release(); }
   ArenaFence(const ArenaFence&) = delete;
   ArenaFence& operator=(const ArenaFence&) = delete;
+
+  void release() const { hold(0, bytes_, bytes_); }
 
   /// Opens the first `bytes` of a slot, and closes the rest.
   void hold(int64_t offset, int64_t bytes, int64_t capacity) const {

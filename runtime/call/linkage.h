@@ -8,7 +8,8 @@
 #define SYMTRACE_MODULE symtrace_module
 #endif
 
-/// Loading a library maps these without reading them, and processes share the pages.
+/// Loading a library maps these without reading them, and processes share the pages. If the weights
+/// lie in a file, this is only the number by which the library knows it.
 extern "C" [[gnu::visibility("hidden")]] const char symtrace_weights[];
 
 namespace symtrace::rt {

@@ -7,9 +7,24 @@
 
 namespace symtrace::rt {
 
+/// Unlike std::mutex it cannot throw, which keeps libstdc++'s error categories out of the runtime.
+class Mutex {
+ public:
+  Mutex() = default;
+  Mutex(const Mutex&) = delete;
+
+  void lock() { pthread_mutex_lock(&mutex_); }
+  void unlock() { pthread_mutex_unlock(&mutex_); }
+  /// `time` is by the real-time clock.
+  bool try_lock_until(const timespec& time) { return pthread_mutex_timedlock(&mutex_, &time) == 0; }
+
+ private:
+  pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
+};
+
 /// No thread may hold two of one `Owner`. A fork takes first those whose owner was first used last.
 template <class Owner>
-class ForkSafeMutex : public std::mutex {
+class ForkSafeMutex : public Mutex {
  public:
   ForkSafeMutex() {
     static const int registered = pthread_atfork(lock_all, unlock_all, unlock_all);
@@ -45,7 +60,7 @@ class ForkSafeMutex : public std::mutex {
     list_mutex_.unlock();
   }
 
-  static inline std::mutex list_mutex_;
+  static inline Mutex list_mutex_;
   static inline ForkSafeMutex* first_ = nullptr;
   ForkSafeMutex* next_;
   ForkSafeMutex** link_ = &first_;  // what points to this one

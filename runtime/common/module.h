@@ -9,7 +9,7 @@
 
 namespace symtrace::rt {
 
-inline constexpr uint32_t kModuleVersion = 1;
+inline constexpr uint32_t kModuleVersion = 2;
 inline constexpr const char* kModuleSymbol = "symtrace_module";
 
 /// Of every buffer that the loader or the memory plan hands out.
@@ -33,6 +33,20 @@ struct Device {
   /// `wait` returns once the work before the latest `mark` is done. Later work goes on.
   void (*mark)(void* self);
   symtrace_status (*wait)(void* self);
+};
+
+/// Something that a call holds, and that the loader lets go of if it stops the call.
+struct Held {
+  const Held* earlier;
+  void (*release)(void* object);
+  void* object;
+};
+
+/// What the model tells the loader as it goes, in case the call is stopped.
+struct Progress {
+  const Held* latest;
+  /// Whether it has begun to change its state or an input in place.
+  int32_t has_written;
 };
 
 /// What the loader does for a model during one call. Each function gets `self` first.
@@ -65,6 +79,13 @@ struct Host {
   /// Null for a CPU model. If set, the weights, the state and all that is allocated here lie on the
   /// GPU.
   const Device* device;
+
+  // Version 2.
+  /// If the call is to stop, this does not return: the loader jumps out of the model, as it may
+  /// from `parallel_for` and `on_step`. So no code ever reads a result that is half made, and none
+  /// may count on a destructor. It always returns within a task of `parallel_for`. May be null.
+  void (*may_stop)(void* self);
+  Progress* progress;
 };
 
 struct Entry {
@@ -85,7 +106,8 @@ struct Module {
   /// The same model for a lesser instruction set, or null.
   const Module* fallback;
   const char* manifest;
-  /// The first `state_bytes` are the initial state. Null if the weights lie in a file.
+  /// They start with the initial state, less its zeros. From version 2, their checksum follows
+  /// them. Null if the weights lie in a file.
   const char* weights;
   int64_t weight_bytes;
   int64_t state_bytes;
@@ -94,6 +116,17 @@ struct Module {
   size_t entry_count;
   const Entry* entries;
   const gpu::Code* gpu;  // null for a CPU model
+
+  // Version 2.
+  /// The last so many of `state_bytes` start as zeros, and are not among the weights.
+  int64_t zero_state_bytes;
+  /// The eight bytes of `WeightsHeader::owner`, if the weights lie in a file.
+  const char* weights_owner;
 };
+
+/// How much of a Module a library of this version has.
+constexpr size_t module_bytes(uint32_t version) {
+  return version < 2 ? offsetof(Module, zero_state_bytes) : sizeof(Module);
+}
 
 }  // namespace symtrace::rt

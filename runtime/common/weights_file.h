@@ -10,10 +10,11 @@ namespace symtrace::rt {
 /// Added to the library's own name.
 inline constexpr const char* kWeightsSuffix = ".weights";
 
-/// The weights follow, as the model reads them. What comes after them is for symtracec alone.
+/// The weights follow, as the model reads them, and then what symtracec needs to make others. From
+/// version 2, the whole file is sealed with its checksum.
 struct WeightsHeader {
   static constexpr std::string_view kMagic = "symtrace weights";
-  static constexpr uint64_t kVersion = 1;
+  static constexpr uint64_t kVersion = 2;
   static constexpr uint64_t kImageOffset = 1U << 16U;
 
   char magic[kMagic.size()];
@@ -23,6 +24,13 @@ struct WeightsHeader {
   uint64_t image_bytes;
   uint64_t description_offset;
   uint64_t file_bytes;
+
+  // Version 2. A file of version 1 has zeros here.
+  /// The checksum of the weights that the library was compiled with, which the library holds too.
+  uint64_t owner;
+  uint64_t description_bytes;
+  /// Where a checkpoint's values lie for the state that would start as zeros, or 0.
+  uint64_t replaced_state_offset;
 
   /// Fills this in from a whole file. Gives what is wrong with that, or null.
   const char* read(std::string_view file) {
@@ -38,7 +46,8 @@ struct WeightsHeader {
     }
     const bool is_whole = file_bytes == file.size() && description_offset <= file_bytes &&
                           image_bytes <= description_offset &&
-                          kImageOffset <= description_offset - image_bytes;
+                          kImageOffset <= description_offset - image_bytes &&
+                          replaced_state_offset <= file_bytes;
     return is_whole ? nullptr : "is truncated or damaged; copy it again";
   }
 };

@@ -45,10 +45,8 @@ class Scratch {
 /// Calls `task(range, scratch)` on ranges that cover `units`, which cost `work` in all.
 template <class Task>
 void for_each_range(const Workers& workers, int64_t units, double work, const Task& task) {
-  constexpr int64_t kTasksPerThread = 4;  // so that one that starts late does not hold up the rest
-  const int64_t threads = workers.useful(work);
-  const int64_t parts = smaller(units, threads == 1 ? 1 : threads * kTasksPerThread);
-  workers.run(threads, parts,
+  const int64_t parts = workers.parts(units, work);
+  workers.run(workers.useful(work), parts,
               [&](int64_t part, void* scratch) { task(part_of(units, 1, parts, part), scratch); });
 }
 

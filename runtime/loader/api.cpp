@@ -12,7 +12,7 @@
 namespace rt = symtrace::rt;
 
 struct symtrace_model {
-  std::shared_ptr<const rt::Module> module;
+  std::shared_ptr<const rt::LoadedModule> module;
   const rt::Entry* entry = module->entries;
 };
 
@@ -90,6 +90,10 @@ symtrace_status symtrace_model_load_linked(const void* linked, symtrace_model** 
   return guarded([&] {
     *model = new symtrace_model{rt::open_linked(*static_cast<const rt::Module*>(linked))};
   });
+}
+
+symtrace_status symtrace_model_check(const symtrace_model* model) {
+  return model != nullptr ? rt::check_weights(*model->module) : invalid({"the model is null"});
 }
 
 const char* symtrace_model_target(const symtrace_model* model) {
@@ -183,6 +187,27 @@ symtrace_status symtrace_context_seed(symtrace_context* context, uint64_t seed) 
 
 symtrace_status symtrace_context_set_stream(symtrace_context* context, void* stream) {
   return context != nullptr ? context->set_stream(stream) : invalid({"the context is null"});
+}
+
+symtrace_status symtrace_context_trim(symtrace_context* context) {
+  return context != nullptr ? context->trim() : invalid({"the context is null"});
+}
+
+int symtrace_context_cancel(symtrace_context* context) {
+  return static_cast<int>(context != nullptr && context->cancel());
+}
+
+symtrace_status symtrace_context_set_timeout(symtrace_context* context, double seconds) {
+  constexpr double kCentury = 3.2e9;  // in nanoseconds it still fits
+  if (context == nullptr) {
+    return invalid({"the context is null"});
+  }
+  if (!(seconds >= 0)) {
+    return invalid({"timeout: got ", seconds, ", expected at least 0 seconds"});
+  }
+  context->set_timeout(seconds == 0 ? 0
+                                    : static_cast<int64_t>(std::min(seconds, kCentury) * 1e9) + 1);
+  return SYMTRACE_OK;
 }
 
 symtrace_status symtrace_run(symtrace_context* context, const symtrace_value* inputs,

@@ -24,8 +24,15 @@ void BlockCache::begin_call() {
 }
 
 std::shared_ptr<void> BlockCache::take(int64_t bytes, const void* tag) {
-  const size_t size = block_size(bytes);
-  std::unique_lock lock(mutex_);
+  const auto block = take_block(block_size(bytes), tag);
+  if (block == taken_.end()) {
+    return nullptr;
+  }
+  return {block->memory, [pool = shared_from_this(), block](void*) { pool->give_back(block); }};
+}
+
+BlockCache::Blocks::iterator BlockCache::take_block(size_t size, const void* tag) {
+  const std::lock_guard lock(mutex_);
   const auto idle = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Block& block) {
     return block.bytes == size && block.tag == tag;
   });
@@ -39,7 +46,7 @@ std::shared_ptr<void> BlockCache::take(int64_t bytes, const void* tag) {
       fresh.front().memory = allocate_(size);
     }
     if (fresh.front().memory == nullptr) {
-      return nullptr;
+      return taken_.end();
     }
     taken_.splice(taken_.begin(), fresh);
   }
@@ -49,8 +56,7 @@ std::shared_ptr<void> BlockCache::take(int64_t bytes, const void* tag) {
     bytes_of_call_ += size;
     most_bytes_of_call_ = std::max(most_bytes_of_call_, bytes_of_call_);
   }
-  lock.unlock();
-  return {block->memory, [pool = shared_from_this(), block](void*) { pool->give_back(block); }};
+  return block;
 }
 
 void BlockCache::shed() {
@@ -58,7 +64,7 @@ void BlockCache::shed() {
   trim(0);
 }
 
-void BlockCache::close() {
+void BlockCache::empty() {
   const std::lock_guard lock(mutex_);
   ++call_;
   most_bytes_of_call_ = 0;

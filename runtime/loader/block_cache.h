@@ -26,8 +26,8 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   std::shared_ptr<void> take(int64_t bytes, const void* tag = nullptr);
   /// Frees the blocks that earlier calls left idle.
   void shed();
-  /// Frees the idle blocks, and from now on each that comes back.
-  void close();
+  /// Between calls. Frees the idle blocks, and until the next call each that comes back.
+  void empty();
 
  private:
   struct Block {
@@ -38,6 +38,8 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   };
   using Blocks = std::list<Block>;
 
+  /// Gives the end of `taken_` if there is no memory.
+  Blocks::iterator take_block(size_t size, const void* tag);
   void give_back(Blocks::iterator block);
   void trim(size_t most_idle);
 

@@ -1,5 +1,6 @@
 #include "runtime/loader/context.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,25 +19,6 @@
 namespace symtrace::rt {
 namespace {
 
-/// aligned_alloc splits and merges chunks, which takes several times as long as malloc. So this
-/// aligns by itself, and keeps what malloc gave just ahead of the block.
-void* allocate_aligned(void* /*user*/, size_t bytes, size_t alignment) {
-  void* whole = std::malloc(bytes + alignment);
-  if (whole == nullptr) {
-    return nullptr;
-  }
-  char* block =
-      static_cast<char*>(whole) + alignment - reinterpret_cast<uintptr_t>(whole) % alignment;
-  std::memcpy(block - sizeof whole, &whole, sizeof whole);
-  return block;
-}
-
-void free_aligned(void* /*user*/, void* block) {
-  void* whole = nullptr;
-  std::memcpy(&whole, static_cast<char*>(block) - sizeof whole, sizeof whole);
-  std::free(whole);
-}
-
 /// Kernels sweep more of the arena than the TLB covers in small pages. The system may decline.
 void ask_for_huge_pages(void* memory, int64_t bytes) {
   constexpr int64_t kHugePage = 2 << 20;
@@ -46,8 +28,6 @@ void ask_for_huge_pages(void* memory, int64_t bytes) {
             static_cast<size_t>((bytes - skipped) & -kHugePage), MADV_HUGEPAGE);
   }
 }
-
-constexpr Allocator kSystemAllocator{nullptr, allocate_aligned, free_aligned};
 
 /// Heads the allocation of an output. Its shape, its strides and any data not pooled follow.
 struct OutputHeader {
@@ -60,11 +40,13 @@ constexpr int64_t kLeastPooledBytes = 32 << 10;
 /// Holds a context for one call, if no other has it.
 class Claim {
  public:
-  explicit Claim(std::atomic<bool>& in_call)
-      : in_call_(in_call), held_(!in_call.exchange(true, std::memory_order_acquire)) {}
+  explicit Claim(std::atomic<Occupancy>& occupancy) : occupancy_(occupancy) {
+    Occupancy idle = Occupancy::Idle;
+    held_ = occupancy.compare_exchange_strong(idle, Occupancy::InUse, std::memory_order_acquire);
+  }
   ~Claim() {
     if (held_) {
-      in_call_.store(false, std::memory_order_release);
+      occupancy_.store(Occupancy::Idle, std::memory_order_release);
     }
   }
 
@@ -75,7 +57,7 @@ class Claim {
   }
 
  private:
-  std::atomic<bool>& in_call_;
+  std::atomic<Occupancy>& occupancy_;
   bool held_;
 };
 
@@ -100,10 +82,15 @@ struct Context::Call {
   const Entry& entry;
   const symtrace_value* inputs;
   symtrace_value* outputs;
+  Stopper stopper;
+  bool is_in_tasks = false;
   int64_t workspace_bytes = 0;
   size_t variant = 0;
   bool has_pooled = false;
   int64_t temporary_bytes = 0;
+  /// Of what the context keeps for later calls: the most temporaries at once, and the outputs.
+  int64_t most_temporary_bytes = 0;
+  int64_t pooled_bytes = 0;
 
   bool computes() const { return mode == Mode::Run || mode == Mode::RunInto; }
 
@@ -130,27 +117,65 @@ struct Context::Call {
               .variant = &variant,
               .explains = static_cast<int32_t>(mode == Mode::Explain),
               .random_state = context.random_state_,
-              .device = context.gpu_ ? &context.gpu_->device() : nullptr};
+              .device = context.gpu_ ? &context.gpu_->device() : nullptr,
+              .may_stop = thunk<&Call::may_stop>,
+              .progress = stopper.progress()};
     if (context.options_.on_step != nullptr) {
       host.on_step = thunk<&Call::on_step>;
     }
     return host;
   }
 
-  void parallel_for(int64_t count, symtrace_task task, void* closure) const {
-    const symtrace_context_options& options = context.options_;
-    if (options.parallel_for != nullptr) {
-      options.parallel_for(options.user, count, task, closure);
-    } else {
-      pool_parallel_for(options.threads, count, task, closure);
+  void may_stop() {
+    if (!is_in_tasks) {
+      stopper.stop_if_due();
     }
   }
 
-  void on_step(const symtrace_step* step) const {
+  void parallel_for(int64_t count, symtrace_task task, void* closure) {
+    const symtrace_context_options& options = context.options_;
+    if (is_in_tasks) {
+      return pool_parallel_for(1, count, task, closure);
+    }
+    symtrace_status status = SYMTRACE_OK;
+    is_in_tasks = true;
+    if (options.parallel_for != nullptr) {
+      status = use_callers_threads(count, task, closure);
+    } else {
+      pool_parallel_for(options.threads, count, task, closure, &stopper.sign());
+    }
+    is_in_tasks = false;
+    if (status != SYMTRACE_OK) {
+      stopper.stop(status);
+    }
+    stopper.stop_if_due();  // tasks may have been left out
+  }
+
+  symtrace_status use_callers_threads(int64_t count, symtrace_task task, void* closure) const {
+    struct Watched {
+      const StopSign& sign;
+      symtrace_task task;
+      void* closure;
+    } watched{stopper.sign(), task, closure};
+    const symtrace_task unless_stopped = [](void* erased, int64_t index, int32_t worker) {
+      if (const auto& self = *static_cast<Watched*>(erased); !self.sign.is_up()) {
+        self.task(self.closure, index, worker);
+      }
+    };
+    const symtrace_context_options& options = context.options_;
+    return call_hook("parallel_for",
+                     [&] { options.parallel_for(options.user, count, unless_stopped, &watched); });
+  }
+
+  [[gnu::cold]] void on_step(const symtrace_step* step) {
     if (context.gpu_) {
       context.gpu_->drain();
     }
-    context.options_.on_step(context.options_.user, step);
+    const symtrace_context_options& options = context.options_;
+    if (const symtrace_status status =
+            call_hook("on_step", [&] { options.on_step(options.user, step); })) {
+      stopper.stop(status);
+    }
   }
 
   symtrace_status check_limit(int64_t bytes) const {
@@ -172,7 +197,7 @@ struct Context::Call {
       return guarded([&] { *memory = context.gpu_->workspace(bytes); });
     }
     if (computes() && (context.arena_ == nullptr || bytes > context.arena_bytes_)) {
-      context.deallocate(std::exchange(context.arena_, nullptr));
+      context.allocator_.give_back(std::exchange(context.arena_, nullptr));
       if (const symtrace_status status = context.allocate(bytes, "workspace", &context.arena_)) {
         return status;
       }
@@ -197,6 +222,7 @@ struct Context::Call {
         return status;
       }
       temporary_bytes += block.bytes = bytes;
+      most_temporary_bytes = larger(most_temporary_bytes, temporary_bytes);
       *memory = block.memory;
       return SYMTRACE_OK;
     });
@@ -223,7 +249,7 @@ struct Context::Call {
       temporary_bytes -= found->bytes;
       context.late_.give_back(found->offset);
       context.gpu_ ? context.gpu_->release(memory)
-                   : context.deallocate(found->is_own ? memory : nullptr);
+                   : context.allocator_.give_back(found->is_own ? memory : nullptr);
       blocks.erase(std::prev(found.base()));
     }
   }
@@ -261,6 +287,7 @@ struct Context::Call {
   }
 
   std::shared_ptr<void> take(int64_t bytes, bool is_on_gpu) {
+    pooled_bytes += bytes;
     if (is_on_gpu) {
       return context.gpu_->take(bytes, "output");
     }
@@ -321,7 +348,7 @@ struct Context::Call {
   }
 };
 
-[[gnu::cold]] Context::Context(std::shared_ptr<const Module> module, const Entry& entry,
+[[gnu::cold]] Context::Context(std::shared_ptr<const LoadedModule> module, const Entry& entry,
                                const symtrace_context_options& options)
     : module_(std::move(module)),
       hold_(new LibraryHold{module_}, LibraryHold::drop),
@@ -330,14 +357,21 @@ struct Context::Call {
       allocator_(options.allocate != nullptr
                      ? Allocator{options.user, options.allocate, options.deallocate}
                      : kSystemAllocator) {
+  size_t most_outputs = 0;
   for (const Entry& each : std::span(module_->entries, module_->entry_count)) {
-    results_.resize(std::max(results_.size(), each.output_count));
-    hits_.emplace_back(each.variant_count);
+    most_outputs = std::max(most_outputs, each.output_count);
+    most_variants_ = std::max(most_variants_, each.variant_count);
   }
+  results_ = std::make_unique<symtrace_value[]>(most_outputs);
+  hits_ = std::make_unique<std::atomic<uint64_t>[]>(module_->entry_count * most_variants_);
   if (options.allocate == nullptr) {
     pool_ = std::make_shared<BlockCache>(
-        [](size_t bytes) { return allocate_aligned(nullptr, bytes, kAlignment); },
-        [](void* block) { free_aligned(nullptr, block); });
+        [](size_t bytes) { return kSystemAllocator.allocate(nullptr, bytes, kAlignment); },
+        [](void* block) { kSystemAllocator.give_back(block); });
+  }
+  if (options.allocate != nullptr || options.parallel_for != nullptr ||
+      options.on_step != nullptr) {
+    prepare_for_hooks();
   }
   if (module_->gpu != nullptr) {
     gpu_ = std::make_unique<cuda::Session>(*module_, cuda::share_program(*module_, options.device),
@@ -349,21 +383,63 @@ struct Context::Call {
 }
 
 [[gnu::cold]] Context::~Context() {
+  drop_workspace();
+  allocator_.give_back(state_);
+}
+
+[[gnu::cold]] void Context::drop_workspace() {
   if (pool_) {
-    pool_->close();
+    pool_->empty();
   }
-  deallocate(arena_);
-  deallocate(late_memory_);
-  deallocate(state_);
+  if (gpu_) {
+    gpu_->trim();
+  }
+  allocator_.give_back(std::exchange(arena_, nullptr));
+  allocator_.give_back(std::exchange(late_memory_, nullptr));
+  arena_bytes_ = late_bytes_ = most_needed_ = small_calls_ = 0;
+}
+
+void Context::note_need(int64_t bytes) {
+  // Fresh pages cost about as much as one pass over them, so a large call that comes back after so
+  // many small ones loses little.
+  constexpr int64_t kAlwaysKept = 64 << 20;
+  constexpr int64_t kMostSmallCalls = 8;
+  most_needed_ = larger(most_needed_, bytes);
+  const bool is_small = most_needed_ > kAlwaysKept && bytes < most_needed_ / 4;
+  small_calls_ = is_small ? small_calls_ + 1 : 0;
+  if (small_calls_ == kMostSmallCalls && options_.keeps_memory == 0) {
+    drop_workspace();
+  }
+}
+
+[[gnu::cold]] symtrace_status Context::trim() {
+  const Claim claim(occupancy_);
+  if (claim.status() == SYMTRACE_OK) {
+    drop_workspace();
+#if defined(__GLIBC__)
+    if (options_.allocate == nullptr) {
+      malloc_trim(0);  // it would keep blocks of up to 32 MB
+    }
+#endif
+  }
+  return claim.status();
+}
+
+[[gnu::cold]] bool Context::cancel() {
+  Occupancy found = Occupancy::InUse;
+  return occupancy_.compare_exchange_strong(found, Occupancy::Cancelled) ||
+         found == Occupancy::Cancelled;
 }
 
 symtrace_status Context::allocate(int64_t bytes, const char* purpose, void** memory) const {
   const auto alignment = static_cast<size_t>(kAlignment);
   const size_t rounded = (static_cast<size_t>(bytes) / alignment + 1) * alignment;
-  *memory = allocator_.allocate(allocator_.user, rounded, alignment);
+  if (const symtrace_status status = allocator_.take(rounded, memory)) {
+    return status;
+  }
   if (*memory == nullptr && pool_) {
     pool_->shed();
-    *memory = allocator_.allocate(allocator_.user, rounded, alignment);
+    allocator_.take(rounded, memory);
   }
   return *memory != nullptr
              ? SYMTRACE_OK
@@ -377,8 +453,8 @@ void Context::grow_late_arena() {
     bytes = smaller(bytes, options_.workspace_limit - arena_bytes_) & -kAlignment;
   }
   if (bytes > late_bytes_) {
-    deallocate(late_memory_);
-    late_memory_ = allocator_.allocate(allocator_.user, static_cast<size_t>(bytes), kAlignment);
+    allocator_.give_back(late_memory_);
+    allocator_.take(static_cast<size_t>(bytes), &late_memory_);
     late_bytes_ = late_memory_ != nullptr ? bytes : 0;
     if (options_.allocate == nullptr) {
       ask_for_huge_pages(late_memory_, late_bytes_);
@@ -386,14 +462,8 @@ void Context::grow_late_arena() {
   }
 }
 
-void Context::deallocate(void* memory) const {
-  if (memory != nullptr) {
-    allocator_.deallocate(allocator_.user, memory);
-  }
-}
-
 [[gnu::cold]] symtrace_status Context::reset_state() {
-  const Claim claim(in_call_);
+  const Claim claim(occupancy_);
   symtrace_status status = claim.status();
   if (status == SYMTRACE_OK && gpu_) {
     return guarded([&] { gpu_->reset_state(); });
@@ -401,20 +471,26 @@ void Context::deallocate(void* memory) const {
   if (status == SYMTRACE_OK && state_ == nullptr) {
     status = allocate(module_->state_bytes, "state", &state_);
   }
-  if (status == SYMTRACE_OK && module_->state_bytes > 0) {
-    std::memcpy(state_, module_->weights, static_cast<size_t>(module_->state_bytes));
+  if (status == SYMTRACE_OK) {
+    char* rest =
+        std::copy_n(module_->weights, module_->stored_state_bytes(), static_cast<char*>(state_));
+    if (module_->replaced_state != nullptr) {
+      std::copy_n(module_->replaced_state, module_->zero_state_bytes, rest);
+    } else {
+      std::fill_n(rest, module_->zero_state_bytes, 0);
+    }
   }
   return status;
 }
 
 [[gnu::cold]] symtrace_status Context::select(const char* entry) {
-  const Claim claim(in_call_);
+  const Claim claim(occupancy_);
   return claim.status() != SYMTRACE_OK ? claim.status()
                                        : guarded([&] { entry_ = &find_entry(*module_, entry); });
 }
 
 [[gnu::cold]] symtrace_status Context::seed(uint64_t seed) {
-  const Claim claim(in_call_);
+  const Claim claim(occupancy_);
   if (claim.status() == SYMTRACE_OK) {
     random_state_[0] = seed;
     random_state_[1] = 0;
@@ -423,7 +499,7 @@ void Context::deallocate(void* memory) const {
 }
 
 [[gnu::cold]] symtrace_status Context::set_stream(void* stream) {
-  const Claim claim(in_call_);
+  const Claim claim(occupancy_);
   return claim.status() != SYMTRACE_OK || !gpu_ ? claim.status()
                                                 : guarded([&] { gpu_->set_stream(stream); });
 }
@@ -431,7 +507,7 @@ void Context::deallocate(void* memory) const {
 symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t input_count,
                               symtrace_value* outputs, size_t output_count,
                               int64_t* workspace_bytes, size_t* variant) {
-  const Claim claim(in_call_);
+  const Claim claim(occupancy_);
   if (const symtrace_status status = claim.status()) {
     return status;
   }
@@ -446,23 +522,30 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
     results_[index] = is_buffer ? outputs[index] : symtrace_value{};
     results_[index].owner = nullptr;
   }
-  Call call{*this, mode, entry, inputs, results_.data()};
+  const int64_t timeout = timeout_.load(std::memory_order_relaxed);
+  const StopSign sign{occupancy_, timeout != 0 ? time_by(CLOCK_MONOTONIC) + timeout : 0};
+  Call call{*this, mode, entry, inputs, results_.get(), {sign, module_->version >= 2}};
   const Host host = call.host();
   const uint64_t draws = random_state_[1];
-  const symtrace_status status = gpu_ ? guarded([&] {
-    return gpu_->call(entry, host, {inputs, input_count}, {results_.data(), output_count});
-  })
-                                      : entry.run(&host, inputs, input_count, results_.data());
+  const symtrace_status status =
+      gpu_ ? guarded([&] {
+        return gpu_->call(call.stopper, entry, host, {inputs, input_count},
+                          {results_.get(), output_count});
+      })
+           : call.stopper.run(entry, host, inputs, input_count, results_.get());
   random_state_[1] = status == SYMTRACE_OK ? random_state_[1] : draws;
   for (; !temporaries_.empty(); temporaries_.pop_back()) {
     // A GPU's session frees its own.
-    deallocate(temporaries_.back().is_own ? temporaries_.back().memory : nullptr);
+    allocator_.give_back(temporaries_.back().is_own ? temporaries_.back().memory : nullptr);
   }
   late_.clear();
   if (status == SYMTRACE_OK && late_.reach() > late_bytes_) {
     grow_late_arena();
   }
   late_.forget_reach();
+  if (call.computes() && status != SYMTRACE_OUT_OF_MEMORY) {
+    note_need(call.workspace_bytes + call.most_temporary_bytes + call.pooled_bytes);
+  }
   for (size_t index = 0; index < output_count; ++index) {
     const symtrace_value& result = results_[index];
     if (status != SYMTRACE_OK) {
@@ -482,8 +565,7 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
     *variant = call.variant;
   }
   if (status == SYMTRACE_OK && call.computes()) {  // no other thread writes, so this needs no lock
-    hits_[&entry - module_->entries][call.variant].store(hits(call.variant) + 1,
-                                                         std::memory_order_relaxed);
+    hits_of(entry)[call.variant].store(hits(call.variant) + 1, std::memory_order_relaxed);
   }
   return status;
 }
@@ -523,7 +605,7 @@ void release_output(void* owner) {
   auto* header = static_cast<OutputHeader*>(owner);
   const Allocator allocator = header->allocator;
   header->~OutputHeader();
-  allocator.deallocate(allocator.user, owner);
+  allocator.give_back(owner);
 }
 
 }  // namespace symtrace::rt

@@ -8,15 +8,12 @@
 #include "runtime/common/module.h"
 #include "runtime/loader/block_cache.h"
 #include "runtime/loader/cuda/session.h"
+#include "runtime/loader/hooks.h"
 #include "runtime/loader/late_arena.h"
+#include "runtime/loader/library.h"
+#include "runtime/loader/stop.h"
 
 namespace symtrace::rt {
-
-struct Allocator {
-  void* user;
-  void* (*allocate)(void* user, size_t bytes, size_t alignment);
-  void (*deallocate)(void* user, void* memory);
-};
 
 /// The owner of string outputs, which lie in the library. It is made ahead, so that no allocation
 /// can fail once a call has changed the state.
@@ -24,7 +21,7 @@ struct LibraryHold {
   void* share();
   static void drop(LibraryHold* hold);
 
-  std::shared_ptr<const Module> module;
+  std::shared_ptr<const LoadedModule> module;
   std::atomic<size_t> holders = 1;
 };
 
@@ -33,7 +30,7 @@ class Context {
   enum class Mode { Run, RunInto, Query, Explain };
 
   /// `options` are complete and valid. Throws Failure if the model's GPU cannot be used.
-  Context(std::shared_ptr<const Module> module, const Entry& entry,
+  Context(std::shared_ptr<const LoadedModule> module, const Entry& entry,
           const symtrace_context_options& options);
   ~Context();
   Context(const Context&) = delete;
@@ -45,15 +42,19 @@ class Context {
   symtrace_status select(const char* entry);
   symtrace_status seed(uint64_t seed);
   symtrace_status set_stream(void* stream);
+  symtrace_status trim();
+  /// Any thread may call these two at any time. False if the context is not in use.
+  bool cancel();
+  void set_timeout(int64_t nanoseconds) { timeout_.store(nanoseconds, std::memory_order_relaxed); }
   symtrace_status call(Mode mode, const symtrace_value* inputs, size_t input_count,
                        symtrace_value* outputs, size_t output_count,
                        int64_t* workspace_bytes = nullptr, size_t* variant = nullptr);
   /// The explanation is left in last_error().
   symtrace_status explain(const symtrace_value* inputs, size_t input_count, size_t* variant);
   uint64_t hits(size_t variant) const {
-    const std::vector<std::atomic<uint64_t>>& counts =
-        hits_[entry_.load(std::memory_order_relaxed) - module_->entries];
-    return variant < counts.size() ? counts[variant].load(std::memory_order_relaxed) : 0;
+    const Entry& entry = *entry_.load(std::memory_order_relaxed);
+    return variant < entry.variant_count ? hits_of(entry)[variant].load(std::memory_order_relaxed)
+                                         : 0;
   }
 
  private:
@@ -65,13 +66,19 @@ class Context {
     bool is_own = false;
   };
 
+  std::atomic<uint64_t>* hits_of(const Entry& entry) const {
+    return &hits_[(&entry - module_->entries) * most_variants_];
+  }
   /// Backs as much of the late arena as the calls so far have needed, if there is memory.
   void grow_late_arena();
+  /// Frees all that is kept for later calls.
+  void drop_workspace();
+  /// Does that once the calls have long needed much less than is kept.
+  void note_need(int64_t bytes);
 
   symtrace_status allocate(int64_t bytes, const char* purpose, void** memory) const;
-  void deallocate(void* memory) const;
 
-  std::shared_ptr<const Module> module_;
+  std::shared_ptr<const LoadedModule> module_;
   std::unique_ptr<LibraryHold, void (*)(LibraryHold*)> hold_;
   std::atomic<const Entry*> entry_;
   symtrace_context_options options_;
@@ -80,9 +87,10 @@ class Context {
   std::shared_ptr<BlockCache> pool_;
   /// If set, it holds the state, the arena and the temporaries.
   std::unique_ptr<cuda::Session> gpu_;
-  std::vector<symtrace_value> results_;
+  std::unique_ptr<symtrace_value[]> results_;
   /// For each entry point and variant.
-  std::vector<std::vector<std::atomic<uint64_t>>> hits_;
+  std::unique_ptr<std::atomic<uint64_t>[]> hits_;
+  size_t most_variants_ = 0;
   uint64_t random_state_[2] = {};
   void* state_ = nullptr;
   void* arena_ = nullptr;
@@ -91,7 +99,10 @@ class Context {
   void* late_memory_ = nullptr;
   int64_t late_bytes_ = 0;
   std::vector<Temporary> temporaries_;
-  std::atomic<bool> in_call_ = false;
+  int64_t most_needed_ = 0;
+  int64_t small_calls_ = 0;  // in a row
+  std::atomic<int64_t> timeout_ = 0;
+  std::atomic<Occupancy> occupancy_ = Occupancy::Idle;
 };
 
 /// Throws Failure if there is none.

@@ -9,8 +9,12 @@
 
 #include <array>
 #include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include "runtime/common/weights_file.h"
 #include "runtime/loader/last_error.h"
@@ -34,11 +38,20 @@ Identity identity_of(const struct stat& status) {
 struct Mapping {
   Mapping() = default;
   Mapping(const Mapping&) = delete;
-  ~Mapping() { munmap(const_cast<char*>(bytes.data()), bytes.size()); }
+  ~Mapping() {
+    munmap(const_cast<char*>(bytes.data()), bytes.size());
+    close_file();
+  }
+
+  void close_file() {
+    if (file >= 0) {
+      close(std::exchange(file, -1));
+    }
+  }
 
   /// Gives why it could not, or null.
   const char* open(const char* path) {
-    const int file = ::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    file = ::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) {
       return std::strerror(errno);
     }
@@ -52,7 +65,6 @@ struct Mapping {
       bytes = data == MAP_FAILED ? bytes : std::string_view(static_cast<char*>(data), size);
     }
     identity = identity_of(status);
-    close(file);
     return why;
   }
 
@@ -66,15 +78,13 @@ struct Mapping {
     return offset <= bytes.size() && count <= bytes.size() - offset;
   }
 
+  int file = -1;
   std::string_view bytes;
   Identity identity{};
 };
 
 /// dlopen maps a truncated library without complaint, and the process dies on the first touch.
-void check_file(const char* path, Mapping& file) {
-  if (const char* why = file.open(path)) {
-    refuse(path, {why});
-  }
+void check_file(const char* path, const Mapping& file) {
   if (file.bytes.starts_with("PK\3\4")) {
     refuse(path, {"it is a zip archive; if it is an export, compile it with symtracec first"});
   }
@@ -97,11 +107,23 @@ void check_file(const char* path, Mapping& file) {
   }
 }
 
+/// With no links in it, so that a link which is turned to another version cannot part a library
+/// from its weights. A file that is open but has no name keeps the path that it was given.
+std::string resolved(const char* path) {
+  char real[PATH_MAX];
+  return realpath(path, real) != nullptr ? real : path;
+}
+
 /// dlopen knows a loaded library by name, and would hand back the old model after the file has been
 /// replaced. Where the name is taken, this spells it in a way that only this file gets.
-std::string name_for_dlopen(std::string path, const Identity& identity) {
-  if (path.find('/') == std::string::npos) {
-    path = "./" + path;  // or the library search path would be used
+std::string name_for_dlopen(std::string path, const Mapping& file) {
+  const Identity& identity = file.identity;
+  // It would put other folders for $LIB and $ORIGIN, which cannot be escaped, and would search for
+  // a name with no folder.
+  if (path.find('$') != std::string::npos || path.find('/') == std::string::npos) {
+    char descriptor[32];
+    std::snprintf(descriptor, sizeof descriptor, "/proc/self/fd/%d", file.file);
+    path = descriptor;
   }
   if (void* loaded = dlopen(path.c_str(), RTLD_NOLOAD | RTLD_NOW)) {
     dlclose(loaded);
@@ -126,50 +148,82 @@ const char* advice_for(const char* why) {
 }
 
 /// Tries again if the file is replaced between the check and dlopen.
-std::shared_ptr<void> open_checked(const char* path) {
+std::shared_ptr<void> open_checked(const char* path, const std::string& real) {
   constexpr int kAttempts = 8;
   for (int attempt = 1;; ++attempt) {
     Mapping file;  // while it lasts, no other file gets its inode
+    if (const char* why = file.open(real.c_str())) {
+      refuse(path, {why});
+    }
     check_file(path, file);
-    void* handle = dlopen(name_for_dlopen(path, file.identity).c_str(), RTLD_NOW | RTLD_LOCAL);
+    void* handle = dlopen(name_for_dlopen(real, file).c_str(), RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) {
       const char* why = dlerror();
       refuse(path, {why, advice_for(why)});
     }
     std::shared_ptr<void> library(handle, dlclose);
     struct stat now {};
-    if (attempt == kAttempts || stat(path, &now) != 0 || identity_of(now) == file.identity) {
+    if (attempt == kAttempts || stat(real.c_str(), &now) != 0 ||
+        identity_of(now) == file.identity) {
       return library;
     }
   }
 }
 
 struct Loaded {
-  Module module{};
+  LoadedModule module{};
   std::shared_ptr<void> library;
   Mapping weights;
+  std::string weights_path;
 };
 
+/// Gives what is wrong with the file, or null.
+const char* adopt_weights(std::string_view file, LoadedModule& module) {
+  WeightsHeader header{};
+  if (const char* fault = header.read(file)) {
+    return fault;
+  }
+  const bool is_bound = module.weights_owner != nullptr;
+  if (std::string_view(header.layout, sizeof header.layout) != module.weights_layout ||
+      header.image_bytes != static_cast<uint64_t>(module.weight_bytes) ||
+      is_bound != (header.version >= 2)) {
+    return "was made for another model, or with other flags";
+  }
+  module.weights = file.data() + WeightsHeader::kImageOffset;
+  if (!is_bound) {
+    return nullptr;
+  }
+  if (std::memcmp(&header.owner, module.weights_owner, sizeof header.owner) != 0) {
+    return "belongs to a library that was compiled with other weights; copy the two together, or "
+           "change this one's weights with --load-weights";
+  }
+  module.sealed = file;
+  const uint64_t replaced = header.replaced_state_offset;
+  module.replaced_state = replaced != 0 ? file.data() + replaced : nullptr;
+  return replaced != 0 && file.size() - replaced < static_cast<uint64_t>(module.zero_state_bytes)
+             ? "is damaged; copy it again"
+             : nullptr;
+}
+
 void map_weights(const char* library, Loaded& loaded) {
-  const std::string path = std::string(library) + kWeightsSuffix;
+  std::string& path = loaded.weights_path;
+  path += kWeightsSuffix;
+  // A store that keeps files under their hashes has a link for each of the two.
+  if (const std::string beside_link = std::string(library) + kWeightsSuffix;
+      access(path.c_str(), F_OK) != 0 && access(beside_link.c_str(), F_OK) == 0) {
+    path = beside_link;
+  }
   if (const char* why = loaded.weights.open(path.c_str())) {
     refuse(library, {"its weights, '", path.c_str(), "', cannot be opened: ", why});
   }
-  WeightsHeader header{};
-  const char* fault = header.read(loaded.weights.bytes);
-  if (fault == nullptr &&
-      (std::string_view(header.layout, sizeof header.layout) != loaded.module.weights_layout ||
-       header.image_bytes != static_cast<uint64_t>(loaded.module.weight_bytes))) {
-    fault = "was made for another model, or with other flags";
-  }
-  if (fault != nullptr) {
+  loaded.weights.close_file();
+  if (const char* fault = adopt_weights(loaded.weights.bytes, loaded.module)) {
     refuse(library, {"'", path.c_str(), "' ", fault});
   }
-  loaded.module.weights = loaded.weights.bytes.data() + WeightsHeader::kImageOffset;
 }
 
-std::shared_ptr<const Module> adopt(const char* path, const Module* module,
-                                    std::shared_ptr<void> library) {
+std::shared_ptr<const LoadedModule> adopt(const char* path, std::string real, const Module* module,
+                                          std::shared_ptr<void> library) {
   if (module->version > kModuleVersion) {
     refuse(path, {"it has format version ", module->version, ", and this runtime reads up to ",
                   kModuleVersion, "; upgrade symtrace"});
@@ -181,30 +235,34 @@ std::shared_ptr<const Module> adopt(const char* path, const Module* module,
     }
   }
   const auto loaded = std::make_shared<Loaded>();
-  loaded->module = *module;
+  std::memcpy(static_cast<Module*>(&loaded->module), module, module_bytes(module->version));
   loaded->library = std::move(library);
+  loaded->weights_path = std::move(real);
   if (module->weights_layout != nullptr) {
     map_weights(path, *loaded);
+  } else if (module->version >= 2) {
+    loaded->module.sealed = {module->weights, module->weight_bytes + sizeof(uint64_t)};
   }
+  loaded->module.weights_path = loaded->weights_path.c_str();
   return {loaded, &loaded->module};
 }
 
 }  // namespace
 
-std::shared_ptr<const Module> open_library(const char* path) {
-  const std::shared_ptr<void> library = open_checked(path);
-  void* handle = library.get();
-  const auto* found = static_cast<const Module*>(dlsym(handle, kModuleSymbol));
+std::shared_ptr<const LoadedModule> open_library(const char* path) {
+  std::string real = resolved(path);
+  std::shared_ptr<void> library = open_checked(path, real);
+  const auto* found = static_cast<const Module*>(dlsym(library.get(), kModuleSymbol));
   if (found == nullptr) {
     refuse(path, {"it is a shared library, but not one that symtracec made"});
   }
-  return adopt(path, found, library);
+  return adopt(path, std::move(real), found, std::move(library));
 }
 
-std::shared_ptr<const Module> open_linked(const Module& module) {
+std::shared_ptr<const LoadedModule> open_linked(const Module& module) {
   Dl_info place{};
-  return adopt(dladdr(&module, &place) != 0 ? place.dli_fname : "the linked model", &module,
-               nullptr);
+  const char* path = dladdr(&module, &place) != 0 ? place.dli_fname : "the linked model";
+  return adopt(path, resolved(path), &module, nullptr);
 }
 
 }  // namespace symtrace::rt

@@ -13,6 +13,8 @@
 #include <csignal>
 #include <new>
 
+#include "runtime/loader/cpu_count.h"
+
 namespace symtrace::rt {
 namespace {
 
@@ -44,15 +46,8 @@ void set_float_mode(uint64_t mode) {
 #endif
 }
 
-/// A worker serves the whole process, though the thread that started it may be pinned to one CPU.
-void widen_affinity() {
-  cpu_set_t own;
-  cpu_set_t main;
-  if (sched_getaffinity(0, sizeof own, &own) == 0 &&
-      sched_getaffinity(getpid(), sizeof main, &main) == 0) {
-    CPU_OR(&own, &own, &main);
-    sched_setaffinity(0, sizeof own, &own);
-  }
+bool is_up(const StopSign* sign) {
+  return sign != nullptr && sign->is_up();
 }
 
 /// Spins until `ready` or for as long as the gaps between a model's kernels last.
@@ -104,24 +99,27 @@ class ThreadPool {
   static ThreadPool instance;
 
   /// False if the pool is serving another caller.
-  bool try_run(int32_t threads, int64_t count, symtrace_task task, void* closure) {
+  bool try_run(int32_t threads, int64_t count, symtrace_task task, void* closure,
+               const StopSign* sign) {
     if (busy_.exchange(true, std::memory_order_acquire)) {
       return false;
     }
-    grow(threads - 1);
+    if (workers_ < threads - 1) {
+      grow(threads - 1);
+    }
     task_ = task;
     closure_ = closure;
     float_mode_ = float_mode();
     threads_ = threads;
     for (first_ = 0; first_ < count; first_ += kMostTasks) {
-      run_job(threads, static_cast<uint32_t>(std::min<int64_t>(count - first_, kMostTasks)));
+      run_job(threads, static_cast<uint32_t>(std::min<int64_t>(count - first_, kMostTasks)), sign);
     }
     busy_.store(false, std::memory_order_release);
     return true;
   }
 
  private:
-  void run_job(int32_t threads, uint32_t count) {
+  void run_job(int32_t threads, uint32_t count, const StopSign* sign) {
     unfinished_ = count;
     const uint32_t finished = finished_.value();
     const int32_t shares = shares_for(threads);
@@ -131,7 +129,7 @@ class ThreadPool {
           uint64_t{started_.value()} << 32U | bound(share + 1) << kTaskBits | bound(share);
     }
     started_.advance();
-    work(0);
+    work(0, sign);
     finished_.wait_past(finished, true);
   }
 
@@ -147,14 +145,15 @@ class ThreadPool {
   static int32_t shares_for(int32_t threads) { return std::min(threads, kMostShares); }
 
   /// A worker that wakes late finds nothing to take, so the caller never waits for it to wake.
-  void work(int32_t worker) {
+  /// Only the caller looks at the sign. It then takes the remaining tasks, and does not run them.
+  void work(int32_t worker, const StopSign* sign) {
     const int32_t shares = shares_for(threads_);
     for (int32_t step = 0; step < shares; ++step) {
-      work_on(shares_[(worker + step) % shares], step == 0, worker);
+      work_on(shares_[(worker + step) % shares], step == 0, worker, sign);
     }
   }
 
-  void work_on(Share& share, bool is_own, int32_t worker) {
+  void work_on(Share& share, bool is_own, int32_t worker, const StopSign* sign) {
     for (;;) {
       uint64_t tasks = share.tasks.load();
       const auto first = static_cast<int64_t>(tasks & kMostTasks);
@@ -168,7 +167,9 @@ class ThreadPool {
         if (worker != 0 && float_mode() != float_mode_) {
           set_float_mode(float_mode_);
         }
-        task_(closure_, first_ + (is_own ? first : end - 1), worker);
+        if (!is_up(sign)) {
+          task_(closure_, first_ + (is_own ? first : end - 1), worker);
+        }
         if (--unfinished_ == 0) {
           finished_.advance();
         }
@@ -179,19 +180,15 @@ class ThreadPool {
   static void* serve(void* self) {
     ThreadPool& pool = *static_cast<ThreadPool*>(self);
     const int32_t worker = ++pool.numbered_;
-    widen_affinity();
     while (true) {
       const uint32_t seen = pool.started_.value();
-      pool.work(worker);
+      pool.work(worker, nullptr);
       pool.started_.wait_past(seen, worker < pool.threads_);
     }
   }
 
   /// If the system has no more threads to give, the call makes do with fewer.
-  void grow(int32_t workers) {
-    if (workers_ >= workers) {
-      return;
-    }
+  [[gnu::cold]] void grow(int32_t workers) {
     // Signals are for the host program's own threads.
     sigset_t all;
     sigset_t previous;
@@ -200,9 +197,12 @@ class ThreadPool {
       sigdelset(&all, fault);
     }
     pthread_sigmask(SIG_SETMASK, &all, &previous);
+    // A worker serves the whole process, though the thread that starts it may be pinned to one CPU.
+    const cpu_set_t cpus = cpus_of_process();
     pthread_t thread{};
     for (; workers_ < workers && pthread_create(&thread, nullptr, serve, this) == 0; ++workers_) {
       pthread_setname_np(thread, "symtrace");
+      pthread_setaffinity_np(thread, sizeof cpus, &cpus);
       pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
@@ -231,11 +231,13 @@ constinit ThreadPool ThreadPool::instance;
 
 }  // namespace
 
-void pool_parallel_for(int32_t threads, int64_t count, symtrace_task task, void* closure) noexcept {
-  if (threads > 1 && count > 1 && ThreadPool::instance.try_run(threads, count, task, closure)) {
+void pool_parallel_for(int32_t threads, int64_t count, symtrace_task task, void* closure,
+                       const StopSign* sign) noexcept {
+  if (threads > 1 && count > 1 &&
+      ThreadPool::instance.try_run(threads, count, task, closure, sign)) {
     return;
   }
-  for (int64_t index = 0; index < count; ++index) {
+  for (int64_t index = 0; index < count && !is_up(sign); ++index) {
     task(closure, index, 0);
   }
 }

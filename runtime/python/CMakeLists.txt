@@ -5,10 +5,11 @@ find_package(nanobind CONFIG REQUIRED)
 
 # The package is assembled in python/ of the build folder.
 set(package "${PROJECT_BINARY_DIR}/python/symtrace")
-nanobind_add_module(symtrace_python NB_SUPPRESS_WARNINGS native.cpp retake_gil.c)
+nanobind_add_module(symtrace_python NB_SUPPRESS_WARNINGS native.cpp interrupt.cpp retake_gil.c)
 set_source_files_properties(retake_gil.c PROPERTIES COMPILE_OPTIONS -fno-exceptions)
-target_link_libraries(symtrace_python PRIVATE symtrace)
+target_link_libraries(symtrace_python PRIVATE symtrace ${CMAKE_DL_LIBS})
 symtrace_expose(symtrace_python PRIVATE runtime/common)
+symtrace_expose(symtrace_python PRIVATE runtime/python)
 # A process has one libstdc++, and the system's may be too old for a PyTorch that is imported later.
 target_link_options(symtrace_python PRIVATE -static-libstdc++ -static-libgcc
                     "LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -14,6 +14,7 @@
 #include <symtrace/symtrace.hpp>
 
 #include "runtime/common/fork_safe_mutex.h"
+#include "runtime/python/interrupt.h"
 
 namespace nb = nanobind;
 
@@ -22,6 +23,7 @@ extern "C" void symtrace_retake_gil(PyThreadState* state);
 namespace {
 
 using symtrace::Output;
+using symtrace::python::Interruptible;
 
 /// The arguments of one call as C values, and whatever keeps their memory alive.
 class Arguments {
@@ -145,6 +147,23 @@ class Session {
     }
   }
 
+  ~Session() { Interruptible::wait_for_handlers(); }
+
+  /// Says that no call changes the state or an input.
+  void set_repeatable() { is_repeatable_ = true; }
+  bool cancel() { return context_.cancel(); }
+  void set_timeout(double seconds) { context_.set_timeout(seconds); }
+
+  void check() const {
+    const WithoutGil unlocked;
+    entries_[0].check();
+  }
+
+  void trim() {
+    const Turn turn(*this, 0);
+    context_.trim();
+  }
+
   std::string_view manifest() const { return entries_[0].manifest(); }
   std::string_view target() const { return entries_[0].target(); }
 
@@ -237,15 +256,57 @@ class Session {
  private:
   /// Gives up the GIL, waits for the context, and selects an entry point.
   struct Turn {
-    Turn(Session& session, size_t entry) : held(session.mutex_) {
+    Turn(Session& session, size_t entry, const Interruptible* interruptible = nullptr)
+        : held(session.locked(interruptible), std::adopt_lock) {
       if (entry != session.selected_) {
         session.context_.select(session.names_.at(entry));
         session.selected_ = entry;
       }
     }
     WithoutGil unlocked;
-    std::lock_guard<std::mutex> held;
+    std::lock_guard<symtrace::rt::Mutex> held;
   };
+
+  symtrace::rt::Mutex& locked(const Interruptible* interruptible) {
+    constexpr int64_t kSecond = 1'000'000'000;
+    constexpr int64_t kPatience = kSecond / 100;
+    if (interruptible == nullptr || !interruptible->is_active()) {
+      mutex_.lock();
+      return mutex_;
+    }
+    for (timespec until{}; !mutex_.try_lock_until(until);) {
+      if (interruptible->was_interrupted()) {
+        throw symtrace::Cancelled(SYMTRACE_CANCELLED, "the call was cancelled before its turn");
+      }
+      clock_gettime(CLOCK_REALTIME, &until);
+      until.tv_sec += (until.tv_nsec + kPatience) / kSecond;
+      until.tv_nsec = (until.tv_nsec + kPatience) % kSecond;
+    }
+    return mutex_;
+  }
+
+  /// Runs `work` in its turn, and again if Ctrl-C stopped it and Python's handler raises nothing.
+  template <class Work>
+  void until_done(size_t entry, const Work& work) {
+    for (;;) {
+      const Interruptible interruptible(is_repeatable_);
+      try {
+        const Turn turn(*this, entry, &interruptible);
+        const Interruptible::Watch watch(interruptible, context_.handle());
+        return work();
+      } catch (const symtrace::Cancelled& stopped) {
+        if (stopped.status() != SYMTRACE_CANCELLED || !interruptible.was_interrupted()) {
+          throw;
+        }
+        if (PyErr_CheckSignals() != 0) {
+          throw nb::python_error();
+        }
+        if (!is_repeatable_) {
+          throw;
+        }
+      }
+    }
+  }
 
   template <class Function>
   std::vector<Output> call(size_t entry, const nb::list& objects, Function function) {
@@ -253,9 +314,10 @@ class Session {
     std::vector<symtrace_value> values(symtrace_model_output_count(entries_[entry].handle()));
     std::vector<Output> outputs;
     outputs.reserve(values.size());
-    const Turn turn(*this, entry);
-    symtrace::detail::check(function(context_.handle(), arguments.data(), arguments.size(),
-                                     values.data(), values.size()));
+    until_done(entry, [&] {
+      symtrace::detail::check(function(context_.handle(), arguments.data(), arguments.size(),
+                                       values.data(), values.size()));
+    });
     for (const symtrace_value& value : values) {
       outputs.emplace_back(value);
     }
@@ -269,6 +331,7 @@ class Session {
   symtrace::rt::ForkSafeMutex<Session> mutex_;
   size_t selected_ = 0;
   uintptr_t stream_ = 0;
+  bool is_repeatable_ = false;
 };
 
 void raise_in_python(const char* kind, const std::exception& error) {
@@ -286,10 +349,13 @@ NB_MODULE(_native, module) {
       std::rethrow_exception(thrown);
     } catch (const symtrace::InputError& error) {
       raise_in_python("InputError", error);
+    } catch (const symtrace::Cancelled& error) {
+      raise_in_python(error.status() == SYMTRACE_TIMED_OUT ? "TimedOut" : "Cancelled", error);
     } catch (const symtrace::RuntimeError& error) {
       raise_in_python("Error", error);
     }
   });
+  Interruptible::set_up();
   nb::set_leak_warnings(false);  // a daemon thread keeps its model to the end
   module.def("is_writable", [](nb::handle object) {
     nb::ndarray<> array;
@@ -305,6 +371,11 @@ NB_MODULE(_native, module) {
       .def("query", &Session::query)
       .def("explain", &Session::explain)
       .def("variant_hits", &Session::variant_hits)
+      .def("set_repeatable", &Session::set_repeatable)
+      .def("set_timeout", &Session::set_timeout)
+      .def("cancel", &Session::cancel)
+      .def("check", &Session::check)
+      .def("trim", &Session::trim)
       .def("seed", &Session::seed)
       .def("reset", &Session::reset);
 }

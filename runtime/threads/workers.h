@@ -35,11 +35,26 @@ class Workers {
         larger_real(1, smaller_real(work / kLeastShare, static_cast<double>(count_))));
   }
 
+  /// Into how many tasks to cut `units`, which cost `work` in all.
+  int64_t parts(int64_t units, double work) const {
+    // Several for each thread, so that one that starts late does not hold up the rest.
+    constexpr int64_t kTasksPerThread = 4;
+    // A call can be stopped only between tasks, so none takes more than a few milliseconds.
+    constexpr double kLargestShare = 1 << 22;
+    const int64_t threads = useful(work);
+    const auto rounds = static_cast<int64_t>(smaller_real(work / kLargestShare, 1e9)) / threads;
+    return smaller(units, threads * larger(rounds, threads == 1 ? 1 : kTasksPerThread));
+  }
+
   /// Calls `task(index, scratch)` for each index below `count`, in parallel if `threads` is not 1.
+  /// It may not return, as Host::may_stop says.
   template <class Task>
   void run(int64_t threads, int64_t count, const Task& task) const {
     if (threads == 1 || count <= 1) {
       for (int64_t index = 0; index < count; ++index) {
+        if (host_.may_stop != nullptr) {
+          host_.may_stop(host_.self);
+        }
         task(index, scratch_);
       }
       return;

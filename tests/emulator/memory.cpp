@@ -126,6 +126,14 @@ CUresult cuMemFreeHost(void* memory) {
   });
 }
 
+CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t bytes, CUstream stream) {
+  return enter(__func__, [&] {
+    auto* to = reinterpret_cast<char*>(target);
+    insist(is_on_device(to, bytes), "a fill leaves its allocation");
+    enqueue(stream, [=] { std::memset(to, byte, bytes); });
+  });
+}
+
 CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
   return enter(__func__, [&] {
     auto* to = reinterpret_cast<char*>(target);

@@ -95,7 +95,9 @@ def test_several_instruction_sets_share_the_weights(tmp_path, demo_export, demo_
     assert model.target == native.target
     call = padded_text(2, 19, 100).values()
     assert torch.equal(model(*call)["scores"], native(*call)["scores"])
-    weights = demo_library.read_bytes()[-native.manifest["weight_bytes"] :]
+    succeed("objcopy", "-Obinary", "-j.symtrace_weights", demo_library, tmp_path / "weights")
+    weights = (tmp_path / "weights").read_bytes()
+    assert len(weights) >= native.manifest["weight_bytes"]
     assert library.read_bytes().count(weights) == 1
     assert "one family" in refusal(2, demo_export, "-o", library, "--target=aarch64,x86-64-v3")
     assert "makes code for" in refusal(
@@ -245,6 +247,25 @@ def test_two_models_link_into_one_program(tmp_path, prefix, kind):
         cwd=tmp_path,
     )
     assert succeed(tmp_path / "a.out").stdout == "6 30"
+
+
+def test_awkward_names_give_headers_that_compile(tmp_path, prefix):
+    (tmp_path / "a.trace").write_text(
+        'symtrace trace 2\nprologue(x: f32[n] as "a\u202eb"):\ncomputation:\nepilogue:\n'
+        'return x: f32[n] as "c\u2066"'
+    )
+    for name in ("log", "select", "tm"):
+        entries = ["log=a.trace", "run=a.trace"] if name == "log" else ["a.trace"]
+        flags = ["--emit=manifest", "--name", name, "--header", f"{name}.hpp"]
+        symtracec(*entries, *flags, cwd=tmp_path)
+        assert (tmp_path / f"{name}.hpp").read_text().isascii()
+    assert symtracec("a.trace", "--emit=source", cwd=tmp_path).stdout.isascii()
+    (tmp_path / "main.cpp").write_text(
+        '#include "log.hpp"\n#include "select.hpp"\n#include "tm.hpp"\n#include <cmath>\n'
+        "auto f() { return log::load(), select::load(), tm_::load(), log(2.0); }"
+    )
+    flags = ["-std=c++20", "-fsyntax-only", "-Wall", "-Werror", "-I", prefix / "include"]
+    succeed("g++", *flags, "main.cpp", cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def capped(kind, most):
 @pytest.mark.parametrize("room", [100, 60_000, 200_000])
 def test_a_full_disk(tmp_path, demo_export, demo_library, output, room, monkeypatch):
     monkeypatch.setenv("SYMTRACE_CACHE", str(tmp_path / "cache"))
-    refusal(1, demo_export, "-o", output, **capped(resource.RLIMIT_FSIZE, room))
+    said = refusal(1, demo_export, "-o", output, **capped(resource.RLIMIT_FSIZE, room))
+    assert "File too large" in said or "raise that with ulimit -f" in said
     symtracec(demo_export, "-o", tmp_path / "later.so")
     assert (tmp_path / "later.so").read_bytes() == demo_library.read_bytes()
 
@@ -109,6 +110,36 @@ def test_a_failing_compiler(tmp_path, demo_export, demo_library, output, step):
     assert (tmp_path / "later.so").read_bytes() == demo_library.read_bytes()
 
 
+def test_a_full_disk_at_link_time(tmp_path, demo_export, output):
+    linker = compiler_that(tmp_path, "-shared", 'cd "$OLDPWD"; exec g++ "$@" -o /dev/full')
+    said = refusal(1, demo_export, "-o", output, "--cxx", linker)
+    assert f"the disk that holds '{output.parent}' is full" in said
+
+
+@pytest.mark.parametrize("megabytes", [30, 50])
+def test_too_little_address_space(demo_export, output, megabytes):
+    said = refusal(
+        1, demo_export, "-o", output, "--no-cache", **capped(resource.RLIMIT_AS, megabytes << 20)
+    )
+    assert f"out of memory: the address space is limited to {megabytes} MB" in said
+
+
+def test_too_many_nodes_are_refused_before_they_are_read(tmp_path, demo_export, output):
+    node = b'{"target": "a\\"],", "inputs": [{}, {}, {}], "outputs": [{}], "metadata": {}},'
+
+    def change(name, data):
+        return data.replace(b'"nodes": [', b'"nodes": [' + node * 10**6)
+
+    rezipped(demo_export, tmp_path / "a.pt2", change)
+    lines = "".join(f"y{index}: f32[n] = exp(x)\n" for index in range(10**6))
+    (tmp_path / "a.trace").write_text(
+        f"symtrace trace 2\nprologue(x: f32[n]):\ncomputation:\n{lines}"
+    )
+    for name in ("a.pt2", "a.trace"):
+        said = refusal(3, tmp_path / name, "-o", output, **capped(resource.RLIMIT_AS, 300 << 20))
+        assert "the limit is 1000000" in said
+
+
 def test_past_a_limit_the_refusal_is_cheap(tmp_path, demo_export, output):
     def refused(code, edit):
         change = lambda name, data: edit(data) if name.endswith("models/model.json") else data  # noqa: E731
@@ -119,9 +150,6 @@ def test_past_a_limit_the_refusal_is_cheap(tmp_path, demo_export, output):
         return lambda data: json.dumps(json.loads(data) | {"guards_code": [text]})
 
     assert "nested more than 400 deep" in refused(2, lambda _: b"[" * 10**6)
-    assert "the limit is 1000000" in refused(
-        3, lambda data: data.replace(b'"nodes": [', b'"nodes": [' + b"0," * 10**6)
-    )
     assert "nested" in refused(3, with_guard("(" * 10**5))
     sizes = "(L['ids'].size()[0] + L['ids'].size()[1] + L['ids'].size()[0] // 3 + 1)"
     assert "guard 1 of the export cannot be checked" in refused(3, with_guard(f"{sizes}**60 > 0"))

@@ -4,6 +4,7 @@ The slow tests build that release from the history, unless SYMTRACE_RELEASED nam
 """
 
 import copy
+import gzip
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from torch.export import Dim
 import symtrace
 from conftest import ROOT
 from support.compiled import (
+    BUILD,
     assert_matches_eager,
     compile_file,
     export,
@@ -27,6 +29,7 @@ from support.compiled import (
 )
 
 RELEASE = "dfeaae6"
+TARGETS = {"x86_64": 0, "aarch64": 3}  # the least of each family, as module 1 numbers them
 TRACES = Path(__file__).parent / "released"
 
 
@@ -88,6 +91,42 @@ def test_a_released_trace_compiles(tmp_path, model, name, primitives):
     assert_runs_as(compile_file(trace), model)
 
 
+class Accumulator(nn.Module):
+    """The model of module_1.c and of accumulator.weights.gz, a weights file of version 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.total = nn.Buffer(torch.full([4], 10.0))
+        self.gain = nn.Parameter(torch.tensor([1.0, 2, 3, 4]))
+
+    def forward(self, x):
+        return self.total.add_(x * self.gain) * 1
+
+
+def test_a_released_client_module_and_weights_file(tmp_path):
+    library, weights, client = tmp_path / "a.so", tmp_path / "a.so.weights", tmp_path / "client"
+    weights.write_bytes(gzip.decompress((TRACES / "accumulator.weights.gz").read_bytes()))
+    layout, target = weights.read_bytes()[24:56].decode(), TARGETS[os.uname().machine]
+    source, lib = TRACES / "module_1.c", BUILD / "lib"
+    succeed(
+        "cc",
+        "-shared",
+        "-fPIC",
+        source,
+        f'-DLAYOUT="{layout}"',
+        f"-DTARGET={target}",
+        "-o",
+        library,
+    )
+    succeed("cc", source, lib / "libsymtrace.so.1", f"-Wl,-rpath,{lib}", "-o", client)
+    assert succeed(client, library).stdout == "11 12 13 18 "
+    assert "have no checksum" in run_tool("symtrace-run", library, "--check").stderr
+
+    save_file({"gain": torch.full([4], 5.0)}, tmp_path / "tuned.safetensors")
+    symtracec(weights, "--load-weights", tmp_path / "tuned.safetensors", "-o", weights)
+    assert succeed(client, library).stdout == "15 15 15 20 "
+
+
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     """The released symtracec."""
@@ -102,7 +141,7 @@ def released(tmp_path_factory):
         pytest.skip(f"the history does not reach {RELEASE}")
     succeed("tar", "-xf", archive, "-C", source)
     succeed("cmake", "-S", source, "-B", build, "-G", "Ninja")
-    succeed("cmake", "--build", build, "--target", "symtracec")
+    succeed("cmake", "--build", build, "--target", "symtracec", "symtrace-run")
     return build / "bin" / "symtracec"
 
 
@@ -132,3 +171,11 @@ def test_a_released_library_and_its_weights_file(tmp_path, model, released):
     save_file(tuned.state_dict(), tmp_path / "tuned.safetensors")
     symtracec(weights, "--load-weights", tmp_path / "tuned.safetensors", "-o", weights)
     assert_runs_as(symtrace.load(apart), tuned)
+
+
+@pytest.mark.slow
+def test_the_release_refuses_a_newer_library(tmp_path, released):
+    path = export(tmp_path, Accumulator(), (torch.ones(4),))
+    symtracec(path, "-o", tmp_path / "new.so")
+    done = run_tool(released.with_name("symtrace-run"), tmp_path / "new.so", "--info")
+    assert "this runtime reads up to 1; upgrade symtrace" in done.stderr

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -55,7 +56,9 @@ def test_npy_in_and_npz_out(tmp_path, library, array):
 
 
 def test_named_arrays_in_and_safetensors_out(tmp_path, library):
-    np.savez_compressed(tmp_path / "in.npz", x=X, k=2)
+    np.savez_compressed(tmp_path / "in.npz", x=X, k=2, labels=["cat", "dog"], notes=[{}])
+    with zipfile.ZipFile(tmp_path / "in.npz", "a") as archive:
+        archive.writestr("__MACOSX/._x.npy", b"\0\5\26\7")
     safetensors.numpy.save_file({"x": X, "k": np.array(2)}, tmp_path / "in.safetensors")
     for name in ("in.npz", "in.safetensors"):
         run(library, "--input", tmp_path / name, "--output", tmp_path / "out.safetensors")
@@ -67,6 +70,7 @@ def test_mistakes(tmp_path, library):
     np.save(tmp_path / "x.npy", X)
     np.save(tmp_path / "double.npy", X.astype(np.float64))
     (tmp_path / "short.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-1])
+    np.savez(tmp_path / "words.npz", x=["cat"], k=1)
     x = f"--input=x={tmp_path}/x.npy"
     for arguments, message in [
         ([x], "input 'k' is missing"),
@@ -80,6 +84,7 @@ def test_mistakes(tmp_path, library):
             "input 'x': got dtype f64, expected f32",
         ),
         ([x, "--input=k=1", f"--output={tmp_path}/out.npy"], "a .npy file holds one array"),
+        ([f"--input={tmp_path}/words.npz"], "'x' has elements of type '<U3', which no model takes"),
         (["--random=m=3"], "the model's symbols are: n, k"),
     ]:
         assert message in run(library, *arguments, code=2)

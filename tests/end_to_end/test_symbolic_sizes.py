@@ -7,12 +7,14 @@ from torch import randn, tensor
 from torch.export import Dim
 
 import symtrace
+from bench import compile_scaling as scaling
 from support.compiled import (
     assert_matches_eager,
     compile_file,
     compile_model,
     compile_trace,
     export,
+    refusal,
     symtracec,
 )
 
@@ -161,3 +163,45 @@ def test_any_strides(tmp_path):
         randn(25)[1:].view(2, 3, 4),
     ]:
         assert_matches_eager(compiled, model, x)
+
+
+def test_positions_that_would_wrap_round_are_refused(tmp_path):
+    """An empty input's sizes are not bounded by memory."""
+
+    def model(empty, table):
+        return table[(torch.arange(4) * empty.size(1) * 64).clamp(0, 7)]
+
+    table = torch.arange(8.0)
+    compiled = compile_model(tmp_path, model, (torch.ones(0, 5), table), ({1: Dim("n")}, None))
+    assert_matches_eager(compiled, model, torch.ones(0, 9), table)
+    with pytest.raises(symtrace.InputError, match="overflows 64 bits"):
+        compiled(torch.ones(0, 2**57), table)
+
+
+def test_a_size_is_specialized_only_to_a_whole_number(demo_export):
+    for wanted in ("seq=2.5", "seq==2.5", "batch=1,seq%4=0.5"):
+        assert "is an integer, and cannot be" in refusal(
+            2, demo_export, "--emit=trace", "--specialize", wanted
+        )
+    assert (
+        "prefer seq == 8 " in symtracec(demo_export, "--emit=trace", "--specialize=seq=8.0").stdout
+    )
+
+
+def test_long_sums_and_deep_arithmetic_take_source_in_proportion(tmp_path):
+    for kind, count in [(scaling.inputs, 10), (scaling.nesting, 11)]:
+        lengths = []
+        for each in (count, 5 * count):
+            (path := tmp_path / f"{kind.__name__}{each}.trace").write_text(
+                scaling.trace(kind, each)
+            )
+            lengths.append(len(symtracec(path, "--emit=source").stdout))
+        assert lengths[1] < 5 * lengths[0]
+    pieces = [randn(2, length % 4, 8) for length in range(10)]
+    compiled = compile_file(tmp_path / "inputs10.trace")
+    assert_matches_eager(compiled, lambda *pieces: torch.cat(pieces, 1).tanh(), *pieces)
+    size = 1000
+    for _ in range(55):
+        size = max(size // 7, size % 7)
+    compiled = compile_file(tmp_path / "nesting55.trace")
+    assert compiled(torch.ones(1000), torch.ones(7)).shape == (size,)

@@ -113,12 +113,12 @@ def trace_of(computation, prologue="x: f32[n], p: float", epilogue="return x: f3
     )
 
 
-DOUBLING = "g0 = p\n" + "".join(f"g{i + 1} = g{i} + p / g{i}\n" for i in range(40))
+DOUBLING = "g0 = p\n" + "".join(f"g{i + 1} = g{i} + p / g{i}\n" for i in range(10))
 BRANCH = "branch(condition=p > 0.0)\nregion():\n"
 WIDE = " * ".join(f"(1 + n // {prime})" for prime in (2, 3, 5, 7, 11, 13, 17, 19, 23, 29))
 FAULTY_TRACES = {
     "operations deep": trace_of("q = p" + " + 1.0" * 100_000),
-    "parts": trace_of(DOUBLING),
+    "parts": trace_of(DOUBLING + "q = g10" + " + g10" * 200),
     "factors": trace_of("m = ((n**63)**63)**63"),
     "multiplied out": trace_of(f"m = {WIDE}\nk = m * m"),
     "nested too deeply": trace_of("m = " + "(" * 401 + "n" + ")" * 401),
@@ -128,6 +128,10 @@ FAULTY_TRACES = {
     "two inputs are called": trace_of("", "x: f32[n], k: int, k: int"),
     "negative": trace_of("", "x: f32[n], y: f32[-1]"),
     "no input or state": trace_of("y: f32[n] = exp(x)", epilogue="store y = x"),
+    "'trips': got 2.5, expected an integer": trace_of(
+        "for(counter=i, trips=2.5)\nregion():\nyield()"
+    ),
+    "'start': got 0.5": trace_of("y: f32[1] = slice(x, axis=0, start=0.5, length=1, step=1)"),
     "no input determines": trace_of("", "x: f32[n*m]", "return x: f32[n*m]"),
 }
 
@@ -169,7 +173,7 @@ def test_complex_arrays_in_safetensors(tmp_path):
 
 def test_a_library_of_a_newer_format(tmp_path):
     source = tmp_path / "newer.c"
-    source.write_text("const unsigned symtrace_module[64] = {2};")
+    source.write_text("const unsigned symtrace_module[64] = {99};")
     assert run_tool("cc", "-shared", source, "-o", tmp_path / "newer.so").returncode == 0
-    with pytest.raises(symtrace.Error, match=r"format version 2.*upgrade symtrace"):
+    with pytest.raises(symtrace.Error, match=r"format version 99.*upgrade symtrace"):
         symtrace.load(tmp_path / "newer.so")

@@ -1,6 +1,9 @@
 """Weights in a file beside the library, and rebuilding that from a checkpoint."""
 
+import copy
 import pickle
+import random
+import shutil
 
 import pytest
 import torch
@@ -8,7 +11,15 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 import symtrace
-from support.compiled import BUILD, assert_matches_eager, compile_file, export, refusal, symtracec
+from support.compiled import (
+    BUILD,
+    assert_matches_eager,
+    compile_file,
+    export,
+    refusal,
+    run_tool,
+    symtracec,
+)
 from support.small_models import export_image_model, export_text_model, llama, resnet, text
 
 NO_COMPILER = {"PATH": "/nowhere"}
@@ -60,8 +71,9 @@ def model(tmp_path):
 def test_shards_without_the_prefix_keep_the_state_and_the_constants(tmp_path, model):
     model.inner = nn.Linear(3, 4)
     save_file({"weight": model.inner.weight, "unused": torch.ones(1)}, tmp_path / "a")
-    save_file({"bias": model.inner.bias}, tmp_path / "b")
-    assert "took 2 weights from the checkpoint and left 1 unused; kept 2" in rebuild(
+    foreign = {"u": torch.ones(2, dtype=torch.uint32), "f": torch.ones(2).to(torch.float8_e4m3fn)}
+    save_file({"bias": model.inner.bias} | foreign, tmp_path / "b")
+    assert "took 2 weights from the checkpoint and left 3 unused; kept 2" in rebuild(
         tmp_path, tmp_path / "a", tmp_path / "b"
     )
     assert_matches_eager(symtrace.load(tmp_path / "model.so"), model, torch.randn(2, 3))
@@ -73,6 +85,10 @@ def test_shards_without_the_prefix_keep_the_state_and_the_constants(tmp_path, mo
         ({"weight": torch.ones(4, 3)}, "lacks 1 weight of the model: inner.bias"),
         ({"weight": torch.ones(3, 4), "bias": torch.ones(4)}, "got f32[3, 4], expected f32[4, 3]"),
         ({"weight": torch.ones(4, 3), "bias": torch.ones(4).long()}, "got i64[4], expected f32[4]"),
+        (
+            {"weight": torch.ones(4, 3), "bias": torch.ones(4, dtype=torch.uint32)},
+            "'bias' has elements of type U32, which no model takes",
+        ),
     ],
 )
 def test_a_mismatched_checkpoint_is_refused(tmp_path, model, tensors, words):
@@ -101,3 +117,103 @@ def test_a_mismatched_file_is_refused(tmp_path, model):
     weights.unlink()
     with pytest.raises(symtrace.Error, match="cannot be opened: No such file"):
         symtrace.load(tmp_path / "model.so")
+
+
+class Cache(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.keys = nn.Buffer(torch.zeros(1 << 18))
+        self.count = nn.Buffer(torch.ones(4))
+        self.values = nn.Buffer(torch.zeros(1 << 18), persistent=False)
+        self.gain = nn.Parameter(torch.randn(4))
+
+    def forward(self, x):
+        self.keys[:4] += x * self.gain
+        self.values[-4:] += self.count.add_(1)
+        return self.keys[:6] + self.values[-6:]
+
+
+@pytest.mark.parametrize("flags", [[], ["--weights-file"]])
+@pytest.mark.parametrize("back_end", ["cpu", "cuda"], indirect=True)
+def test_state_that_starts_as_zeros_is_not_stored(tmp_path, back_end, flags):
+    model, x, weights = Cache(), torch.randn(4), tmp_path / "model.so.weights"
+    compiled = compile_file(export(tmp_path, model, (x,)), *back_end, *flags)
+
+    def assert_runs(compiled):
+        for _ in range(2):
+            eager = copy.deepcopy(model)
+            assert_matches_eager(compiled, eager, x)
+            assert_matches_eager(compiled, eager, x)
+            compiled.reset()
+
+    assert_runs(compiled)
+    assert compiled.manifest["weight_bytes"] == 128
+    assert (tmp_path / "model.so").stat().st_size < 1 << 20
+    if not flags:
+        return
+    # A checkpoint may still give it values, which a later one keeps or takes away.
+    for keys, is_stored in [
+        (torch.randn(1 << 18), True),
+        (None, True),
+        (torch.zeros(1 << 18), False),
+    ]:
+        model.keys = model.keys if keys is None else keys
+        save_file({"gain": model.gain} | ({} if keys is None else {"keys": keys}), tmp_path / "a")
+        rebuild(tmp_path, tmp_path / "a")
+        assert (weights.stat().st_size > 1 << 20) == is_stored
+        assert_runs(symtrace.load(tmp_path / "model.so", check=True))
+
+
+def test_any_flipped_byte_is_found(tmp_path, model):
+    library, weights = tmp_path / "model.so", tmp_path / "model.so.weights"
+    assert (
+        run_tool("symtrace-run", library, "--check").stdout == "the weights match their checksum\n"
+    )
+    whole = weights.read_bytes()
+    for at in [
+        *range(104),
+        *random.Random(0).sample(range(1 << 16, len(whole)), 100),
+        len(whole) - 1,
+        1 << 16,
+    ]:
+        weights.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(symtrace.Error, match=r"model\.so\.weights"):
+            symtrace.load(library, check=True)
+    done = run_tool("symtrace-run", library, "--check")
+    assert (done.returncode, "do not match their checksum" in done.stderr) == (2, True)
+    save_model(model, tmp_path / "a")
+    assert "checksum" in refusal(2, weights, "--load-weights", tmp_path / "a", "-o", weights)
+
+
+@pytest.mark.parametrize("count", [100, 3_000_000])  # linked, and appended afterwards
+def test_damage_to_embedded_weights_is_found(tmp_path, count):
+    table = torch.randn(count)
+    compiled = compile_file(export(tmp_path, lambda x: table[x], (torch.tensor([0]),)))
+    assert compiled(torch.tensor([count - 1])) == table[-1]
+    symtrace.load(tmp_path / "model.so", check=True)
+    whole, last = (tmp_path / "model.so").read_bytes(), table[-4:].numpy().tobytes()
+    (tmp_path / "damaged.so").write_bytes(whole.replace(last, bytes(16)))
+    with pytest.raises(symtrace.Error, match=r"damaged\.so' are damaged"):
+        symtrace.load(tmp_path / "damaged.so", check=True)
+
+
+def test_a_library_has_its_own_weights_wherever_it_lies(tmp_path, model):
+    x, newer, folder = torch.randn(2, 3), Wrapper(), tmp_path / "$LIB" / "${ORIGIN}"
+    (tmp_path / "new").mkdir()
+    compile_file(export(tmp_path / "new", newer, (x,)), "--weights-file")
+    folder.parent.mkdir()
+    (tmp_path / "new").rename(folder)
+    (tmp_path / "model.so").rename(tmp_path / "old.so")
+    (tmp_path / "model.so").symlink_to(folder / "model.so")
+    linked = symtrace.load(tmp_path / "model.so")
+    for loaded in (pickle.loads(pickle.dumps(linked)), linked, symtrace.load(folder / "model.so")):
+        assert_matches_eager(loaded, copy.deepcopy(newer), x)
+
+    shutil.copy(folder / "model.so.weights", tmp_path / "old.so.weights")
+    with pytest.raises(symtrace.Error, match="belongs to a library that was compiled with other"):
+        symtrace.load(tmp_path / "old.so")
+    # Two links into a store.
+    (tmp_path / "old.so").rename(tmp_path / "blob")
+    (tmp_path / "model.so").unlink()
+    (tmp_path / "model.so").symlink_to("blob")
+    assert_matches_eager(symtrace.load(tmp_path / "model.so"), model, x)

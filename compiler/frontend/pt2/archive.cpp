@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/frontend/pt2/float8.h"
+#include "compiler/frontend/pt2/node_limit.h"
 #include "compiler/frontend/pt2/pickle.h"
 #include "compiler/support/json.h"
 #include "compiler/support/text.h"
@@ -169,6 +170,7 @@ void Pt2Archive::check_byte_order(ZipArchive& zip, const std::filesystem::path& 
 }
 
 std::shared_ptr<const Json> Pt2Archive::read_json(const std::string& name) const {
+  check_node_count(*zip_, name);
   auto json = std::make_shared<Json>(parse_json(strict_json(zip_->read(name)), false));
   if (json->is_discarded()) {
     throw BadInput("'{}' is damaged: the entry '{}' is not valid JSON", path_.string(),

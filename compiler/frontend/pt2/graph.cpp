@@ -54,11 +54,6 @@ class GraphImporter {
         learn_symbols(slot, values_[slot.name] = inputs[index]);
       }
     }
-    constexpr size_t kMostNodes = 1'000'000;
-    if (graph_.at("nodes").size() > kMostNodes) {
-      throw Unsupported("the graph has {} nodes, and the limit is {}", graph_.at("nodes").size(),
-                        kMostNodes);
-    }
     for (const Json& node : graph_.at("nodes")) {
       import_node(node);
     }

@@ -31,7 +31,9 @@ typedef enum symtrace_status {
   SYMTRACE_INVALID_ARGUMENT = 2, /* a null handle, bad options, or a context already in a call */
   SYMTRACE_INVALID_MODEL = 3,    /* not a compiled model, or not one for this runtime and CPU */
   SYMTRACE_OUT_OF_MEMORY = 4,
-  SYMTRACE_SYSTEM_ERROR = 5
+  SYMTRACE_SYSTEM_ERROR = 5,
+  SYMTRACE_CANCELLED = 6,
+  SYMTRACE_TIMED_OUT = 7
 } symtrace_status;
 
 typedef enum symtrace_kind {
@@ -77,7 +79,9 @@ typedef struct symtrace_context_options {
   /* The most threads that a call uses, the caller's included. 0 means one for each CPU that the
    * affinity mask and the cgroup quota allow. */
   int32_t threads;
-  /* Passed to each hook. A hook must return: it may neither throw nor longjmp. */
+  /* Passed to each hook. A hook may not longjmp. A C++ exception that leaves one fails the call, as
+   * if it were cancelled; parallel_for must have no task running by then. One from `deallocate`
+   * only becomes the last error. */
   void* user;
   /* Both or neither. They serve the workspace, the state and the outputs, in host memory only. */
   void* (*allocate)(void* user, size_t bytes, size_t alignment);
@@ -94,6 +98,10 @@ typedef struct symtrace_context_options {
    * SYMTRACE_OUT_OF_MEMORY. Outputs and state do not count, but on a GPU the copy of an output that
    * is bound for the host does. */
   int64_t workspace_limit;
+  /* A context keeps its workspace, and the large outputs that were released, for later calls. If
+   * that is over 64 MiB, it frees them after 8 calls in a row that needed under a quarter, unless
+   * this is set. */
+  int64_t keeps_memory;
 } symtrace_context_options;
 
 /* NOLINTEND(modernize-use-using) */
@@ -105,6 +113,9 @@ SYMTRACE_API symtrace_status symtrace_model_load(const char* path, symtrace_mode
 /* For a model that was compiled with --name and linked into the program. The header that symtracec
  * writes for it calls this. */
 SYMTRACE_API symtrace_status symtrace_model_load_linked(const void* linked, symtrace_model** model);
+/* Reads all the weights, which loading only maps, and holds them against their checksum. Gives
+ * SYMTRACE_INVALID_MODEL if they are damaged, or if the library is too old to have a checksum. */
+SYMTRACE_API symtrace_status symtrace_model_check(const symtrace_model* model);
 /* The library stays loaded until the model's contexts are freed too. */
 SYMTRACE_API void symtrace_model_free(symtrace_model* model);
 
@@ -142,10 +153,20 @@ SYMTRACE_API symtrace_status symtrace_context_select(symtrace_context* context, 
 SYMTRACE_API symtrace_status symtrace_context_seed(symtrace_context* context, uint64_t seed);
 /* Puts a CUDA model's later calls on `stream`, after its earlier ones. A CPU model ignores it. */
 SYMTRACE_API symtrace_status symtrace_context_set_stream(symtrace_context* context, void* stream);
+/* Between calls, frees all that the context keeps for later ones. The state stays. */
+SYMTRACE_API symtrace_status symtrace_context_trim(symtrace_context* context);
+
+/* Makes the call in progress end soon with SYMTRACE_CANCELLED, unless it is about to finish. Gives
+ * 0 if there is none; later calls are not affected. Any thread may do this, or a signal handler. */
+SYMTRACE_API int symtrace_context_cancel(symtrace_context* context);
+/* Makes each later call that has run for so long end with SYMTRACE_TIMED_OUT. 0 is no limit. */
+SYMTRACE_API symtrace_status symtrace_context_set_timeout(symtrace_context* context,
+                                                          double seconds);
 
 /* Checks the inputs and runs the model. Each output must be released, and stays valid until then,
  * whatever becomes of the context and the model. After a failure there is nothing to release, and
- * neither the inputs nor the state have changed.
+ * neither the inputs nor the state have changed. Only a call that is stopped, by a cancellation,
+ * its timeout or a hook, may have done part of an update in place; its message then says so.
  *
  * A CUDA model takes tensors on its GPU or on the host. If any input is on the GPU, so are the
  * outputs, and they are ready in the order of the stream; the context reuses a released one on that

@@ -33,11 +33,20 @@ class InputError : public RuntimeError {
   explicit InputError(const std::string& message) : RuntimeError(SYMTRACE_INVALID_INPUT, message) {}
 };
 
+/// The call was cancelled, or ran past its timeout. The context stays usable.
+class Cancelled : public RuntimeError {
+ public:
+  using RuntimeError::RuntimeError;
+};
+
 namespace detail {
 
 inline void check(symtrace_status status) {
   if (status == SYMTRACE_INVALID_INPUT) {
     throw InputError(symtrace_last_error());
+  }
+  if (status == SYMTRACE_CANCELLED || status == SYMTRACE_TIMED_OUT) {
+    throw Cancelled(status, symtrace_last_error());
   }
   if (status != SYMTRACE_OK) {
     throw RuntimeError(status, symtrace_last_error());
@@ -168,6 +177,9 @@ class Model {
     return Model(other);
   }
 
+  /// Reads all the weights, and throws unless they match their checksum.
+  void check() const { detail::check(symtrace_model_check(handle())); }
+
   std::vector<std::string> entry_names() const { return names(symtrace_model_entry_name); }
   std::string_view target() const { return symtrace_model_target(handle()); }
   std::string_view manifest() const { return symtrace_model_manifest(handle()); }
@@ -246,6 +258,12 @@ class Context {
   void seed(uint64_t value) { detail::check(symtrace_context_seed(handle(), value)); }
   void set_stream(void* stream) { detail::check(symtrace_context_set_stream(handle(), stream)); }
   void reset() { detail::check(symtrace_context_reset(handle())); }
+  void trim() { detail::check(symtrace_context_trim(handle())); }
+  /// For any thread. False if no call is in progress.
+  bool cancel() noexcept { return symtrace_context_cancel(handle()) != 0; }
+  void set_timeout(double seconds) {
+    detail::check(symtrace_context_set_timeout(handle(), seconds));
+  }
   const Model& model() const { return model_; }
   symtrace_context* handle() const { return handle_.get(); }
 

@@ -1,5 +1,7 @@
 #include "runtime/loader/cuda/api.h"
 
+#include <cstring>
+
 #include "runtime/common/cuda_libraries.h"
 
 namespace symtrace::rt::cuda {
@@ -30,7 +32,23 @@ class Library {
     return reinterpret_cast<Pointer>(found);
   }
 
+  /// A table with a Function for each of the `symbols`, each of which ends with a null. A loop
+  /// takes a fraction of the code that naming each field would.
+  template <class Table>
+  Table find_all(const char* symbols, Describe describe) const {
+    Table table;
+    fill(reinterpret_cast<char*>(&table), symbols, describe);
+    return table;
+  }
+
  private:
+  [[gnu::noinline]] void fill(char* table, const char* symbol, Describe describe) const {
+    for (; *symbol != '\0'; symbol += std::strlen(symbol) + 1, table += sizeof(Function<>)) {
+      const Function<> function{find<int (*)()>(symbol), symbol, describe};
+      std::memcpy(table, &function, sizeof function);
+    }
+  }
+
   const char* title_;
   void* handle_;
 };
@@ -45,7 +63,7 @@ void check_status(int status, const char* symbol, Describe describe) {
   }
 }
 
-#define X(name, symbol, ...) {library.find<int (*)(__VA_ARGS__)>(#symbol), #symbol, describe},
+#define X(name, symbol, ...) #symbol "\0"
 
 const Driver& driver() {
   static const Driver functions = [] {
@@ -55,7 +73,7 @@ const Driver& driver() {
       const char* text = nullptr;
       return describe_driver_status(status, &text) == 0 ? text : "an unknown error";
     };
-    const Driver found{SYMTRACE_DRIVER_FUNCTIONS(X)};
+    const auto found = library.find_all<Driver>(SYMTRACE_DRIVER_FUNCTIONS(X), describe);
     found.initialize(0);
     return found;
   }();
@@ -67,7 +85,7 @@ const Cublas& cublas() {
     const Library library("cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"},
                           "compile with --executors cuda");
     const auto describe = library.find<Describe>("cublasLtGetStatusString");
-    return Cublas{SYMTRACE_CUBLAS_FUNCTIONS(X)};
+    return library.find_all<Cublas>(SYMTRACE_CUBLAS_FUNCTIONS(X), describe);
   }();
   return functions;
 }
@@ -76,7 +94,7 @@ const Cudnn& cudnn() {
   static const Cudnn functions = [] {
     const Library library("cuDNN", {"libcudnn.so.9"}, "compile with --executors cublas,cuda");
     const auto describe = library.find<Describe>("cudnnGetErrorString");
-    return Cudnn{SYMTRACE_CUDNN_FUNCTIONS(X)};
+    return library.find_all<Cudnn>(SYMTRACE_CUDNN_FUNCTIONS(X), describe);
   }();
   return functions;
 }

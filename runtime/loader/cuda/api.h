@@ -33,6 +33,7 @@ using Handle = void*;
   X(allocate_mapped, cuMemHostAlloc, void**, size_t, unsigned) \
   X(free_mapped, cuMemFreeHost, void*) \
   X(copy, cuMemcpyAsync, uint64_t, uint64_t, size_t, Handle) \
+  X(fill, cuMemsetD8Async, uint64_t, unsigned char, size_t, Handle) \
   X(launch, cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, Handle, void**, void**) \
   X(create_stream, cuStreamCreate, Handle*, unsigned) \

@@ -1,10 +1,10 @@
 #include "runtime/loader/cuda/program.h"
 
-#include <map>
+#include <forward_list>
 #include <mutex>
 #include <span>
-#include <string>
-#include <tuple>
+
+#include "runtime/common/fork_safe_mutex.h"
 
 namespace symtrace::rt::cuda {
 namespace {
@@ -16,11 +16,12 @@ const gpu::Image& choose_image(const gpu::Code& code, const Gpu& gpu) {
     return std::pair(-image.is_ptx, image.architecture);
   };
   const gpu::Image* best = nullptr;
-  std::string offered;
+  char offered[256];
+  Message list(offered, sizeof offered);
   for (const gpu::Image& image : std::span(code.images, code.image_count)) {
-    offered += image.is_ptx != 0
-                   ? ""
-                   : (offered.empty() ? "sm_" : ", sm_") + std::to_string(image.architecture);
+    if (image.is_ptx == 0) {
+      list.append({*offered == '\0' ? "sm_" : ", sm_", image.architecture});
+    }
     if (image.architecture <= own && (image.is_ptx != 0 || image.architecture / 10 == own / 10) &&
         (best == nullptr || merit(*best) < merit(image))) {
       best = &image;
@@ -30,7 +31,7 @@ const gpu::Image& choose_image(const gpu::Code& code, const Gpu& gpu) {
     constexpr int kOldest = 80;
     throw Failure(SYMTRACE_INVALID_MODEL,
                   {"CUDA device ", gpu.ordinal(), " is sm_", own,
-                   ", which is too old for a model compiled for ", offered.c_str(),
+                   ", which is too old for a model compiled for ", offered,
                    own < kOldest ? "; symtrace needs sm_80 or later" : "; add it to --cuda-arch"});
   }
   return *best;
@@ -137,16 +138,25 @@ void Program::launch(size_t kernel, int64_t blocks, const void* arguments, Handl
 
 std::shared_ptr<const Program> share_program(const Module& module, int ordinal) {
   // A context that holds a program keeps its library loaded, so no live key is ever reused.
-  static std::map<std::tuple<const gpu::Code*, const void*, int>, std::weak_ptr<const Program>>
-      programs;
-  static std::mutex mutex;
+  struct Shared {
+    const gpu::Code* code;
+    const void* weights;
+    int ordinal;
+    std::weak_ptr<const Program> program;
+  };
+  static std::forward_list<Shared> all;
+  static Mutex mutex;
   const std::lock_guard lock(mutex);
-  std::erase_if(programs, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<const Program>& known = programs[{module.gpu, module.weights, ordinal}];
-  std::shared_ptr<const Program> program = known.lock();
-  if (!program) {
-    known = program = std::make_shared<Program>(module, ordinal);
+  all.remove_if([](const Shared& each) { return each.program.expired(); });
+  for (const Shared& each : all) {
+    if (each.code == module.gpu && each.weights == module.weights && each.ordinal == ordinal) {
+      if (std::shared_ptr<const Program> program = each.program.lock()) {
+        return program;
+      }
+    }
   }
+  std::shared_ptr<const Program> program = std::make_shared<Program>(module, ordinal);
+  all.push_front({module.gpu, module.weights, ordinal, program});
   return program;
 }
 

@@ -26,7 +26,7 @@ symtrace_status Session::attempt(void* self, const Work& work) {
   return session.status_;
 }
 
-Session::Session(const Module& module, std::shared_ptr<const Program> program, Handle stream)
+Session::Session(const LoadedModule& module, std::shared_ptr<const Program> program, Handle stream)
     : module_(module), program_(std::move(program)), stream_(stream) {
   const std::shared_ptr<const Gpu> gpu = program_->gpu();
   const Gpu::Current current(*gpu);
@@ -93,7 +93,7 @@ Session::Session(const Module& module, std::shared_ptr<const Program> program, H
 Session::~Session() {
   const Gpu::Current current(*program_->gpu());
   state_.reset();  // which waits for the GPU
-  pool_->close();
+  pool_->empty();
   queue_.reset();
   last_work_.reset();
   faults_.reset();
@@ -102,11 +102,24 @@ Session::~Session() {
 void Session::reset_state() {
   const Gpu::Current current(*program_->gpu());
   current.check();
+  const int64_t stored = module_.stored_state_bytes();
+  if (stored > 0) {
+    driver().copy(address_of(state()), address_of(program_->weights()), stored, stream_);
+  }
+  if (module_.replaced_state != nullptr) {
+    driver().copy(address_of(state()) + stored, address_of(module_.replaced_state),
+                  module_.zero_state_bytes, stream_);
+  } else if (module_.zero_state_bytes > 0) {
+    driver().fill(address_of(state()) + stored, 0, module_.zero_state_bytes, stream_);
+  }
   if (module_.state_bytes > 0) {
-    driver().copy(address_of(state()), address_of(program_->weights()), module_.state_bytes,
-                  stream_);
     driver().record_event(last_work_.get(), stream_);
   }
+}
+
+void Session::trim() {
+  arena_.reset();
+  pool_->empty();
 }
 
 void Session::set_stream(Handle stream) {
@@ -118,7 +131,7 @@ void Session::set_stream(Handle stream) {
   }
 }
 
-symtrace_status Session::call(const Entry& entry, const Host& host,
+symtrace_status Session::call(Stopper& stopper, const Entry& entry, const Host& host,
                               std::span<const symtrace_value> inputs,
                               std::span<symtrace_value> outputs) {
   const Gpu::Current current(*program_->gpu());
@@ -135,7 +148,7 @@ symtrace_status Session::call(const Entry& entry, const Host& host,
   status_ = SYMTRACE_OK;
   touches_host_ = has_submitted_ = false;
   pool_->begin_call();
-  symtrace_status status = entry.run(&host, inputs.data(), inputs.size(), outputs.data());
+  symtrace_status status = stopper.run(entry, host, inputs.data(), inputs.size(), outputs.data());
   if (status == SYMTRACE_OK && host.is_query == 0) {
     status = attempt(this, [](Session& session) { session.finish(); });
   }
@@ -197,8 +210,8 @@ void Session::transfer(const DLTensor& on_host, void* on_gpu, bool is_upload) {
   void* dense = first_element(on_host);
   if (!is_dense(on_host)) {
     dense = staged_
-                .emplace_back(Staged{std::vector<char>(bytes),
-                                     is_upload ? std::nullopt : std::optional(on_host)})
+                .emplace_front(Staged{std::vector<char>(bytes),
+                                      is_upload ? std::nullopt : std::optional(on_host)})
                 .dense.data();
     if (is_upload) {
       copy_strided(dense, nullptr, first_element(on_host), on_host.strides, on_host.shape,
@@ -219,11 +232,11 @@ void Session::submit() {
       if (is_on_gpu(value) && tensor.ndim <= kMaxRank &&
           (tensor.ndim == 0 || tensor.shape != nullptr)) {
         const uint64_t start = address_of(first_element(tensor));
-        callers_.emplace_back(start, start + bytes_of(tensor));
+        const std::pair<uint64_t, uint64_t> range(start, start + bytes_of(tensor));
+        callers_.insert(std::upper_bound(callers_.begin(), callers_.end(), range), range);
       }
     }
   }
-  std::sort(callers_.begin(), callers_.end());
   has_submitted_ = true;
   queue_->submit(stream_, callers_);
 }

@@ -1,17 +1,19 @@
 // A context's part of a GPU: its stream and its memory there, offered to the model as its Device.
 #pragma once
 
-#include <deque>
+#include <forward_list>
 
 #include "runtime/loader/block_cache.h"
 #include "runtime/loader/cuda/queue.h"
+#include "runtime/loader/library.h"
+#include "runtime/loader/stop.h"
 
 namespace symtrace::rt::cuda {
 
 /// Methods throw Failure.
 class Session {
  public:
-  Session(const Module& module, std::shared_ptr<const Program> program, Handle stream);
+  Session(const LoadedModule& module, std::shared_ptr<const Program> program, Handle stream);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -20,12 +22,14 @@ class Session {
   const char* weights() const { return program_->weights(); }
   void* state() const { return state_.get(); }
   void reset_state();
+  /// Frees the arena and the idle blocks, once the GPU is done with them.
+  void trim();
   /// Work on the new stream follows what the context has put on the old.
   void set_stream(Handle stream);
 
   /// Runs the model, and submits its work unless it fails. `host` comes back here for memory.
-  symtrace_status call(const Entry& entry, const Host& host, std::span<const symtrace_value> inputs,
-                       std::span<symtrace_value> outputs);
+  symtrace_status call(Stopper& stopper, const Entry& entry, const Host& host,
+                       std::span<const symtrace_value> inputs, std::span<symtrace_value> outputs);
 
   // During a call.
   bool has_input_here() const;
@@ -51,7 +55,7 @@ class Session {
   void submit();
   void finish();
 
-  const Module& module_;
+  const LoadedModule& module_;
   std::shared_ptr<const Program> program_;
   Handle stream_;
   std::shared_ptr<BlockCache> pool_;
@@ -66,7 +70,7 @@ class Session {
   std::span<const symtrace_value> inputs_;
   std::span<const symtrace_value> outputs_;
   std::vector<std::shared_ptr<void>> temporaries_;
-  std::deque<Staged> staged_;
+  std::forward_list<Staged> staged_;
   Queue::Ranges callers_;
   symtrace_status status_ = SYMTRACE_OK;
   bool touches_host_ = false;

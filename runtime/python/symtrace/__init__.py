@@ -1,11 +1,12 @@
 """Runs models that symtracec compiled. Importing this imports neither PyTorch nor NumPy."""
 
-from symtrace._errors import CompileError, Error, InputError
+from symtrace._errors import Cancelled, CompileError, Error, InputError, TimedOut
 from symtrace._model import Choice, Model, Query, TensorType, load
 from symtrace._structure import Record
 from symtrace._tools import compile
 
 __all__ = [
+    "Cancelled",
     "Choice",
     "CompileError",
     "Error",
@@ -14,6 +15,7 @@ __all__ = [
     "Query",
     "Record",
     "TensorType",
+    "TimedOut",
     "compile",
     "load",
 ]

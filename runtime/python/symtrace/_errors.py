@@ -13,6 +13,18 @@ class InputError(Error):
     __module__ = "symtrace"
 
 
+class Cancelled(Error):
+    """The call was stopped. The model can be called again; the message tells of its state."""
+
+    __module__ = "symtrace"
+
+
+class TimedOut(Cancelled):
+    """The call ran past the model's timeout."""
+
+    __module__ = "symtrace"
+
+
 class CompileError(Error):
     """symtracec refused a model or its flags, or failed."""
 

@@ -18,11 +18,16 @@ class Library:
         self, path: str | os.PathLike[str], threads: int, device: int, workspace_limit: int
     ) -> None:
         self._options = threads, device, workspace_limit
+        self.timeout: float | None = None
         self.session = Session(os.fsencode(path), *self._options)
         self.manifest: dict[str, Any] = json.loads(self.session.manifest())
+        ports = [port for entry in self.manifest["entries"] for port in entry["inputs"]]
+        if not self.manifest["state"] and not any(port.get("mutated") for port in ports):
+            self.session.set_repeatable()
         # Held from now on, since the files may be replaced before the model is pickled.
-        suffixes = ["", _WEIGHTS_SUFFIX] if self.manifest["weights_file"] else [""]
-        self._files = {suffix: _mapped(os.fsdecode(path) + suffix) for suffix in suffixes}
+        self._files = {"": _mapped(os.fsdecode(path))}
+        if self.manifest["weights_file"]:
+            self._files[_WEIGHTS_SUFFIX] = _mapped(_weights_of(os.fsdecode(path)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, so that it opens on a machine that shares no disk with this one."""
@@ -31,6 +36,12 @@ class Library:
             raise Error("a model whose state is on a GPU cannot be pickled; load it again instead")
         files = {suffix: mapping[:] for suffix, mapping in self._files.items()}
         return restore, (files, self._options, b"" if on_gpu else self.session.state())
+
+
+def _weights_of(path: str) -> str:
+    """As the loader finds them: beside the library itself, or else beside the link to it."""
+    beside_library = os.path.realpath(path) + _WEIGHTS_SUFFIX
+    return beside_library if os.path.exists(beside_library) else path + _WEIGHTS_SUFFIX
 
 
 def _mapped(path: str) -> mmap.mmap:

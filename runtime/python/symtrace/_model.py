@@ -39,6 +39,7 @@ class Model:
         threads: int | None = None,
         device: int = 0,
         workspace_limit: int | None = None,
+        check: bool = False,
     ) -> None:
         for name, value, end in [
             ("threads", threads, 2**31),
@@ -49,6 +50,8 @@ class Model:
         if not (isinstance(device, int) and 0 <= device < 2**31):
             raise Error(f"device: got {device!r}, expected the number of a GPU")
         self.__setstate__((Library(path, threads or 0, device, workspace_limit or 0), 0))
+        if check:
+            self._session.check()
 
     def __getstate__(self) -> tuple[Library, int]:
         return self._library, self._entry
@@ -133,6 +136,26 @@ class Model:
         """Gives the buffers that the model mutates the values that they had at export."""
         self._session.reset()
 
+    def trim(self) -> None:
+        """Gives back the memory that is kept for later calls. The state stays."""
+        self._session.trim()
+
+    def cancel(self) -> bool:
+        """Makes the call that another thread is in raise Cancelled. False if there is none."""
+        return self._session.cancel()
+
+    @property
+    def timeout(self) -> float | None:
+        """The seconds after which a call raises TimedOut. Entry points share it."""
+        return self._library.timeout
+
+    @timeout.setter
+    def timeout(self, seconds: float | None) -> None:
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+            raise Error(f"timeout: got {seconds!r}, expected a positive number of seconds or None")
+        self._session.set_timeout(seconds or 0)
+        self._library.timeout = seconds
+
     def _shareable(self, leaves: list[Any]) -> list[Any]:
         return [_arrays.shareable(*pair) for pair in zip(leaves, self._inputs, strict=True)]
 
@@ -142,6 +165,10 @@ def load(
     threads: int | None = None,
     device: int = 0,
     workspace_limit: int | None = None,
+    check: bool = False,
 ) -> Model:
-    """Loads a library that symtracec wrote. By default it uses every CPU, or the first GPU."""
-    return Model(path, threads, device, workspace_limit)
+    """Loads a library that symtracec wrote. By default it uses every CPU, or the first GPU.
+
+    With `check`, it reads all the weights, and raises Error unless they match their checksum.
+    """
+    return Model(path, threads, device, workspace_limit, check)

@@ -1,0 +1,69 @@
+// Stopping a call before its end: when it is cancelled, when it is late, and when a hook fails.
+#pragma once
+
+#include <atomic>
+#include <csetjmp>
+#include <ctime>
+
+#include "runtime/common/module.h"
+
+namespace symtrace::rt {
+
+/// Of a context. A signal handler may change it, so it is free of locks.
+enum class Occupancy : int32_t { Idle, InUse, Cancelled };
+
+/// In nanoseconds.
+inline int64_t time_by(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec;
+}
+
+/// Whether a call should stop. Any thread may ask, and once it should, it always should.
+struct StopSign {
+  bool is_cancelled() const {
+    return occupancy.load(std::memory_order_relaxed) == Occupancy::Cancelled;
+  }
+  /// The coarse clock takes a few nanoseconds to read, and is never ahead of the fine one.
+  bool is_up() const {
+    return is_cancelled() || (deadline != 0 && time_by(CLOCK_MONOTONIC_COARSE) >= deadline);
+  }
+
+  const std::atomic<Occupancy>& occupancy;
+  int64_t deadline;  // by the monotonic clock, or 0
+};
+
+/// Leaves a model's code by a jump. That code has no exceptions, so a return would need a test
+/// after each task of each kernel, and one that was forgotten would read a result that is half
+/// made.
+class Stopper {
+ public:
+  /// A library of version 1 does not say when it starts to write.
+  Stopper(StopSign sign, bool reports_progress)
+      : sign_(sign), progress_{nullptr, static_cast<int32_t>(!reports_progress)} {}
+
+  const StopSign& sign() const { return sign_; }
+  Progress* progress() { return &progress_; }
+
+  /// Gives the status of the model, or that of `stop`.
+  symtrace_status run(const Entry& entry, const Host& host, const symtrace_value* inputs,
+                      size_t input_count, symtrace_value* outputs);
+  /// These are for the thread that is in `run`, while no task runs.
+  void stop_if_due() {
+    if (sign_.is_up()) {
+      obey_sign();
+    }
+  }
+  /// Adds to the last error what has become of the state.
+  [[noreturn]] void stop(symtrace_status status);
+
+ private:
+  [[noreturn]] void obey_sign();
+
+  StopSign sign_;
+  Progress progress_;
+  std::jmp_buf* landing_ = nullptr;
+  symtrace_status status_ = SYMTRACE_OK;
+};
+
+}  // namespace symtrace::rt

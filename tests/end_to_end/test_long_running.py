@@ -1,0 +1,141 @@
+"""What a service needs of the Python package: stopping calls, memory, and its share of the CPUs."""
+
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import symtrace
+from conftest import ROOT
+from support.compiled import compile_trace, succeed, symtracec
+
+SPIN = ROOT / "tests" / "unit" / "runtime" / "spin.trace"
+FOR_EVER = 2**62
+X = np.array([2, 1], np.float32)
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    symtracec(SPIN, "-o", path := tmp_path_factory.mktemp("spin") / "spin.so")
+    return path
+
+
+def test_cancel_and_timeout(tmp_path, back_end):
+    model = compile_trace(tmp_path, SPIN.read_text(), *back_end)
+
+    def cancel():
+        while not model.cancel():
+            pass
+
+    (thread := threading.Thread(target=cancel)).start()
+    with pytest.raises(symtrace.Cancelled, match="was cancelled; nothing has changed"):
+        model(X, FOR_EVER)
+    thread.join()
+    model.timeout = 0.01
+    with pytest.raises(symtrace.TimedOut, match="ran past its timeout"):
+        model(X, FOR_EVER)
+    model.timeout = None
+    model.trim()
+    assert model(X, 1).tolist() == [3, 5]
+    with pytest.raises(symtrace.Error, match="timeout: got 0"):
+        model.timeout = 0
+
+
+def test_a_stopped_call_says_if_it_has_written_in_place(tmp_path):
+    model = compile_trace(
+        tmp_path,
+        """symtrace trace 2
+        prologue(cache: f32[4], row: f32[1], x: f32[n]):
+        computation:
+          written: f32[4] = update(cache, row, axis=0, start=1, step=1)
+          cell: f32[1] = slice(written, axis=0, start=1, length=1, step=1)
+          square: f32[1, 1] = reshape(cell)
+          spread: f32[n, n] = broadcast(square)
+          column: f32[n, 1] = reshape(x)
+          line: f32[1, n] = reshape(x)
+          down: f32[n, n] = broadcast(column)
+          across: f32[n, n] = broadcast(line)
+          greater: f32[n, n] = maximum(down, across)
+          waves: f32[n, n] = multiply(greater, spread)
+          total: f32[n, 1] = reduce(waves, how=sum, axes=[1])
+        epilogue:
+          store cache = written
+          return total: f32[n, 1]""",
+    )
+    cache, model.timeout = np.zeros(4, np.float32), 0.5
+    with pytest.raises(symtrace.TimedOut, match="may be partly changed"):
+        model(cache, X[:1], np.ones(2 * 10**6, np.float32))  # one kernel, of minutes
+    assert cache.tolist() == [0, 2, 0, 0]
+
+
+@pytest.fixture
+def on_ctrl_c():
+    """Sets a handler, and has Ctrl-C pressed a little later."""
+    timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
+    before = signal.getsignal(signal.SIGINT)
+    yield lambda handler: (signal.signal(signal.SIGINT, handler), timer.start())
+    timer.join()
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c(library, on_ctrl_c):
+    model = symtrace.load(library)
+    model.timeout = 20
+    model(X, 1)
+    on_ctrl_c(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt) as raised:
+        model(X, FOR_EVER)
+    assert raised.value.__context__ is None  # it did not wait for the timeout
+    assert model(X, 1).tolist() == [3, 5]
+
+
+def test_a_handler_that_returns_may_use_the_model_and_the_call_goes_on(library, on_ctrl_c):
+    model, seen = symtrace.load(library), []
+    model.timeout = 20
+
+    def handler(*_):
+        seen.append(model(X, 1).tolist())
+        model.timeout = 0.0123
+
+    on_ctrl_c(handler)
+    with pytest.raises(symtrace.TimedOut):
+        model(X, FOR_EVER)
+    assert seen == [[3, 5]]
+
+
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+
+def test_memory_goes_back_to_the_system(library):
+    model, large = symtrace.load(library), np.ones(5_000_000, np.float32)
+    for give_back in (model.trim, lambda: [model(X, 1) for _ in range(8)]):
+        model(large, 1)
+        held = resident_megabytes()
+        give_back()
+        assert held - resident_megabytes() > 50
+
+
+BOUND = """
+import ctypes, os, pathlib, sys
+cpus = os.sched_getaffinity(0)
+ctypes.CDLL(sys.argv[2])
+assert len(os.sched_getaffinity(0)) == 1
+import numpy, symtrace
+symtrace.load(sys.argv[1])(numpy.ones(10**6, "f"), 1)
+tasks = pathlib.Path("/proc/self/task").iterdir()
+workers = [int(task.name) for task in tasks if (task / "comm").read_text() == "symtrace\\n"]
+assert workers and all(os.sched_getaffinity(worker) == cpus for worker in workers)
+"""
+
+
+def test_workers_get_every_cpu_though_openmp_has_bound_the_main_thread(library):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("there is one CPU")
+    binding = {"OMP_PROC_BIND": "CLOSE", "OMP_PLACES": "threads"}
+    openmp = succeed("g++", "-print-file-name=libgomp.so").stdout.strip()
+    succeed(sys.executable, "-c", BOUND, library, openmp, env=os.environ | binding)
