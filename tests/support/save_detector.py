@@ -13,7 +13,7 @@ def build(name):
     backbone = resnet_fpn_backbone(backbone_name="resnet18", weights=None)
     shared = {"num_classes": 5, "min_size": 96, "max_size": 160}
     if name == "retinanet":
-        return detection.RetinaNet(backbone, score_thresh=0.0105, detections_per_img=10, **shared)
+        return detection.RetinaNet(backbone, score_thresh=0.005, detections_per_img=10, **shared)
     return detection.FasterRCNN(backbone, box_detections_per_img=10, **shared)
 
 
