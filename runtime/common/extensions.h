@@ -10,6 +10,8 @@ namespace symtrace::rt {
   X(Avx512Vnni, "avx512_vnni") \
   X(Avx512Bf16, "avx512_bf16") \
   X(AvxVnni, "avx_vnni")       \
+  X(AmxInt8, "amx_int8")       \
+  X(AmxBf16, "amx_bf16")       \
   X(NeonDot, "asimddp")        \
   X(NeonI8mm, "i8mm")          \
   X(NeonBf16, "bf16")
@@ -36,7 +38,8 @@ constexpr const ExtensionInfo& info(Extension extension) {
   return kExtensions[static_cast<int>(extension)];
 }
 
-/// On a CPU that runs the extension's target. Only the first call asks the CPU.
+/// On a CPU that runs the extension's target. Only the first call asks the CPU. The first for AMX
+/// also asks Linux to let this process use it.
 bool has(Extension extension);
 
 }  // namespace symtrace::rt

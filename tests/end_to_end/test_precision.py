@@ -105,7 +105,9 @@ def test_explain_lists_each_layer_and_keep_float_leaves_some_alone(encoder, tmp_
     assert "--keep-float 'absent' names no layer" in done.stderr
     info = succeed("symtrace-run", tmp_path / "a.so", "--info").stdout
     assert "kernel   gemm.i8." in info
-    assert ("gemm.i8.vnni, with avx512_vnni" in info) == ("avx512_vnni" in this_cpu())
+    best = next((each for each in ("amx_int8", "avx512_vnni") if each in this_cpu()), None)
+    assert ("gemm.i8.amx, with amx_int8" in info) == (best == "amx_int8")
+    assert ("gemm.i8.vnni, with avx512_vnni" in info) == (best == "avx512_vnni")
 
 
 def test_a_flag_that_cannot_act_says_why(tmp_path):

@@ -1,4 +1,4 @@
-// Attention whose scores are products of int8 or bf16. The softmax and the values stay in f32.
+// Attention whose scores are products of int8 or bf16. The softmax stays in f32.
 #pragma once
 
 #include "runtime/kernels/attention/attention.h"
@@ -9,6 +9,28 @@ namespace symtrace::rt {
 /// A head's width is also a whole number of runs.
 inline constexpr int64_t kMostDotWidth = 256;
 
+/// The values of some keys, each times its weights, to add to [width, result_row_step] results.
+struct WeightedValues {
+  const float* values;
+  /// [panels, kKeyBlock, kPanel]. They may be overwritten.
+  float* weights;
+  float* results;
+  int64_t result_row_step;
+  int64_t width;
+  int64_t keys;
+  int64_t panels;
+};
+
+/// For instructions so quick that the product of weights and values should use them too.
+struct DotValues {
+  /// Around each task.
+  void (*enter)();
+  void (*leave)();
+  /// From dense rows, into half the memory that kKeyBlock of them take.
+  void (*pack)(float* to, const float* values, int64_t count, int64_t width);
+  void (*add)(const WeightedValues& sum);
+};
+
 struct DotScores {
   /// In place, for a panel of [width, kPanel].
   void (*pack_queries)(float* panel, int64_t width, float scale);
@@ -17,6 +39,8 @@ struct DotScores {
   /// All but where the result goes.
   DotStrip (*strip)(const void* keys, const float* queries, int64_t width);
   DotTile tile;
+  /// If it is null, the values stay in f32.
+  const DotValues* values = nullptr;
 };
 
 template <int kBits>
@@ -34,5 +58,8 @@ void dot_attention(const Workers& workers, const AttentionArguments& arguments) 
   with_scores.dot_scores = &kScores;
   attention(workers, with_scores);
 }
+/// The values are as wide as the keys, a multiple of 32.
+template <>
+void dot_attention<Dot::Amx, 16>(const Workers& workers, const AttentionArguments& arguments);
 
 }  // namespace symtrace::rt

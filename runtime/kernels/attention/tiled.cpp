@@ -25,6 +25,7 @@ class QueryBlock {
   QueryBlock(const AttentionArguments& arguments, int64_t batch, int64_t head, int64_t first,
              int64_t count, void* scratch)
       : a_(arguments),
+        dot_values_(a_.dot_scores != nullptr ? a_.dot_scores->values : nullptr),
         batch_(batch),
         head_(head),
         first_(first),
@@ -43,9 +44,13 @@ class QueryBlock {
 
   void run() const {
     start();
+    if (dot_values_ != nullptr) {
+      dot_values_->enter();
+    }
     const int64_t keys = visible_keys(first_ + count_);
-    const int64_t block =
-        keys == 0 || a_.ignores_padding ? kKeyBlock : ceil_div(keys, ceil_div(keys, kKeyBlock));
+    const int64_t block = keys == 0 || a_.ignores_padding || dot_values_ != nullptr
+                              ? kKeyBlock
+                              : ceil_div(keys, ceil_div(keys, kKeyBlock));
     for (int64_t key = 0; key < keys; key += block) {
       const int64_t count = smaller(block, keys - key);
       bool copied = false;
@@ -61,6 +66,9 @@ class QueryBlock {
                  survey.hides_some);
         }
       }
+    }
+    if (dot_values_ != nullptr) {
+      dot_values_->leave();
     }
     with_float_type(a_.query.dtype, [&]<class Storage>(Storage) { finish<Storage>(); });
   }
@@ -161,6 +169,9 @@ class QueryBlock {
     widen_rows(values_, a_.value_width,
                {a_.value, offset(a_.value, head, key), a_.value.strides[2], a_.value.strides[3],
                 count, a_.value_width});
+    if (dot_values_ != nullptr) {
+      dot_values_->pack(keys_, values_, count, a_.value_width);  // the keys have moved on
+    }
     if (a_.mask.data != nullptr && a_.mask.strides[2] == 0) {
       read_mask(0, key, count, key_bias_);
     }
@@ -214,6 +225,9 @@ class QueryBlock {
     apply_masks(query, key, keys, is_masked);
     for (int64_t lane = 0; lane < panels * kPanel; lane += kPanel) {
       soften(&score(0, lane), weights_ + lane * kKeyBlock, keys, query + lane, results + lane);
+    }
+    if (dot_values_ != nullptr) {
+      return dot_values_->add({keys_, weights_, results, kStrip, a_.value_width, keys, panels});
     }
     multiply<Layout::ByColumn, float>({values_, 1, a_.value_width, weights_, kKeyBlock * kPanel,
                                        results, kStrip, keys, true, nullptr},
@@ -332,6 +346,7 @@ class QueryBlock {
   }
 
   const AttentionArguments& a_;
+  const DotValues* dot_values_;
   int64_t batch_;
   int64_t head_;
   int64_t first_;

@@ -40,18 +40,19 @@ void blocked_product(const Workers& workers, const MatMulArguments& arguments,
 /// keep the threads evenly busy. Tasks that do not copy their rows lose nothing by being narrow.
 struct Grid {
   Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain,
-       bool copies_rows = true);
+       bool copies_rows = true, int64_t row_grain = kTileRows);
 
   /// Calls `task(matrix, rows, columns, scratch)` for each block.
   template <class Task>
   void run(const Workers& workers, const MatMulArguments& arguments, const Task& task) const {
     workers.run(threads, matrices * rows * columns, [&](int64_t index, void* scratch) {
       const int64_t band = index / columns;
-      task(band / rows, part_of(arguments.rows, kTileRows, rows, band % rows),
+      task(band / rows, part_of(arguments.rows, row_grain, rows, band % rows),
            part_of(arguments.columns, column_grain, columns, index % columns), scratch);
     });
   }
 
+  int64_t row_grain;
   int64_t column_grain;
   int64_t matrices;
   int64_t rows;

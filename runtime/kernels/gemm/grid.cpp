@@ -6,8 +6,9 @@
 namespace symtrace::rt {
 
 Grid::Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain,
-           bool copies_rows)
-    : column_grain(column_grain),
+           bool copies_rows, int64_t row_grain)
+    : row_grain(row_grain),
+      column_grain(column_grain),
       matrices(element_count(arguments.batch, arguments.batch_axes)),
       rows(ceil_div(arguments.rows, kBlockRows)),
       columns(ceil_div(arguments.columns, kBlockColumns)),
@@ -36,7 +37,7 @@ Grid::Grid(const Workers& workers, const MatMulArguments& arguments, int64_t col
     }
     if (width >= 2 * this->column_grain && width >= height) {
       ++columns;
-    } else if (height >= 2 * kTileRows) {
+    } else if (height >= 2 * row_grain) {
       ++rows;
     } else {
       break;

@@ -70,9 +70,7 @@ class DotBlock {
     if (parts == 0) {
       __builtin_memset(result_, 0, static_cast<size_t>(rows_.count * result_step_) * sizeof(float));
     }
-    arguments_.epilogue.apply(arguments_.epilogue.arguments,
-                              {result_, result_step_, arguments_.first_row + rows_.first,
-                               rows_.count, columns_.first, columns_.count});
+    finish_block(arguments_, result_, result_step_, rows_, columns_);
   }
 
  private:
@@ -129,30 +127,37 @@ Rows<float> dense_words(const void* source, int64_t /*matrix*/, Range rows, Rang
   return {static_cast<const float*>(left.data) + rows.first * step + words.first, step};
 }
 
-}  // namespace
-
-void blocked_dot_product(const Workers& workers, const MatMulArguments& arguments,
-                         LeftFactor<float> left, DotTile tile) {
+void multiply_blocks(const Workers& workers, const MatMulArguments& arguments,
+                     LeftFactor<float> left, DotBlocks blocks) {
   static_assert(kMostPanels * kPanel % kLargestGroup == 0);
-  Grid(workers, arguments, kMostPanels * kPanel, left.block != dense_words)
-      .run(workers, arguments, [&](int64_t /*matrix*/, Range rows, Range columns, void* scratch) {
-        DotBlock(arguments, tile, rows, columns, scratch).run(left);
-      });
+  const Grid grid(workers, arguments, kMostPanels * kPanel,
+                  left.block != dense_words || (blocks.copies_rows && arguments.rows > kTileRows),
+                  blocks.row_grain);
+  grid.run(workers, arguments, [&](int64_t /*matrix*/, Range rows, Range columns, void* scratch) {
+    blocks.multiply(arguments, left, rows, columns, scratch);
+  });
 }
 
-void dense_dot_product(const Workers& workers, const MatMulArguments& arguments, DotTile tile) {
-  blocked_dot_product(workers, arguments, {&arguments.left, dense_words}, tile);
+}  // namespace
+
+void multiply_dot_block(DotTile tile, const MatMulArguments& arguments, LeftFactor<float> left,
+                        Range rows, Range columns, void* scratch) {
+  DotBlock(arguments, tile, rows, columns, scratch).run(left);
+}
+
+void dense_dot_product(const Workers& workers, const MatMulArguments& arguments, DotBlocks blocks) {
+  multiply_blocks(workers, arguments, {&arguments.left, dense_words}, blocks);
 }
 
 void patch_dot_product(const Workers& workers, const ConvolutionArguments& arguments,
-                       DotTile tile) {
+                       DotBlocks blocks) {
   ConvolutionArguments of_words = arguments;
   of_words.channels = arguments.channels * size_of(arguments.weights.dtype) / 4;
   if (is_pointwise(arguments.height) && is_pointwise(arguments.width)) {
-    return dense_dot_product(workers, product_of(arguments), tile);
+    return dense_dot_product(workers, product_of(arguments), blocks);
   }
   const Patches patches{of_words, 0};
-  blocked_dot_product(workers, product_of(arguments), {&patches, patch_block<float>}, tile);
+  multiply_blocks(workers, product_of(arguments), {&patches, patch_block<float>}, blocks);
 }
 
 }  // namespace symtrace::rt

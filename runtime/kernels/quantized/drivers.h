@@ -6,16 +6,49 @@
 
 namespace symtrace::rt {
 
-/// `left` gives 32-bit words, whose bits it only copies.
-void blocked_dot_product(const Workers& workers, const MatMulArguments& arguments,
-                         LeftFactor<float> left, DotTile tile);
-void dense_dot_product(const Workers& workers, const MatMulArguments& arguments, DotTile tile);
-void patch_dot_product(const Workers& workers, const ConvolutionArguments& arguments, DotTile tile);
+/// How the tasks of a product are done.
+struct DotBlocks {
+  /// One block of the result, over the whole depth. `left` gives 32-bit words, whose bits it only
+  /// copies.
+  void (*multiply)(const MatMulArguments& arguments, LeftFactor<float> left, Range rows,
+                   Range columns, void* scratch);
+  int64_t row_grain = kTileRows;
+  /// Even those of a dense left factor.
+  bool copies_rows = false;
+};
+
+void multiply_dot_block(DotTile tile, const MatMulArguments& arguments, LeftFactor<float> left,
+                        Range rows, Range columns, void* scratch);
+
+template <Dot kDot, int kBits>
+DotBlocks dot_blocks() {
+  return {[](const MatMulArguments& arguments, LeftFactor<float> left, Range rows, Range columns,
+             void* scratch) {
+    multiply_dot_block(multiply_words<kDot, kBits>, arguments, left, rows, columns, scratch);
+  }};
+}
+template <>
+DotBlocks dot_blocks<Dot::Amx, 4>();
+template <>
+DotBlocks dot_blocks<Dot::Amx, 8>();
+template <>
+DotBlocks dot_blocks<Dot::Amx, 16>();
+
+inline void finish_block(const MatMulArguments& arguments, const float* result, int64_t row_step,
+                         Range rows, Range columns) {
+  arguments.epilogue.apply(arguments.epilogue.arguments,
+                           {result, row_step, arguments.first_row + rows.first, rows.count,
+                            columns.first, columns.count});
+}
+
+void dense_dot_product(const Workers& workers, const MatMulArguments& arguments, DotBlocks blocks);
+void patch_dot_product(const Workers& workers, const ConvolutionArguments& arguments,
+                       DotBlocks blocks);
 
 template <Dot kDot, int kBits>
 void dot_product(const Workers& workers, const MatMulArguments& arguments) {
   const ProductKernel dense = [](const Workers& workers, const MatMulArguments& part) {
-    dense_dot_product(workers, part, multiply_words<kDot, kBits>);
+    dense_dot_product(workers, part, dot_blocks<kDot, kBits>());
   };
   arguments.ends == nullptr
       ? dense(workers, arguments)
@@ -24,7 +57,7 @@ void dot_product(const Workers& workers, const MatMulArguments& arguments) {
 
 template <Dot kDot, int kBits>
 void dot_convolution(const Workers& workers, const ConvolutionArguments& arguments) {
-  patch_dot_product(workers, arguments, multiply_words<kDot, kBits>);
+  patch_dot_product(workers, arguments, dot_blocks<kDot, kBits>());
 }
 
 /// A PanelReader.
@@ -43,10 +76,12 @@ inline Floats load_scales(const Packing& packing, const char* panel, int64_t ind
              : load(reinterpret_cast<const BFloat16*>(panel) + index);
 }
 
-/// The entry points of a tile, for the file that defines it.
-#define SYMTRACE_DOT_KERNELS(dot, bits)                                              \
-  template void multiply_words<Dot::dot, bits>(const DotStrip&, int64_t, int64_t);   \
+/// The entry points of a Dot, for the file that defines it.
+#define SYMTRACE_DOT_DRIVERS(dot, bits)                                              \
   template void dot_product<Dot::dot, bits>(const Workers&, const MatMulArguments&); \
   template void dot_convolution<Dot::dot, bits>(const Workers&, const ConvolutionArguments&)
+#define SYMTRACE_DOT_KERNELS(dot, bits)                                            \
+  template void multiply_words<Dot::dot, bits>(const DotStrip&, int64_t, int64_t); \
+  SYMTRACE_DOT_DRIVERS(dot, bits)
 
 }  // namespace symtrace::rt

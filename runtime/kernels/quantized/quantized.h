@@ -16,6 +16,7 @@ enum class Dot : uint8_t {
   NeonDot,
   NeonI8mm,
   Bf16,
+  Amx,  // any width of element, in tile registers
 };
 
 /// A product that is a few panels wide, over some whole groups.

@@ -21,6 +21,11 @@ std::vector<ProductKernel> kernels(bool keeps_to_bounds) {
     all.push_back(dot_product<Dot::Vnni, kBits>);
   }
 #endif
+#if defined(__AVX512F__) && !defined(SYMTRACE_LANES)
+  if (has(Extension::AmxInt8)) {
+    all.push_back(dot_product<Dot::Amx, kBits>);
+  }
+#endif
   return all;
 }
 
@@ -46,10 +51,10 @@ void check_dot_product(unsigned seed) {
   constexpr bool kRounds = std::is_same_v<Storage, float>;
   constexpr DType kType = kRounds ? DType::F32 : DType::I8;
   std::mt19937 random(seed);
-  const int64_t rows = pick(random, {1, 2, 5, 6, 7, 13, 150});
+  const int64_t rows = pick(random, {1, 2, 5, 6, 7, 13, 33, 150});
   const int64_t columns = pick(random, {1, 16, 17, rows > 100 ? 33 : 130});
   const int64_t depth = pick(random, {1, 32, 100, rows * columns > 1000 ? 70 : 2500});
-  const int64_t group = pick(random, {32, 64, kRounds ? 64 : 384});
+  const int64_t group = pick(random, {32, 64, kRounds ? 64 : 96, kRounds ? 64 : 384});
   const bool rotates = kRounds && kBits == 8;
   INFO("seed " << seed << ": " << rows << " x " << depth << " x " << columns << " by " << group);
   const auto fill = [&](const Fenced<Storage>& matrix, int64_t lines, float half) {

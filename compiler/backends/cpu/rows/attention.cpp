@@ -40,6 +40,19 @@ Claim dot_conditions(const Problem& problem) {
                                           : "it rounds the scores, and so needs --kernel");
 }
 
+/// Rounding to bf16 loses less than int8 has already, and only AMX gains enough by it.
+Claim tile_conditions(const Problem& problem) {
+  const int64_t fixed = problem.operand(0).shape[3].constant().value_or(0);
+  if (fixed == 0 || fixed > rt::kMostDotWidth || fixed % 32 != 0 ||
+      problem.operand(2).shape[3].constant() != fixed) {
+    return Claim::no(fmt::format(
+        "it needs keys and values of one width, up to {} in multiples of 32", rt::kMostDotWidth));
+  }
+  return problem.tuning.precision.activations == ActivationFormat::Int8
+             ? conditions(problem)
+             : dot_conditions<16>(problem);
+}
+
 LibraryUse any_strides(const Problem& problem) {
   LibraryUse use;
   for (const Value operand : problem.operation.operands) {
@@ -95,12 +108,19 @@ KernelRows attention_rows() {
                       .header = "attention/attention.h",
                       .write = write}};
   for (const DotForm& form : dot_forms()) {
+    if (form.extension == rt::Extension::AmxInt8) {
+      continue;  // scaling each group's sums would take longer than multiplying bf16
+    }
     KernelRow row = with_form(rows[0], form, form.bits[0], "attention", "dot_attention");
     row.header = "attention/dot_scores.h";
     row.speed = 2 / (1 + 1 / form.speed);  // the values stay in f32
     row.conditions = form.bits[0] == 16                         ? dot_conditions<16>
                      : form.extension == rt::Extension::AvxVnni ? dot_conditions<8, true>
                                                                 : dot_conditions<8>;
+    if (form.extension == rt::Extension::AmxBf16) {
+      row.speed = 3;
+      row.conditions = tile_conditions;
+    }
     rows.push_back(row);
   }
   return rows;

@@ -37,10 +37,11 @@ Claim has_half_vectors(const Problem& problem) {
              : is_flat(problem);
 }
 
-Claim fills_runs(const Problem& problem) {
-  return format_of(problem).packing.depth % kGroupOfBFloat16 == 0
+template <int64_t kStep>
+Claim fills_steps(const Problem& problem) {
+  return format_of(problem).packing.depth % kStep == 0
              ? is_flat(problem)
-             : Claim::no("it needs a depth that is a multiple of 16");
+             : Claim::no(fmt::format("it needs a depth that is a multiple of {}", kStep));
 }
 
 LibraryUse dense_operands(const Problem& problem) {
@@ -97,7 +98,8 @@ KernelRow multiplying(Pattern pattern, int bits, DTypes types) {
 KernelRow dot(Pattern pattern, const DotForm& form, int bits) {
   KernelRow row = multiplying(pattern, bits, {bits == 16 ? DType::BF16 : DType::U8});
   if (bits == 16) {
-    row.conditions = fills_runs;
+    row.conditions =
+        form.name == "amx" ? fills_steps<2 * kGroupOfBFloat16> : fills_steps<kGroupOfBFloat16>;
   } else if (form.extension == rt::Extension::AvxVnni) {
     row.conditions = has_half_vectors;
   } else if (form.name == "narrow" && bits == 8) {
@@ -171,9 +173,11 @@ const std::vector<DotForm>& dot_forms() {
       {"wide", "Wide", {8}, {}, {}, 1.2},
       {"vnni", "Vnni", {8, 4}, {Feature::Avx512}, Avx512Vnni, 3.2},
       {"avx_vnni", "Vnni", {8, 4}, {Feature::Avx2}, AvxVnni, 3},
+      {"amx", "Amx", {8, 4}, {Feature::Avx512}, AmxInt8, 8},
       {"neon_dot", "NeonDot", {8, 4}, {Feature::Neon}, NeonDot, 3},
       {"i8mm", "NeonI8mm", {8, 4}, {Feature::Neon}, NeonI8mm, 4},
       {"avx512", "Bf16", {16}, {Feature::Avx512}, Avx512Bf16, 1.8},
+      {"amx", "Amx", {16}, {Feature::Avx512}, AmxBf16, 8},
       {"neon", "Bf16", {16}, {Feature::Neon}, NeonBf16, 1.8}};
   return all;
 }
