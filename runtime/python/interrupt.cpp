@@ -7,7 +7,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <ctime>
 
 namespace nb = nanobind;
 
@@ -41,8 +40,8 @@ bool is_in_python(void (*function)(int)) {
          found.dli_fbase == python.dli_fbase;
 }
 
-/// Each `signal.signal` takes ours away. Another library's handler is left alone, as it may call
-/// ours.
+/// Each `signal.signal` takes ours away, and only the system can say so. Another library's handler
+/// is left alone, as it may call ours.
 void install_handler() {
   struct sigaction action {};
   if (sigaction(SIGINT, nullptr, &action) == 0 && action.sa_handler != on_interrupt &&
@@ -50,21 +49,6 @@ void install_handler() {
     pythons_handler = action.sa_handler;
     action.sa_handler = on_interrupt;
     sigaction(SIGINT, &action, nullptr);
-  }
-}
-
-/// A system call would be a tenth of a small model's time, so a run of quick calls under one
-/// handler looks only once for each tick of the clock.
-void keep_handler_installed(nb::handle handler) {
-  static const void* last_handler = nullptr;
-  static timespec last_time{};
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  if (handler.ptr() != last_handler || now.tv_nsec != last_time.tv_nsec ||
-      now.tv_sec != last_time.tv_sec) {
-    install_handler();
-    last_handler = handler.ptr();
-    last_time = now;
   }
 }
 
@@ -96,7 +80,7 @@ Interruptible::Interruptible(bool is_repeatable) {
   }
   const nb::object handler = get_handler(signal_number);
   is_active_ = is_repeatable || handler.is(default_handler);
-  keep_handler_installed(handler);
+  install_handler();
   seen_ = interrupts;
   if (PyErr_CheckSignals() != 0) {  // for one that came just before
     throw nb::python_error();

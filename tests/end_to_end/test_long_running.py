@@ -85,7 +85,7 @@ def on_ctrl_c():
 def test_ctrl_c(library, on_ctrl_c):
     model = symtrace.load(library)
     model.timeout = 20
-    model(X, 1)
+    model(X, 1)  # setting a handler right after a call must not lose ours
     on_ctrl_c(signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt) as raised:
         model(X, FOR_EVER)

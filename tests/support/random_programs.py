@@ -101,7 +101,9 @@ class Generator:
         self.lines += [
             f"keep, places = {x} > {self.random.randint(-3, 2)}, torch.arange({x}.size(1))",
             f"allowed = {allowed}",
-            f"rows = attend(attend(project({x}[..., None].clamp(-4, 4), 4), allowed), allowed)",
+            # A row that is skipped counts as finite, as docs/less-work.md says.
+            f"tokens = project({x}[..., None].nan_to_num().clamp(-4, 4), 4)",
+            "rows = attend(attend(tokens, allowed), allowed)",
         ]
         return self.random.choice(
             ["rows[:, -1:]", "rows[:, -3::2]", "(rows * keep[..., None]).sum(1)"]
