@@ -213,6 +213,7 @@ class Ragged(nn.Module):
 def test_lengths_and_ranks_that_are_known_only_at_run_time(tmp_path):
     model = Ragged().eval()
     compiled = compile_script(tmp_path, model, "x: f32[t, b, 3]", "lengths: i64[b]")
+    assert compiled.manifest["manifest_version"] == 2
     for steps, lengths, k in [(7, [3, 6, 1], 2), (4, [4], 9), (6, [2, 5], 3)]:
         assert_matches_eager(
             compiled, model, randn(steps, len(lengths), 3), torch.tensor(lengths), k

@@ -52,8 +52,8 @@ def test_derived_sizes_guards_scalars_and_state(tmp_path, capsys):
 
 
 def test_compile_says_why_it_failed(tmp_path):
-    program = torch.export.export(as_module(lambda x: torch.special.i0(x)), (torch.ones(2),))
-    with pytest.raises(symtrace.CompileError, match="special_i0"):
+    program = torch.export.export(as_module(lambda x: torch.linalg.eigvals(x)), (torch.eye(2),))
+    with pytest.raises(symtrace.CompileError, match="linalg_eigvals"):
         symtrace.compile(program, tmp_path / "a.so")
     with pytest.raises(symtrace.CompileError, match="got a ReLU, expected what torch"):
         symtrace.compile(nn.ReLU(), tmp_path / "a.so")
