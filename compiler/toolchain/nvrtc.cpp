@@ -1,6 +1,7 @@
 #include "compiler/toolchain/nvrtc.h"
 
 #include <algorithm>
+#include <array>
 #include <future>
 
 #include "compiler/support/files.h"
@@ -14,12 +15,18 @@ class Nvrtc {
  public:
   Nvrtc() {
     std::string why;
-    library_ = rt::open_cuda_library({"libnvrtc.so.13", "libnvrtc.so.12"}, why);
+    library_ = rt::open_cuda_library(std::array{"libnvrtc.so.13", "libnvrtc.so.12"}, why);
     if (library_ == nullptr) {
       throw SystemError(
           "--target cuda needs NVRTC, which cannot be opened: {}. Install it from the CUDA Toolkit "
-          "12 or 13, or {}",
+          "12 or 13 or with `pip install nvidia-cuda-nvrtc`, or {}",
           why, rt::kWhereCudaIsSought);
+    }
+    // NVRTC opens its builtins by name alone, which finds them only if they are open already, or
+    // if the system knows their folder.
+    if (Dl_info found{}; dladdr(dlsym(library_, "nvrtcVersion"), &found) != 0) {
+      rt::open_matching(std::filesystem::path(found.dli_fname).parent_path().string(), "/",
+                        ("libnvrtc-builtins.so." + version()).c_str());
     }
   }
 

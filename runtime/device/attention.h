@@ -27,7 +27,7 @@ void load_rows(T* tile, int step, const Heads& from, int64_t batch, int64_t head
 template <class Mask, int kColumns>
 void mask_row(const Attention& a, int64_t mask_start, int64_t query, int64_t first_key, int row,
               float (&scores)[kColumns][4]) {
-  constexpr float kHidden = -std::numeric_limits<float>::infinity();
+  const float kHidden = -std::numeric_limits<float>::infinity();
   const auto scale = static_cast<float>(a.scale);
   const int64_t end =
       query >= a.queries ? 0 : (a.causal != 0 ? smaller(a.keys, query + 1) : a.keys);
@@ -53,7 +53,7 @@ void mask_row(const Attention& a, int64_t mask_start, int64_t query, int64_t fir
 template <class T, class Mask, int kKeyWidth, int kValueWidth>
 void attend(const Attention& a) {
   constexpr AttentionTiles kTiles(sizeof(T), kKeyWidth, kValueWidth);
-  constexpr float kLeast = -std::numeric_limits<float>::infinity();
+  const float kLeast = -std::numeric_limits<float>::infinity();
   T* const queries = reinterpret_cast<T*>(dynamic_shared_memory());
   T* const keys = queries + kTile * kTiles.key_step;
   T* const values = keys + kTiles.keys * kTiles.key_step;

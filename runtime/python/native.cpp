@@ -191,6 +191,13 @@ class Session {
     return results;
   }
 
+  /// Makes `stream` wait for the work so far.
+  void follow(uintptr_t stream) {
+    const Turn turn(*this, 0);
+    context_.set_stream(reinterpret_cast<void*>(stream));
+    context_.set_stream(reinterpret_cast<void*>(stream_));
+  }
+
   nb::tuple query(size_t entry, const nb::list& objects) {
     int64_t workspace_bytes = 0;
     nb::list results;
@@ -368,6 +375,7 @@ NB_MODULE(_native, module) {
       .def("set_state", &Session::set_state)
       .def("manifest", &Session::manifest)
       .def("run", &Session::run)
+      .def("follow", &Session::follow)
       .def("query", &Session::query)
       .def("explain", &Session::explain)
       .def("variant_hits", &Session::variant_hits)

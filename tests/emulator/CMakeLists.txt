@@ -1,5 +1,10 @@
 # Its functions are defined against NVIDIA's own headers. Without those, the CUDA tests are skipped.
 set(hints "$ENV{CUDA_HOME}/include" /usr/local/cuda/include)
+if(Python_EXECUTABLE)
+  cmake_path(GET Python_EXECUTABLE PARENT_PATH programs)
+  file(GLOB from_pip "${programs}/../lib/python3*/*-packages/nvidia/*/include")
+  list(APPEND hints ${from_pip})
+endif()
 find_path(CUDA_INCLUDE_DIR cublasLt.h HINTS ${hints})
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${hints})
 if(NOT CUDA_INCLUDE_DIR OR NOT CUDNN_INCLUDE_DIR)
@@ -20,6 +25,6 @@ target_link_options(emulator PRIVATE LINKER:-Bsymbolic)
 set_target_properties(emulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}" CXX_VISIBILITY_PRESET default)
 
 file(MAKE_DIRECTORY "${folder}")
-foreach(name libcuda.so.1 libnvrtc.so.13 libcublasLt.so.13 libcudnn.so.9)
+foreach(name libcuda.so.1 libnvrtc.so.13 libcublasLt.so.12 libcublasLt.so.13 libcudnn.so.9)
   file(CREATE_LINK libemulator.so "${folder}/${name}" SYMBOLIC)
 endforeach()

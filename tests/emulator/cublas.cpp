@@ -174,6 +174,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
     insist(a.rows == d.rows && a.columns == b.rows && b.columns == d.columns &&
                a.batch == d.batch && b.batch == d.batch,
            "the sizes of a product do not match");
+    insist(d.batch <= 65535 && (d.batch > 1 || d.columns <= 32 * 65535),
+           "a product has more parts than an axis of a grid");
     insist(a.dtype == b.dtype && (d.dtype == a.dtype || d.dtype == scale) &&
                (a.dtype == DType::F64) == (scale == DType::F64),
            "the types of a product do not match");

@@ -1,6 +1,8 @@
 // The entry to every call, and the driver's devices and contexts.
 #include "tests/emulator/emulator.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 
 namespace emulator {
@@ -14,8 +16,10 @@ void insist(bool condition, const char* rule, CUresult status) {
 }
 
 int64_t& value(const std::string& name) {
-  static auto& values = *new std::map<std::string, int64_t>{
-      {"architecture", 80}, {"devices", 2}, {"free_bytes", int64_t{8} << 30}};
+  static auto& values = *new std::map<std::string, int64_t>{{"architecture", 80},
+                                                            {"driver_version", 13000},
+                                                            {"devices", 2},
+                                                            {"free_bytes", int64_t{8} << 30}};
   return values[name];
 }
 
@@ -37,6 +41,10 @@ CUresult enter(const char* name, const std::function<void()>& body, bool needs_c
                            call.find("Release") != std::string::npos;
     if (!cleans_up && --value("calls_until_failure") == 0) {
       return CUDA_ERROR_UNKNOWN;
+    }
+    if (value("process") != 0 && value("process") != getpid()) {
+      insist(call == "cuInit", "a forked child calls CUDA", CUDA_ERROR_NOT_INITIALIZED);
+      return CUDA_ERROR_NOT_INITIALIZED;
     }
     insist(!needs_context || context_depth() > 0, "no context is current",
            CUDA_ERROR_INVALID_CONTEXT);
@@ -61,8 +69,16 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
 }
 
 CUresult cuInit(unsigned flags) {
+  const auto start = [&] {
+    insist(flags == 0, "cuInit takes no flags");
+    value("process") = getpid();
+  };
+  return enter(__func__, start, false);
+}
+
+CUresult cuDriverGetVersion(int* version) {
   return enter(
-      __func__, [&] { insist(flags == 0, "cuInit takes no flags"); }, false);
+      __func__, [&] { *version = static_cast<int>(value("driver_version")); }, false);
 }
 
 CUresult cuDeviceGetCount(int* count) {

@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct ImageHeader {
-  char magic[8] = "emulate";
+  char magic[48] = "// Emulated tools, release 12.4, V12.4";
   int64_t architecture = 0;
   int64_t is_ptx = 0;
   size_t bytes = 0;
@@ -171,6 +171,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     insist(
         header.architecture <= own && (header.is_ptx != 0 || header.architecture / 10 == own / 10),
         "the image is for another GPU", CUDA_ERROR_NO_BINARY_FOR_GPU);
+    insist(value("driver_version") >= (header.is_ptx != 0 ? 12040 : 12000),
+           "the image is for a newer driver", CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
     value("loaded_image") = header.is_ptx != 0 ? -header.architecture : header.architecture;
     const Folder folder;
     std::ofstream(folder.path / "kernels.so")

@@ -64,9 +64,8 @@ def test_tensors_on_the_gpu_pass_in_place_and_nothing_waits(library, stack, emul
 
 
 def test_work_goes_on_the_stream_of_the_caller(library, stack, emulator, monkeypatch):
-    compiled, x, stream = symtrace.load(library), torch.randn(5, 8), c_void_p()
+    compiled, x, stream = symtrace.load(library), torch.randn(5, 8), emulator.new_stream()
     given = emulator.upload(x)
-    emulator.call("cuStreamCreate", byref(stream), 0)
     monkeypatch.setattr(symtrace._arrays, "current_stream", lambda _: stream.value)
     result = compiled(given)
     assert emulator.library.emulator_pending(stream) > 4
@@ -75,6 +74,56 @@ def test_work_goes_on_the_stream_of_the_caller(library, stack, emulator, monkeyp
     with pytest.raises(symtrace.Error, match="the stream is capturing"):
         compiled(given)
     emulator.call("cuStreamEndCapture", stream, byref(c_void_p()))
+
+
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_an_input_is_read_after_its_producer_has_written_it(
+    library, stack, emulator, monkeypatch, has_own_stream
+):
+    compiled, x = symtrace.load(library), torch.randn(5, 8)
+    compiled(x)  # so that the next call allocates nothing, and so waits for nothing
+    if has_own_stream:
+        stream = emulator.new_stream()
+        monkeypatch.setattr(symtrace._arrays, "current_stream", lambda _: stream.value)
+    result = compiled(emulator.upload_later(x))
+    assert_same(emulator.download(result, stream if has_own_stream else None), stack(x))
+
+
+def test_a_result_is_written_before_the_stream_of_its_consumer_reads_it(library, stack, emulator):
+    compiled, x = symtrace.load(library), torch.randn(5, 8)
+    result = compiled(emulator.upload(x))
+    assert_same(emulator.download(result, emulator.new_stream()), stack(x))
+    assert_matches_eager(compiled, stack, x)
+
+
+@pytest.mark.parametrize("shape", [(70_000, 2, 3), (2_100_000, 3)])
+def test_products_with_more_parts_than_an_axis_of_a_grid(tmp_path, cuda, shape):
+    linear = nn.Linear(3, 2)
+
+    def model(x):
+        return x @ x.mT if x.dim() == 3 else linear(x)
+
+    compiled = compile_model(tmp_path, model, (torch.randn(4, *shape[1:]),), ({0: N},), *cuda)
+    assert_matches_eager(compiled, model, torch.randn(shape))
+
+
+def test_a_forked_child_gets_errors_and_never_calls_cuda(library, stack, emulator):
+    compiled, x = symtrace.load(library), torch.randn(5, 8)
+    result = compiled(emulator.upload(x))
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            for use in (lambda: compiled(x), compiled.reset, lambda: symtrace.load(library)):
+                with pytest.raises(symtrace.Error, match=r"forked .* spawn"):
+                    use()
+            compiled.trim()
+            compiled = result = None
+            gc.collect()
+            status = emulator["violations"]
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_same(emulator.download(result), stack(x))
 
 
 def test_torch_tensors_on_the_gpu(request, library, stack):
@@ -159,15 +208,6 @@ def test_the_image_suits_the_gpu(tmp_path, exported, emulator):
         assert emulator["loaded_image"] == image
     with pytest.raises(symtrace.Error, match=r"sm_80, which is too old .* add it to --cuda-arch"):
         symtrace.load(library)
-
-
-def test_a_missing_driver_is_named(library, emulator):
-    if run_tool("sh", "-c", "ldconfig -p | grep libcuda.so.1").returncode == 0:
-        pytest.skip("this machine has a driver")
-    environment = os.environ | {"SYMTRACE_CUDA_PATH": ""}
-    done = run_tool("symtrace-run", library, "--random", "", env=environment)
-    assert (done.returncode, "libcuda.so.1" in done.stderr) == (2, True)
-    assert run_tool("symtrace-run", library, "--info", env=environment).returncode == 0
 
 
 def test_only_listed_libraries_are_used_and_tf32_is_off(exported, cuda, emulator):

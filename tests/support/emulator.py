@@ -43,6 +43,23 @@ class DeviceTensor:
         head.data, head.device_type, head.device_id = self.address, DLPACK_CUDA, self.device
         return capsule
 
+    def __dlpack_device__(self):
+        return DLPACK_CUDA, self.device
+
+
+class PendingTensor(DeviceTensor):
+    """Its elements are still to be written, on a stream of its own, when `event` is reached."""
+
+    def __init__(self, host, address, emulator, event):
+        super().__init__(host, address, 0)
+        self.emulator, self.event = emulator, event
+
+    def __dlpack__(self, stream=None, **_):
+        assert stream != 0, "DLPack forbids it, since it could mean either default stream"
+        consumer = c_void_p(None if stream == 1 else stream)
+        self.emulator.call("cuStreamWaitEvent", consumer, self.event, 0)
+        return super().__dlpack__()
+
 
 class Emulator:
     """`emulator[name]` is a counter or a setting."""
@@ -79,18 +96,35 @@ class Emulator:
         self.call("cuMemcpyAsync", c_void_p(target), c_void_p(source), c_size_t(size), None)
         self.call("cuCtxSynchronize")
 
+    def new_stream(self):
+        self.call("cuStreamCreate", byref(stream := c_void_p()), 0)
+        return stream
+
     def upload(self, tensor, device=0):
         storage, address = tensor.untyped_storage(), c_void_p()
         self.call("cuMemAlloc_v2", byref(address), c_size_t(storage.nbytes()))
         self.copy(address.value, storage.data_ptr(), storage.nbytes())
         return DeviceTensor(tensor, address.value + tensor.data_ptr() - storage.data_ptr(), device)
 
-    def download(self, array, dtype=torch.float32):
-        """`array` is dense."""
-        capsule = array.__dlpack__()
+    def upload_later(self, tensor):
+        """`tensor` is dense."""
+        address, event, stream = c_void_p(), c_void_p(), self.new_stream()
+        size = c_size_t(tensor.nbytes)
+        self.call("cuMemAlloc_v2", byref(address), size)
+        self.call("cuMemcpyAsync", address, c_void_p(tensor.data_ptr()), size, stream)
+        self.call("cuEventCreate", byref(event), 0)
+        self.call("cuEventRecord", event, stream)
+        return PendingTensor(tensor, address.value, self, event)
+
+    def download(self, array, stream=None):
+        """`array` is dense, and of f32. Only `stream` is waited for, if there is one."""
+        capsule = array.__dlpack__(stream=stream and stream.value)
         head = head_of(capsule)
         assert head.device_type == DLPACK_CUDA
-        tensor = torch.empty(head.shape[: head.rank], dtype=dtype)
-        self.call("cuCtxSynchronize")
-        self.copy(tensor.data_ptr(), head.data, tensor.nbytes)
+        tensor = torch.empty(head.shape[: head.rank])
+        if stream is None:
+            self.call("cuCtxSynchronize")
+        target, size = c_void_p(tensor.data_ptr()), c_size_t(tensor.nbytes)
+        self.call("cuMemcpyAsync", target, c_void_p(head.data), size, stream)
+        self.call("cuStreamSynchronize", stream)
         return tensor

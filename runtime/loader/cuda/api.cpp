@@ -1,5 +1,8 @@
 #include "runtime/loader/cuda/api.h"
 
+#include <pthread.h>
+
+#include <array>
 #include <cstring>
 
 #include "runtime/common/cuda_libraries.h"
@@ -11,7 +14,7 @@ using Describe = const char* (*)(int status);
 
 class Library {
  public:
-  Library(const char* title, std::initializer_list<const char*> names, const char* otherwise)
+  Library(const char* title, std::span<const char* const> names, const char* otherwise)
       : title_(title) {
     std::string why;
     handle_ = open_cuda_library(names, why);
@@ -55,7 +58,27 @@ class Library {
 
 int (*describe_driver_status)(int status, const char** text);
 
+bool has_forked = false;
+
 }  // namespace
+
+bool is_forked() {
+  return has_forked;
+}
+
+void refuse_if_forked() {
+  if (has_forked) {
+    throw Failure(SYMTRACE_SYSTEM_ERROR,
+                  {"CUDA cannot be used in a process that was forked after it had started; load "
+                   "the model after the fork, or start the process with spawn"});
+  }
+}
+
+int driver_version() {
+  int version = 0;
+  driver().get_version(&version);
+  return version;
+}
 
 void check_status(int status, const char* symbol, Describe describe) {
   if (status != 0) {
@@ -67,14 +90,20 @@ void check_status(int status, const char* symbol, Describe describe) {
 
 const Driver& driver() {
   static const Driver functions = [] {
-    const Library library("NVIDIA's driver", {"libcuda.so.1"}, "compile without --target cuda");
+    const Library library("NVIDIA's driver", std::array{"libcuda.so.1"},
+                          "compile without --target cuda");
     describe_driver_status = library.find<decltype(describe_driver_status)>("cuGetErrorString");
     const Describe describe = [](int status) {
       const char* text = nullptr;
       return describe_driver_status(status, &text) == 0 ? text : "an unknown error";
     };
     const auto found = library.find_all<Driver>(SYMTRACE_DRIVER_FUNCTIONS(X), describe);
-    found.initialize(0);
+    // It answers so in a child if anything else, such as PyTorch, had started it in the parent.
+    const int status = found.initialize.unchecked(0);
+    has_forked = status == kNotInitialized;
+    refuse_if_forked();
+    check_status(status, found.initialize.symbol, describe);
+    pthread_atfork(nullptr, nullptr, [] { has_forked = true; });
     return found;
   }();
   return functions;
@@ -82,7 +111,8 @@ const Driver& driver() {
 
 const Cublas& cublas() {
   static const Cublas functions = [] {
-    const Library library("cuBLASLt", {"libcublasLt.so.13", "libcublasLt.so.12"},
+    constexpr const char* kNames[] = {"libcublasLt.so.13", "libcublasLt.so.12"};
+    const Library library("cuBLASLt", std::span(kNames).subspan(driver_version() < 13000 ? 1 : 0),
                           "compile with --executors cuda");
     const auto describe = library.find<Describe>("cublasLtGetStatusString");
     return library.find_all<Cublas>(SYMTRACE_CUBLAS_FUNCTIONS(X), describe);
@@ -92,7 +122,8 @@ const Cublas& cublas() {
 
 const Cudnn& cudnn() {
   static const Cudnn functions = [] {
-    const Library library("cuDNN", {"libcudnn.so.9"}, "compile with --executors cublas,cuda");
+    const Library library("cuDNN", std::array{"libcudnn.so.9"},
+                          "compile with --executors cublas,cuda");
     const auto describe = library.find<Describe>("cudnnGetErrorString");
     return library.find_all<Cudnn>(SYMTRACE_CUDNN_FUNCTIONS(X), describe);
   }();

@@ -16,6 +16,7 @@ using Handle = void*;
 // clang-format off
 #define SYMTRACE_DRIVER_FUNCTIONS(X) \
   X(initialize, cuInit, unsigned) \
+  X(get_version, cuDriverGetVersion, int*) \
   X(count_devices, cuDeviceGetCount, int*) \
   X(get_device, cuDeviceGet, int*, int) \
   X(get_attribute, cuDeviceGetAttribute, int*, int, int) \
@@ -92,6 +93,7 @@ using Handle = void*;
 // X(name, NVIDIA's name, value)
 #define SYMTRACE_CUDA_CONSTANTS(X) \
   X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2) \
+  X(kNotInitialized, CUDA_ERROR_NOT_INITIALIZED, 3) \
   X(kMajorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
   X(kMinorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
   X(kDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
@@ -177,11 +179,24 @@ const Driver& driver();
 const Cublas& cublas();
 const Cudnn& cudnn();
 
+/// The newest CUDA that the driver supports, with 12040 for 12.4.
+int driver_version();
+
+/// Whether this process was forked after the driver had started. Its threads and its mappings
+/// stayed with the parent, so nothing of NVIDIA's may be called here, even to clean up.
+bool is_forked();
+/// Throws Failure if so.
+void refuse_if_forked();
+
 /// Destroys an object of one of the libraries. A failure to do so has nobody to be told to, and
 /// the driver reports it again at the next call.
 struct Destroy {
   int (*function)(Handle) = nullptr;
-  void operator()(Handle handle) const { function(handle); }
+  void operator()(Handle handle) const {
+    if (!is_forked()) {
+      function(handle);
+    }
+  }
 };
 using Owned = std::unique_ptr<void, Destroy>;
 

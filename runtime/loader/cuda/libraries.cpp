@@ -7,7 +7,7 @@ namespace {
 
 /// What NVIDIA advises for cuBLASLt on Hopper.
 constexpr size_t kWorkspaceBytes = 32 << 20;
-constexpr size_t kMostPlans = 4096;
+constexpr size_t kMostPlansInBucket = 16;
 
 /// The largest power of two, up to what the libraries care for, that divides both.
 uint32_t alignment_of(const void* pointer, int64_t step = 0) {
@@ -49,14 +49,21 @@ Libraries::Libraries(const gpu::Code& code, const Gpu& gpu) {
 
 template <class Request>
 const Libraries::Plan& Libraries::plan_for(const Request& key) {
-  std::string bytes(reinterpret_cast<const char*>(&key), sizeof key);
-  if (const auto found = plans_.find(bytes); found != plans_.end()) {
-    return found->second;
+  const std::string_view request(reinterpret_cast<const char*>(&key), sizeof key);
+  std::forward_list<Plan>& bucket = plans_[std::hash<std::string_view>()(request) % kBuckets];
+  size_t count = 0;
+  for (const Plan& each : bucket) {
+    if (each.request == request) {
+      return each;
+    }
+    ++count;
   }
-  if (plans_.size() == kMostPlans) {
-    plans_.clear();
+  if (count == kMostPlansInBucket) {
+    bucket.clear();
   }
-  return plans_.emplace(std::move(bytes), plan(key)).first->second;
+  Plan made = plan(key);
+  made.request = request;
+  return bucket.emplace_front(std::move(made));
 }
 
 /// cuBLASLt is column-major, so it computes the transposed result, with the factors exchanged.
@@ -118,7 +125,29 @@ Libraries::Plan Libraries::plan(const gpu::Gemm& gemm) const {
   return plan;
 }
 
+/// Some of cuBLASLt's kernels give a grid's second or third axis, which end at 65,535, to the batch
+/// or to tiles of 32 rows.
 void Libraries::multiply(const gpu::Gemm& gemm, Handle stream) {
+  constexpr int64_t kMostMatrices = 65535;
+  const bool is_batch = gemm.batch > 1;
+  const int64_t most = is_batch ? kMostMatrices : 32 * kMostMatrices;
+  const int64_t factor = size_of(static_cast<DType>(gemm.dtype));
+  const int64_t row_bytes = gemm.columns * size_of(static_cast<DType>(gemm.result_dtype));
+  const auto advance = [&](auto& pointer, int64_t bytes) {
+    pointer = reinterpret_cast<void*>(address_of(pointer) + most * bytes);
+  };
+  gpu::Gemm part = gemm;
+  int64_t& count = is_batch ? part.batch : part.rows;
+  for (int64_t rest = count; rest > 0; rest -= most) {
+    count = std::min(rest, most);
+    multiply_at_once(part, stream);
+    advance(part.result, is_batch ? gemm.rows * row_bytes : row_bytes);
+    advance(part.left.data, factor * (is_batch ? gemm.left.batch_stride : gemm.left.row_stride));
+    advance(part.right.data, is_batch ? factor * gemm.right.batch_stride : 0);
+  }
+}
+
+void Libraries::multiply_at_once(const gpu::Gemm& gemm, Handle stream) {
   gpu::Gemm key = gemm;
   keep_alignment(key.result);
   keep_alignment(key.bias);

@@ -1,7 +1,7 @@
 // Products by cuBLASLt and convolutions by cuDNN, each planned once for its sizes.
 #pragma once
 
-#include <map>
+#include <forward_list>
 #include <string>
 
 #include "runtime/loader/cuda/program.h"
@@ -17,6 +17,8 @@ class Libraries {
   void convolve(const gpu::Filtering& filtering, Handle stream);
 
  private:
+  static constexpr size_t kBuckets = 251;
+
   struct Plan {
     Owned operation;
     Owned first;
@@ -24,8 +26,10 @@ class Libraries {
     Owned result;
     Heuristic heuristic{};
     int algorithm = 0;
+    std::string request;
   };
 
+  void multiply_at_once(const gpu::Gemm& gemm, Handle stream);
   template <class Request>
   const Plan& plan_for(const Request& key);
   Plan plan(const gpu::Gemm& gemm) const;
@@ -34,7 +38,8 @@ class Libraries {
   std::shared_ptr<void> workspace_;
   Owned cublas_;
   Owned cudnn_;
-  std::map<std::string, Plan> plans_;
+  /// By a hash of the request. A std::map would add 3 KB to the library.
+  std::forward_list<Plan> plans_[kBuckets];
 };
 
 }  // namespace symtrace::rt::cuda

@@ -1,5 +1,7 @@
 #include "runtime/loader/cuda/program.h"
 
+#include <cstdio>
+#include <cstring>
 #include <forward_list>
 #include <mutex>
 #include <span>
@@ -37,6 +39,26 @@ const gpu::Image& choose_image(const gpu::Code& code, const Gpu& gpu) {
   return *best;
 }
 
+/// Machine code needs a driver of the major version of the NVRTC that made it, and PTX one of the
+/// minor version too. NVRTC heads the PTX, which is the last image, with its release.
+void check_driver(const gpu::Code& code, const gpu::Image& image) {
+  const char* release =
+      std::strstr(static_cast<const char*>(code.images[code.image_count - 1].data), "release ");
+  int major = 0;
+  int minor = 0;
+  if (release != nullptr) {
+    std::sscanf(release, "release %d.%d", &major, &minor);
+  }
+  minor = image.is_ptx != 0 ? minor : 0;
+  if (const int version = driver_version(); version < 1000 * major + 10 * minor) {
+    throw Failure(SYMTRACE_INVALID_MODEL,
+                  {"NVIDIA's driver supports CUDA ", version / 1000, ".", version % 1000 / 10,
+                   ", and the model's kernels need ", major, ".", minor,
+                   "; update the driver, or compile with an older NVRTC",
+                   image.is_ptx != 0 ? ", or add this GPU to --cuda-arch" : ""});
+  }
+}
+
 }  // namespace
 
 Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
@@ -51,8 +73,13 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
 }
 
 Gpu::~Gpu() {
-  driver().release_context.unchecked(device_);
+  if (!is_forked()) {
+    driver().release_context.unchecked(device_);
+  }
 }
+
+Gpu::Current::Current(const Gpu& gpu)
+    : status_(is_forked() ? kNotInitialized : driver().push_context.unchecked(gpu.context_)) {}
 
 Gpu::Current::~Current() {
   if (Handle popped = nullptr; status_ == 0) {
@@ -61,6 +88,7 @@ Gpu::Current::~Current() {
 }
 
 void Gpu::Current::check() const {
+  refuse_if_forked();
   const auto& push = driver().push_context;
   check_status(status_, push.symbol, push.describe);
 }
@@ -82,9 +110,10 @@ void* Gpu::try_allocate(size_t bytes) const {
 }
 
 void Gpu::free(void* memory) const {
-  const Current current(*this);
-  driver().wait_for_context.unchecked();
-  driver().free.unchecked(address_of(memory));
+  if (const Current current(*this); !is_forked()) {
+    driver().wait_for_context.unchecked();
+    driver().free.unchecked(address_of(memory));
+  }
 }
 
 void throw_out_of_memory(int64_t bytes, const char* purpose) {
@@ -104,8 +133,9 @@ Program::Program(const Module& module, int ordinal) : gpu_(std::make_shared<Gpu>
   const gpu::Code& code = *module.gpu;
   const Gpu::Current current(*gpu_);
   current.check();
-  Owned loaded =
-      create(driver().load_module, driver().unload_module, choose_image(code, *gpu_).data);
+  const gpu::Image& image = choose_image(code, *gpu_);
+  check_driver(code, image);
+  Owned loaded = create(driver().load_module, driver().unload_module, image.data);
   for (const gpu::Kernel& kernel : std::span(code.kernels, code.kernel_count)) {
     Handle function = nullptr;
     driver().get_function(&function, loaded.get(), kernel.name);
@@ -146,6 +176,7 @@ std::shared_ptr<const Program> share_program(const Module& module, int ordinal) 
   };
   static std::forward_list<Shared> all;
   static Mutex mutex;
+  refuse_if_forked();  // and so the lock may be one that a thread of the parent held
   const std::lock_guard lock(mutex);
   all.remove_if([](const Shared& each) { return each.program.expired(); });
   for (const Shared& each : all) {

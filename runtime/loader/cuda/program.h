@@ -19,7 +19,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   /// Makes it the thread's context for a while. If that fails, `check` throws.
   class Current {
    public:
-    explicit Current(const Gpu& gpu) : status_(driver().push_context.unchecked(gpu.context_)) {}
+    explicit Current(const Gpu& gpu);
     ~Current();
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;

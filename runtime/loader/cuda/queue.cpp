@@ -80,18 +80,18 @@ void Queue::run_or_replay(size_t first, size_t end, Handle stream) {
     return run(first, end, stream);
   }
   const std::span<const int64_t> key = words(first, end);
-  const auto [entry, is_new] =
-      graphs_.try_emplace({reinterpret_cast<const char*>(key.data()), key.size_bytes()});
-  Graph& graph = entry->second;
-  graph.last_use = ++clock_;
-  if (graphs_.size() > kMostGraphs) {
-    graphs_.erase(std::min_element(
-        graphs_.begin(), graphs_.end(),
-        [](const auto& a, const auto& b) { return a.second.last_use < b.second.last_use; }));
+  const std::string_view commands(reinterpret_cast<const char*>(key.data()), key.size_bytes());
+  const auto found = std::find_if(graphs_.begin(), graphs_.end(),
+                                  [&](const Graph& each) { return each.commands == commands; });
+  if (found == graphs_.end()) {
+    graphs_.push_front({std::string(commands)});
+    if (graphs_.size() > kMostGraphs) {
+      graphs_.pop_back();
+    }
+    return run(first, end, stream);  // which lets the libraries do what they may not in a capture
   }
-  if (is_new) {  // which also lets the libraries do what they may not do in a capture
-    return run(first, end, stream);
-  }
+  graphs_.splice(graphs_.begin(), graphs_, found);
+  Graph& graph = *found;
   if (!graph.instance) {
     graph.instance = capture(first, end);
   }

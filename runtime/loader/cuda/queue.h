@@ -2,6 +2,7 @@
 // byte for byte, is replayed as a graph; so a graph can never be stale.
 #pragma once
 
+#include <list>
 #include <optional>
 #include <span>
 
@@ -42,8 +43,8 @@ class Queue {
 
  private:
   struct Graph {
+    std::string commands;
     Owned instance;  // null until the second time
-    uint64_t last_use = 0;
   };
 
   std::span<const int64_t> words(size_t first, size_t end) const;
@@ -59,8 +60,7 @@ class Queue {
   std::vector<int64_t> words_;  // for each command its kind, and then its parts
   std::vector<size_t> starts_;
   std::optional<size_t> marked_;
-  std::map<std::string, Graph> graphs_;
-  uint64_t clock_ = 0;
+  std::list<Graph> graphs_;  // the most recently used first
 };
 
 }  // namespace symtrace::rt::cuda

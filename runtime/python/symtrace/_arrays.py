@@ -2,12 +2,15 @@
 
 import importlib
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from symtrace import _native
 from symtrace._errors import InputError
 
 _PLAIN = (bool, int, float, str, type(None))
+# As DLPack numbers them.
+_CUDA_DEVICE, _LEGACY_STREAM, _NO_STREAM = 2, 1, -1
 
 
 def is_torch(value: Any) -> bool:
@@ -30,6 +33,33 @@ def current_stream(leaves: list[Any]) -> int:
         if is_torch(leaf) and leaf.is_cuda:
             return int(sys.modules["torch"].cuda.current_stream(leaf.device).cuda_stream)
     return 0
+
+
+def ready_on(stream: int, value: Any) -> Any:
+    """An array on a GPU as a capsule, once its producer has made `stream` wait for its elements."""
+    if is_torch(value):  # `stream` is the one that PyTorch is using
+        return sys.modules["torch"].utils.dlpack.to_dlpack(value) if value.is_cuda else value
+    if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] != _CUDA_DEVICE:
+        return value
+    try:
+        return value.__dlpack__(stream=stream or _LEGACY_STREAM, max_version=(1, 0))
+    except TypeError:  # the producer is older than DLPack 1.0
+        return value.__dlpack__(stream=stream or _LEGACY_STREAM)
+
+
+class GpuArray:
+    """A result on a GPU, for `from_dlpack`. `follow` makes a stream wait for the model's work."""
+
+    def __init__(self, array: Any, follow: Callable[[int], None]) -> None:
+        self._array, self._follow = array, follow
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        if stream not in (None, _LEGACY_STREAM, _NO_STREAM):  # the model used the legacy stream
+            self._follow(stream)
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._array.__dlpack_device__()
 
 
 def are_plain_numpy(values: tuple[Any, ...]) -> bool:
@@ -75,9 +105,9 @@ def note_write(value: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(value)
 
 
-def with_numpy_type(result: Any, dtype: str | None) -> Any:
-    if hasattr(result, "__dlpack__") and not _is_numpy(result):  # it is on the GPU
-        return result
+def with_numpy_type(result: Any, dtype: str | None, follow: Callable[[int], None]) -> Any:
+    if hasattr(result, "__dlpack__") and not _is_numpy(result):
+        return GpuArray(result, follow)
     if dtype == "i64":
         return result.view("int64")  # it arrives as C's long long, which NumPy tells apart
     return _as_bfloat16(result) if dtype == "bf16" else result

@@ -76,13 +76,16 @@ class Model:
             return self._signature.nest(self._session.run(self._entry, list(args), False, 0))
         leaves = self._signature.flatten(args, kwargs)
         as_torch = _arrays.wants_torch(leaves)
-        stream = _arrays.current_stream(leaves) if self._is_on_gpu else 0
-        results = self._session.run(self._entry, self._shareable(leaves), as_torch, stream)
+        shared, stream = self._shareable(leaves), 0
+        if self._is_on_gpu:
+            stream = _arrays.current_stream(leaves)
+            shared = [_arrays.ready_on(stream, each) for each in shared]
+        results = self._session.run(self._entry, shared, as_torch, stream)
         for index in self._mutated:
             _arrays.note_write(leaves[index])
         if not as_torch:
             results = [
-                _arrays.with_numpy_type(result, port.get("dtype"))
+                _arrays.with_numpy_type(result, port.get("dtype"), self._session.follow)
                 for result, port in zip(results, self._outputs, strict=True)
             ]
         return self._signature.nest(results, (*args, *kwargs.values()))
