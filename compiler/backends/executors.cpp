@@ -13,7 +13,7 @@ namespace {
 
 Executors own_executors(const Tuning& tuning) {
   return joined({make_cpu_executor(tuning), make_reference_executor(), make_aten_executor()},
-                make_cuda_executors(tuning.precision));
+                make_cuda_executors(tuning));
 }
 
 void check_preferred(const Executors& executors, const std::string& name) {

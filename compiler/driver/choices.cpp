@@ -104,10 +104,8 @@ Machine choose_machine(const CompileOptions& options) {
   if (options.targets.size() > 1 || options.sanitizes) {
     throw BadInput("--target cuda goes with no other target, and not with --sanitize");
   }
-  if (const bool has_weights = options.precision.weights != WeightFormat::AsSaved;
-      has_weights || options.precision.activations != ActivationFormat::AsSaved) {
-    throw BadInput("{} is for the CPU; for a GPU, export the model in bf16",
-                   has_weights ? "--weights" : "--activations");
+  if (options.precision.activations != ActivationFormat::AsSaved) {
+    throw BadInput("--activations is for the CPU; for a GPU, export the model in bf16");
   }
   std::set<int> gpus;
   for (const std::string& name : options.cuda_architectures) {

@@ -92,9 +92,9 @@ Trace lower_trace(Trace trace, const Executors& executors,
   const auto is_claimed = [&](const Trace& current, const Operation& operation) {
     return first_claimant(executors, current, operation) != nullptr;
   };
-  const auto runs_on_cpu = [&](const Operation& operation) {
+  const auto is_tuned = [&](const Operation& operation) {
     const Executor* claimant = first_claimant(executors, trace, operation);
-    return claimant != nullptr && claimant->name() == "cpu";
+    return claimant != nullptr && (claimant->name() == "cpu" || claimant->runs_on_gpu());
   };
   const bool optimizes = std::any_of(executors.begin(), executors.end(),
                                      [](const auto& each) { return each->specializes(); });
@@ -113,7 +113,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
     decline_to_unpad("--strict-math lets a NaN spread from padding", precision.skips_padding,
                      remarks);
   } else {
-    advance_if_changed(unpad(trace, runs_on_cpu, precision.skips_padding, remarks));
+    advance_if_changed(unpad(trace, is_tuned, precision.skips_padding, remarks));
   }
   const QuantizationContext quantization{precision,
                                          [&](const Trace& current, const Operation& operation) {
@@ -126,7 +126,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
   advance_if_changed(recognize_quantized(trace, quantization));
   advance_if_changed(quantize(trace, quantization));
   if (optimizes) {
-    advance_if_changed(merge_products(trace, runs_on_cpu, remarks));
+    advance_if_changed(merge_products(trace, is_tuned, remarks));
   }
   // Before layouts spread, so that the permutations around planar convolutions cancel.
   advance(arrange_images(trace, executors));

@@ -19,6 +19,12 @@ struct QuantizationContext {
     return name == "cpu" || name == "reference";
   }
 
+  /// A GPU multiplies narrow weights by floats, and has no narrow convolutions.
+  bool is_on_gpu(const Trace& trace, const Operation& operation) const {
+    const std::string_view name = claimant(trace, operation);
+    return name == "cuda" || name == "cublas" || name == "cudnn";
+  }
+
   void remark(const Operation& layer, std::string text) const {
     const std::string path = layer.origin->module_path();
     remarks.push_back({"precision", path.empty() ? layer.origin->name : path, std::move(text)});

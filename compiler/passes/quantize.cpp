@@ -194,14 +194,15 @@ class Quantizer {
     if (is_kept(layer, weights)) {
       return "--keep-float names it";
     }
-    if (!context_.can_quantize(trace_, layer)) {
+    const bool is_on_gpu = context_.is_on_gpu(trace_, layer);
+    if (is_on_gpu ? layer.is<prim::Convolution>() : !context_.can_quantize(trace_, layer)) {
       return "its executor has no narrow kernels";
     }
     if (type.dtype == DType::F64) {
       return "double precision is never narrowed";
     }
     if (is_asked() && asked_bits() == 16 && !rounds() && is_half(type.dtype) &&
-        (type.dtype == DType::F16 || is_lookup(layer))) {
+        (type.dtype == DType::F16 || is_lookup(layer) || is_on_gpu)) {
       return "it has 16 bits already";
     }
     const auto size = [&](int axis) { return *sublist(type.shape, axis)[0].constant(); };
@@ -283,11 +284,10 @@ class Quantizer {
       has_any = has_any || operation.is<prim::Quantize>();
     });
     if (is_asked() && formats_.empty() && !(rounds() && has_any)) {
-      note(fmt::format("{} changes no layer of this model: {}",
-                       rounds() ? "--activations" : "--weights",
-                       first_objection_.empty()
-                           ? "no product that the CPU runs has float weights as its right factor"
-                           : "the first stays as it is, since " + first_objection_));
+      note(fmt::format(
+          "{} changes no layer of this model: {}", rounds() ? "--activations" : "--weights",
+          first_objection_.empty() ? "no product has float weights as its right factor"
+                                   : "the first stays as it is, since " + first_objection_));
     }
     for (const std::string& pattern : unused_patterns_) {
       note(is_asked() ? fmt::format("--keep-float '{}' names no layer that has weights to round; "

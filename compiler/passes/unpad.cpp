@@ -331,7 +331,7 @@ std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Op
   if (std::none_of(operations.begin(), operations.end(), [&](const auto& operation) {
         return operation->template is<prim::Attention>() && is_mine(*operation);
       })) {
-    decline_to_unpad("no attention runs on the CPU's kernel outside branches and loops",
+    decline_to_unpad("no attention runs on a tuned kernel outside branches and loops",
                      skips_padding, remarks);
     return std::nullopt;
   }

@@ -178,20 +178,13 @@ int64_t DeviceCall::tiles_of(const device::Product& product) {
          ceil_div(product.columns, device::kTile);
 }
 
-void DeviceCall::attend(uint32_t kernel, const device::Attention& attention) const {
-  launch(kernel, attention.batch * attention.heads * ceil_div(attention.queries, device::kTile),
-         attention);
+void DeviceCall::look_up(uint32_t kernel, const device::PackedLookup& lookup) const {
+  launch(kernel, blocks_for(lookup.count * lookup.depth), lookup);
 }
 
 void DeviceCall::multiply(const gpu::Gemm& gemm) const {
   if (gemm.batch > 0 && gemm.rows > 0 && gemm.columns > 0) {
     device_.multiply(device_.self, &gemm);
-  }
-}
-
-void DeviceCall::convolve(const gpu::Filtering& filtering) const {
-  if (filtering.batch > 0) {
-    device_.convolve(device_.self, &filtering);
   }
 }
 

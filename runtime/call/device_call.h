@@ -42,6 +42,17 @@ struct ChosenLoops {
   int64_t width;
 };
 
+struct AttentionKernels {
+  uint32_t tiles;
+  uint32_t join;
+  int64_t value_width;
+};
+
+struct PackedKernels {
+  uint32_t tiles;
+  uint32_t thin;
+};
+
 /// Buffers lie on the GPU, and are aligned for wide loads. Methods of Call that touch the caller's
 /// data are replaced here.
 class DeviceCall : public Call {
@@ -84,9 +95,27 @@ class DeviceCall : public Call {
     launch(kernel, tiles_of(*reinterpret_cast<const device::Product*>(&problem)), problem,
            epilogue);
   }
-  void attend(uint32_t kernel, const device::Attention& attention) const;
+  template <int kBits>
+  void multiply(PackedKernels kernels, const device::PackedProduct<kBits>& problem,
+                Words epilogue) const {
+    // From here on, reading the weights once for each few rows costs more than a tile's idle rows.
+    constexpr int64_t kMostRows = 4 * device::kThinRows;
+    const device::Product& product = problem.product;
+    if (problem.ends != nullptr || product.rows > kMostRows) {
+      return multiply(kernels.tiles, problem, epilogue);
+    }
+    launch(kernels.thin,
+           ceil_div(product.rows, device::kThinRows) * ceil_div(product.columns, device::kPanel),
+           problem, epilogue);
+  }
+  void look_up(uint32_t kernel, const device::PackedLookup& lookup) const;
   void multiply(const gpu::Gemm& gemm) const;
-  void convolve(const gpu::Filtering& filtering) const;
+  /// The kernel `finish` applies the tail, if cuDNN has no engine that does.
+  void convolve(const gpu::Filtering& layer, uint32_t finish, device::Tail tail);
+  /// It chooses the splits.
+  bool attend(AttentionKernels kernels, device::Attention attention);
+  /// The kernels run for few queries, and wherever cuDNN has no engine.
+  bool attend_by_cudnn(AttentionKernels kernels, const device::Attention& attention, DType dtype);
 
   void scan(uint32_t kernel, void* result, const void* source, device::Lines lines) const;
   /// Takes the last pass, without its `from` and `run`.

@@ -83,4 +83,31 @@ struct Filtering {
   int64_t allows_tf32;
 };
 
+/// A context's cuDNN, for a model that makes graphs with it.
+struct Dnn {
+  void* handle;
+  void* library;
+  /// As dlsym.
+  void* (*find)(void* library, const char* symbol);
+  void* workspace;
+  int64_t workspace_bytes;
+  /// The model's. If it sets these, the loader calls `release(graphs)` once the GPU is done.
+  void* graphs;
+  int (*release)(void* graphs);
+};
+
+/// One run of such a graph. The loader gives the handle a stream, and calls `execute` for its
+/// status.
+struct Planned {
+  static constexpr int kTensors = 5;
+  static constexpr int kScalars = 2;
+
+  int (*execute)(const Planned* self);
+  const void* graph;
+  /// Tells a graph from an earlier one at its address.
+  int64_t serial;
+  const void* tensors[kTensors];
+  float scalars[kScalars];
+};
+
 }  // namespace symtrace::rt::gpu

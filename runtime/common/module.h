@@ -33,6 +33,10 @@ struct Device {
   /// `wait` returns once the work before the latest `mark` is done. Later work goes on.
   void (*mark)(void* self);
   symtrace_status (*wait)(void* self);
+
+  // Version 2. These are for a model that uses cuDNN.
+  gpu::Dnn* dnn;
+  void (*run_planned)(void* self, const gpu::Planned* planned);
 };
 
 /// Something that a call holds, and that the loader lets go of if it stops the call.

@@ -114,7 +114,7 @@ struct FourierPass {
 };
 
 inline constexpr int kBatchAxes = 4;
-/// A block computes this many rows and columns of a product, or queries of an attention.
+/// A block computes this many rows and columns of a product, or rows of an attention.
 inline constexpr int kTile = 64;
 
 /// Strides are in elements. A line is a row of the left factor, or a column of the right.
@@ -140,6 +140,56 @@ struct GroupedProduct {
   const int64_t* ends;
 };
 
+/// As Packing in runtime/common/quantized.h, which is not for NVRTC.
+inline constexpr int kPanel = 16;
+constexpr int bit_of_weight(int bits, int part) {
+  return bits == 4 ? part % 4 * 8 + part / 4 * 4 : part * bits;
+}
+
+struct Packed {
+  const void* data;
+  int64_t group;
+  int64_t scale_bytes;
+  int64_t words_offset;
+  int64_t panel_bytes;
+};
+
+/// `weights` take the place of the right factor. With `ends`, it is grouped as above.
+template <int kBits>
+struct PackedProduct {
+  Product product;
+  const int64_t* ends;
+  Packed weights;
+};
+
+/// The rows that a block takes of a product that has few.
+inline constexpr int kThinRows = 4;
+
+/// As prim::Dequantize.
+struct PackedLookup {
+  float* result;
+  const int64_t* indices;
+  int64_t count;
+  int64_t columns;
+  int64_t depth;
+  Packed weights;
+};
+
+/// What follows a convolution of cuDNN's. Each tensor may be null, and has the result's type.
+struct Tail {
+  const void* bias;
+  const void* residual;
+  int64_t rectifies;
+};
+
+/// Applies a tail in place.
+struct Finish {
+  void* result;
+  int64_t count;
+  int64_t columns;
+  Tail tail;
+};
+
 inline constexpr int kSpatialAxes = 3;
 
 /// The left factor is a dense, channels-last image. The last batch axis counts the groups.
@@ -163,13 +213,24 @@ struct Attention {
   int64_t queries;
   int64_t keys;
   int64_t causal;
-  /// Whether to compute even the keys that no query of a block sees, so that a NaN spreads.
-  int64_t is_strict;
   double scale;
   Heads query;
   Heads key;
   Heads value;
   Heads mask;
+  /// As in prim::RaggedAttention, or null. The operands then have `rows` rows, and the sizes above
+  /// are those of the mask.
+  const int64_t* starts;
+  const int64_t* firsts;
+  int64_t rows;
+  /// How many blocks share the keys of a tile of rows. If more than one, each leaves for each row
+  /// its sums, its greatest score and its total weight in `parts`.
+  int64_t splits;
+  float* parts;
+
+  /// A row is a query of one of the heads that share their keys.
+  int64_t row_tiles() const { return (queries * (heads / key_heads) + kTile - 1) / kTile; }
+  int64_t tiles() const { return batch * key_heads * row_tiles(); }
 };
 
 /// Attention's tiles in shared memory. Steps are in elements; 16 more bytes in each row put the
@@ -178,10 +239,11 @@ struct AttentionTiles {
   constexpr AttentionTiles(int element_bytes, int key_width, int value_width)
       : key_depth((key_width + 15) / 16 * 16),
         value_depth((value_width + 15) / 16 * 16),
-        keys(element_bytes * (key_depth + value_depth) <= 256 ? 64 : 32),
+        keys(element_bytes * (key_depth + value_depth) <= 256 ? 64
+                                                              : (value_depth <= 128 ? 32 : 16)),
         key_step(key_depth + 16 / element_bytes),
         value_step(value_depth + 16 / element_bytes),
-        weight_step(keys + 16 / element_bytes),
+        weight_step(element_bytes == 4 ? keys + 4 : 0),
         bytes(element_bytes *
               ((kTile + keys) * key_step + keys * value_step + kTile * weight_step)) {}
 
@@ -190,11 +252,12 @@ struct AttentionTiles {
   int keys;
   int key_step;
   int value_step;
-  int weight_step;
+  int weight_step;  // those of 16 bits stay in registers
   int bytes;
 };
 
-/// What a block may have on every GPU from compute capability 8.0 on.
-inline constexpr int kMostSharedBytes = 99 * 1024;
+/// What a block may have on every GPU from compute capability 8.0 on, less a little for the
+/// kernel's own variables.
+inline constexpr int kMostSharedBytes = 99 * 1024 - 256;
 
 }  // namespace symtrace::rt::device

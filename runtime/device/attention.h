@@ -1,143 +1,227 @@
-// Tiled attention with an online softmax. A block takes 64 queries of one head, and a warp 16.
+// Tiled attention with an online softmax. A block takes 64 rows, and a warp 16. The rows are the
+// queries of all the heads that share a head of keys, so those are read once for them all.
 #pragma once
 
-#include "runtime/device/tiles.h"
+#include "runtime/device/masks.h"
 
 namespace symtrace::rt::device {
 
-/// Copies `kRows` rows from row `first` on to shared memory, with zeros past the edges.
-template <int kRows, int kWidth, int kDepth, class T>
-void load_rows(T* tile, int step, const Heads& from, int64_t batch, int64_t head, int64_t first,
-               int64_t rows) {
+/// Starts to copy `kRows` lines to shared memory. They are there after `wait_for_copies`.
+template <int kRows, int kDepth, class T, class LineOf>
+void start_loading(T* tile, int step, const LineOf& line_of) {
   constexpr int kChunks = kDepth / kChunk<T>;
-  const T* start =
-      static_cast<const T*>(from.data) + batch * from.strides[0] + head * from.strides[1];
-#pragma unroll 2
+#pragma unroll 1
   for (int chunk = static_cast<int>(threadIdx.x); chunk < kRows * kChunks; chunk += kTileThreads) {
-    const int row = chunk / kChunks;
     const int column = chunk % kChunks * kChunk<T>;
-    const Line<T> line{start + (first + row) * from.strides[2], from.strides[3],
-                       first + row < rows ? kWidth : 0};
-    store_pack(tile + row * step + column, line.chunk(column));
-  }
-}
-
-/// Scales one row's scores, and hides those of the keys that its query does not see. `Mask` is void
-/// if there is none.
-template <class Mask, int kColumns>
-void mask_row(const Attention& a, int64_t mask_start, int64_t query, int64_t first_key, int row,
-              float (&scores)[kColumns][4]) {
-  const float kHidden = -std::numeric_limits<float>::infinity();
-  const auto scale = static_cast<float>(a.scale);
-  const int64_t end =
-      query >= a.queries ? 0 : (a.causal != 0 ? smaller(a.keys, query + 1) : a.keys);
-  const int64_t own_key = first_key + fragment_column(0);
-  const auto visible = static_cast<int>(larger(smaller(end - own_key, 8 * kColumns), 0));
-  int64_t place = mask_start + query * a.mask.strides[2] + own_key * a.mask.strides[3];
-#pragma unroll
-  for (int at = 0; at < 2 * kColumns; ++at) {
-    float& score = scores[at / 2][2 * row + at % 2];
-    const bool is_visible = at / 2 * 8 + at % 2 < visible;
-    score = is_visible ? score * scale : kHidden;
-    if constexpr (!std::is_same_v<Mask, void>) {
-      const auto entry = widen(static_cast<const Mask*>(a.mask.data)[is_visible ? place : 0]);
-      const float bias =
-          !is_visible ? 0 : (std::is_same_v<Mask, Bool> ? (entry ? 0 : kHidden) : entry);
-      score = bias == kHidden && a.is_strict == 0 ? kHidden : score + bias;
-      place += a.mask.strides[3] * (at % 2 == 0 ? 1 : 7);
+    T* const to = tile + chunk / kChunks * step + column;
+    if (const Line<T> line = line_of(chunk / kChunks); line.is_whole(column)) {
+      start_copy(to, line.data + column);
+    } else {
+#pragma unroll 1
+      for (int lane = 0; lane < kChunk<T>; ++lane) {
+        to[lane] = column + lane < line.length ? line.data[(column + lane) * line.stride] : T{};
+      }
     }
   }
 }
 
-/// A query that sees no key gives zeros, as in PyTorch.
-template <class T, class Mask, int kKeyWidth, int kValueWidth>
+template <class T>
+Line<T> line_of(const Heads& heads, const Sequence& sequence, int64_t head, int64_t position,
+                int64_t length) {
+  return {static_cast<const T*>(heads.data) + sequence.batch * heads.strides[0] +
+              head * heads.strides[1] + (sequence.start + position) * heads.strides[2],
+          heads.strides[3], length};
+}
+
+/// The rounding to 16 bits that follows hides the error of the quick form.
+template <class T>
+float exponential(float value) {
+  return std::is_same_v<T, float> ? expf(value) : __expf(value);
+}
+
+/// A lane's part of two rows of the result, before their division.
+template <class T, int kValueDepth>
+struct RunningSums {
+  /// Turns a tile's scores into weights, and scales the sums so far to match.
+  template <int kColumns>
+  void weigh(float (&scores)[kColumns][4]) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float high = greatest[row];
+#pragma unroll
+      for (int at = 0; at < 2 * kColumns; ++at) {
+        high = fmaxf(high, scores[at / 2][2 * row + at % 2]);
+      }
+      high = fmaxf(high, exchange(high, 1));
+      high = fmaxf(high, exchange(high, 2));
+      const float base = high == minus_infinity() ? 0 : high;
+      const float decay = exponential<T>(greatest[row] - base);
+      greatest[row] = high;
+      total[row] *= decay;
+#pragma unroll
+      for (int at = 0; at < kValueDepth / 4; ++at) {
+        sums[0][at / 2][2 * row + at % 2] *= decay;
+      }
+#pragma unroll
+      for (int at = 0; at < 2 * kColumns; ++at) {
+        float& score = scores[at / 2][2 * row + at % 2];
+        score = widen(narrow<T>(exponential<T>(score - base)));
+        total[row] += score;
+      }
+    }
+  }
+
+  /// Stores a row as that `place` of the result, or as one split's part of it. The whole warp must
+  /// call this; a row that does not exist has a negative place.
+  template <int kWidth>
+  void store(const Attention& a, int row, int64_t place, int64_t split) const {
+    float all = total[row] + exchange(total[row], 1);
+    all += exchange(all, 2);
+    if (place < 0) {
+      return;
+    }
+    const float share = all == 0 ? 0 : 1 / all;
+    const int64_t part = (place * a.splits + split) * (kWidth + 2);
+#pragma unroll
+    for (int at = 0; at < kValueDepth / 4; ++at) {
+      const float sum = sums[0][at / 2][2 * row + at % 2];
+      if (const int column = at / 2 * 8 + fragment_column(at); column < kWidth && a.splits > 1) {
+        a.parts[part + column] = sum;
+      } else if (column < kWidth) {
+        static_cast<T*>(a.result)[place * kWidth + column] = narrow<T>(sum * share);
+      }
+    }
+    if (a.splits > 1 && fragment_column(0) == 0) {
+      a.parts[part + kWidth] = greatest[row];
+      a.parts[part + kWidth + 1] = all;
+    }
+  }
+
+  float sums[1][kValueDepth / 8][4] = {};
+  float greatest[2] = {minus_infinity(), minus_infinity()};
+  float total[2] = {};
+};
+
+/// A query that sees no key gives zeros, as in PyTorch. Tiles of keys that no row sees are not
+/// read, unless `kIsStrict` lets their NaNs spread. The values travel while the scores are
+/// computed, and the next keys while the values are summed.
+template <class T, class Mask, int kKeyWidth, int kValueWidth, bool kIsStrict>
 void attend(const Attention& a) {
   constexpr AttentionTiles kTiles(sizeof(T), kKeyWidth, kValueWidth);
-  const float kLeast = -std::numeric_limits<float>::infinity();
+  constexpr int kKeys = kTiles.keys;
+  using OwnRow = Row<Mask, kIsStrict, kKeys>;
   T* const queries = reinterpret_cast<T*>(dynamic_shared_memory());
   T* const keys = queries + kTile * kTiles.key_step;
-  T* const values = keys + kTiles.keys * kTiles.key_step;
-  T* const weights =
-      values + kTiles.keys * kTiles.value_step + warp_index() * 16 * kTiles.weight_step;
+  T* const values = keys + kKeys * kTiles.key_step;
+  T* const weights = values + kKeys * kTiles.value_step + warp_index() * 16 * kTiles.weight_step;
 
-  const int64_t query_tiles = (a.queries + kTile - 1) / kTile;
-  for (int64_t task = blockIdx.x; task < a.batch * a.heads * query_tiles; task += gridDim.x) {
-    int64_t batch = task;
-    const int64_t first_query = peel(batch, query_tiles) * kTile;
-    const int64_t head = peel(batch, a.heads);
-    const int64_t key_head = head / (a.heads / a.key_heads);
-    const int64_t own_query = first_query + warp_index() * 16;
-    const int64_t mask_start = batch * a.mask.strides[0] + head * a.mask.strides[1];
-    const int64_t seen =
-        a.causal != 0 && a.is_strict == 0 ? smaller(a.keys, first_query + kTile) : a.keys;
+  // In registers, it would leave too few for wide heads.
+  __shared__ Task task;
+  const Sequence& sequence = task.sequence;
+  for (int64_t number = blockIdx.x; number < a.tiles() * a.splits; number += gridDim.x) {
     __syncthreads();
-    load_rows<kTile, kKeyWidth, kTiles.key_depth>(queries, kTiles.key_step, a.query, batch, head,
-                                                  first_query, a.queries);
+    if (threadIdx.x == 0) {
+      task = task_of(a, number, kKeys, kIsStrict);
+    }
+    __syncthreads();
+    if (task.rows <= 0) {
+      continue;
+    }
+    const auto own_row = [&](int row) {
+      int64_t head = 0;
+      const int64_t query = task.query_of(warp_index() * 16 + fragment_row(2 * row), head);
+      return OwnRow(a, sequence, query, head);
+    };
+    const OwnRow rows[2] = {own_row(0), own_row(1)};
+    const bool has_rows = warp_index() * 16 < task.rows;
+    const int64_t& end = task.end_key;
 
-    // A lane holds parts of two rows, each shared with the other three lanes of its quad.
-    float sums[1][kTiles.value_depth / 8][4] = {};
-    float greatest[2] = {kLeast, kLeast};
-    float total[2] = {};
+    RunningSums<T, kTiles.value_depth> running;
+    uint32_t visible[2] = {};
+    const auto next_visible = [&](int64_t key) {
 #pragma unroll 1
-    for (int64_t first_key = 0; first_key < seen; first_key += kTiles.keys) {
-      __syncthreads();
-      load_rows<kTiles.keys, kKeyWidth, kTiles.key_depth>(keys, kTiles.key_step, a.key, batch,
-                                                          key_head, first_key, a.keys);
-      load_rows<kTiles.keys, kValueWidth, kTiles.value_depth>(values, kTiles.value_step, a.value,
-                                                              batch, key_head, first_key, a.keys);
-      __syncthreads();
-      if (own_query >= a.queries) {
-        continue;
-      }
-      float scores[1][kTiles.keys / 8][4] = {};
-      multiply_tiles<kTiles.key_depth, false>(scores, queries + warp_index() * 16 * kTiles.key_step,
-                                              kTiles.key_step, keys, kTiles.key_step);
-#pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        mask_row<Mask>(a, mask_start, own_query + fragment_row(2 * row), first_key, row, scores[0]);
-        float high = greatest[row];
-#pragma unroll
-        for (int at = 0; at < kTiles.keys / 4; ++at) {
-          high = fmaxf(high, scores[0][at / 2][2 * row + at % 2]);
-        }
-        high = fmaxf(high, exchange(high, 1));
-        high = fmaxf(high, exchange(high, 2));
-        const float base = high == kLeast ? 0 : high;
-        const float decay = expf(greatest[row] - base);
-        greatest[row] = high;
-        total[row] *= decay;
-#pragma unroll
-        for (int at = 0; at < kTiles.value_depth / 4; ++at) {
-          sums[0][at / 2][2 * row + at % 2] *= decay;
-        }
-#pragma unroll
-        for (int at = 0; at < kTiles.keys / 4; ++at) {
-          const T weight = narrow<T>(expf(scores[0][at / 2][2 * row + at % 2] - base));
-          total[row] += widen(weight);
-          weights[fragment_row(2 * row) * kTiles.weight_step + at / 2 * 8 + fragment_column(at)] =
-              weight;
+      for (; key < end; key += kKeys) {
+        visible[0] = rows[0].visible(a, key, running.greatest[0]);
+        visible[1] = rows[1].visible(a, key, running.greatest[1]);
+        if (kIsStrict || std::is_same_v<Mask, void> ||
+            __syncthreads_or((visible[0] | visible[1]) != 0) != 0) {
+          break;
         }
       }
-      __syncwarp();
-      multiply_tiles<kTiles.keys, true>(sums, weights, kTiles.weight_step, values,
-                                        kTiles.value_step);
+      return key;
+    };
+    const auto lines = [&](const Heads& heads, int64_t first, int width) {
+      return [&, first, width](int row) {
+        return line_of<T>(heads, sequence, task.key_head, first + row,
+                          first + row < sequence.keys ? width : 0);
+      };
+    };
+
+    int64_t next = next_visible(task.first_key);
+    if (next < end) {
+      start_loading<kTile, kTiles.key_depth>(queries, kTiles.key_step, [&](int row) {
+        int64_t head = 0;
+        const int64_t query = task.query_of(row, head);
+        return line_of<T>(a.query, sequence, head, query, query < sequence.queries ? kKeyWidth : 0);
+      });
+      start_loading<kKeys, kTiles.key_depth>(keys, kTiles.key_step, lines(a.key, next, kKeyWidth));
+    }
+#pragma unroll 1
+    while (next < end) {
+      wait_for_copies();
+      __syncthreads();
+      start_loading<kKeys, kTiles.value_depth>(values, kTiles.value_step,
+                                               lines(a.value, next, kValueWidth));
+      float scores[1][kKeys / 8][4] = {};
+      if (has_rows) {
+        multiply_tiles<kTiles.key_depth, false>(scores,
+                                                queries + warp_index() * 16 * kTiles.key_step,
+                                                kTiles.key_step, keys, kTiles.key_step);
+        rows[0].score(a, next, visible[0], 0, scores[0]);
+        rows[1].score(a, next, visible[1], 1, scores[0]);
+        running.weigh(scores[0]);
+      }
+      next = next_visible(next + kKeys);
+      wait_for_copies();
+      __syncthreads();
+      if (next < end) {
+        start_loading<kKeys, kTiles.key_depth>(keys, kTiles.key_step,
+                                               lines(a.key, next, kKeyWidth));
+      }
+      if (has_rows) {
+        multiply_sums(running.sums, scores[0], weights, kTiles.weight_step, values,
+                      kTiles.value_step);
+      }
     }
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      total[row] += exchange(total[row], 1);
-      total[row] += exchange(total[row], 2);
-      const float share = total[row] == 0 ? 0 : 1 / total[row];
-      const int64_t query = own_query + fragment_row(2 * row);
-      const int64_t start = ((batch * a.queries + query) * a.heads + head) * kValueWidth;
-#pragma unroll
-      for (int at = 0; at < kTiles.value_depth / 4; ++at) {
-        if (const int column = at / 2 * 8 + fragment_column(at);
-            query < a.queries && column < kValueWidth) {
-          static_cast<T*>(a.result)[start + column] =
-              narrow<T>(sums[0][at / 2][2 * row + at % 2] * share);
-        }
-      }
+      int64_t head = 0;
+      const int64_t query = task.query_of(warp_index() * 16 + fragment_row(2 * row), head);
+      const int64_t place = (sequence.batch * a.queries + sequence.start + query) * a.heads + head;
+      running.template store<kValueWidth>(a, row, query < sequence.queries ? place : -1,
+                                          task.split);
     }
+  }
+}
+
+/// Joins what the splits of the keys gave, in their order.
+template <class T, int kWidth>
+void join_splits(const Attention& a) {
+  for (int64_t unit = first_thread(); unit < a.batch * a.queries * a.heads * kWidth;
+       unit += all_threads()) {
+    const float* const parts = a.parts + unit / kWidth * a.splits * (kWidth + 2);
+    float high = minus_infinity();
+    for (int64_t split = 0; split < a.splits; ++split) {
+      high = fmaxf(high, parts[split * (kWidth + 2) + kWidth]);
+    }
+    float sum = 0;
+    float total = 0;
+    for (const float* part = parts; part < parts + a.splits * (kWidth + 2); part += kWidth + 2) {
+      const float decay = expf(part[kWidth] - (high == minus_infinity() ? 0 : high));
+      sum = fmaf(decay, part[unit % kWidth], sum);
+      total = fmaf(decay, part[kWidth + 1], total);
+    }
+    static_cast<T*>(a.result)[unit] = narrow<T>(sum * (total == 0 ? 0 : 1 / total));
   }
 }
 

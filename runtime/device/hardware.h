@@ -31,6 +31,20 @@ inline char* dynamic_shared_memory() {
   return memory;
 }
 
+/// Starts to copy 16 aligned bytes from global to shared memory, past the registers.
+inline void start_copy(void* to, const void* from) {
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :
+               : "r"(address), "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
+/// For this thread's. Other threads see them after a barrier.
+inline void wait_for_copies() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
 /// Loads four 8 by 8 matrices of 16-bit elements from shared memory. Each lane names one row.
 template <bool kTransposes>
 void load_fragments(uint32_t (&fragments)[4], const void* row) {

@@ -1,7 +1,7 @@
 // Matrix products and convolutions, a tile of the result to a block, with a generated epilogue.
 #pragma once
 
-#include "runtime/device/tiles.h"
+#include "runtime/device/packed.h"
 
 namespace symtrace::rt::device {
 
@@ -27,6 +27,12 @@ inline Matrix matrix_of(const GroupedProduct& a, int64_t group) {
   const bool is_rest = group + 1 == a.product.batch[kBatchAxes - 1];
   return {group == 0 ? 0 : larger(a.ends[group - 1], 0),
           is_rest ? rows : smaller(a.ends[group], rows), is_rest ? 0 : a.product.depth, 0, 0};
+}
+
+template <int kBits>
+Matrix matrix_of(const PackedProduct<kBits>& a, int64_t group) {
+  return a.ends != nullptr ? matrix_of(GroupedProduct{a.product, a.ends}, group)
+                           : matrix_of(a.product, 0);
 }
 
 inline const Product& product_of(const Product& a) {
@@ -119,6 +125,17 @@ auto row_of(const Problem& a, int64_t matrix, int64_t row, int64_t length) {
   }
 }
 
+template <class T, class Problem>
+Line<T> column_of(const Problem& a, int64_t matrix, int64_t column, int64_t length) {
+  return line_of<T>(product_of(a), product_of(a).right, matrix, column, length);
+}
+
+template <class T, int kBits>
+PackedLine<T, kBits> column_of(const PackedProduct<kBits>& a, int64_t group, int64_t column,
+                               int64_t length) {
+  return {{a.weights, group * a.product.columns + column}, length};
+}
+
 /// Each of the four warps takes a quarter of the tile. Two threads load each line, and the next
 /// chunks travel from memory while the last are multiplied.
 template <class T, class Problem, class Epilogue>
@@ -151,8 +168,8 @@ void multiply(const Problem& problem, const Epilogue& epilogue) {
     }
     const auto row = row_of<T>(problem, index, first_row + line,
                                first_row + line < matrix.end_row ? matrix.depth : 0);
-    const Line<T> column = line_of<T>(a, a.right, index, first_column + line,
-                                      first_column + line < a.columns ? matrix.depth : 0);
+    const auto column = column_of<T>(problem, index, first_column + line,
+                                     first_column + line < a.columns ? matrix.depth : 0);
     float sums[kQuarter / 16][kQuarter / 8][4] = {};
 #pragma unroll 1
     for (int64_t depth = 0; depth < matrix.depth + kDepth; depth += kDepth) {
@@ -188,6 +205,18 @@ void multiply(const Problem& problem, const Epilogue& epilogue) {
       epilogue(matrix.row_shift + first_row + down, matrix.column_shift + first_column + across,
                results[down][across]);
     }
+  }
+}
+
+template <class T>
+void finish(const Finish& a) {
+  const auto added = [](const void* tensor, int64_t place) {
+    return tensor != nullptr ? widen(static_cast<const T*>(tensor)[place]) : -0.0F;
+  };
+  for (int64_t unit = first_thread(); unit < a.count; unit += all_threads()) {
+    const float sum =
+        added(a.result, unit) + added(a.tail.bias, unit % a.columns) + added(a.tail.residual, unit);
+    static_cast<T*>(a.result)[unit] = narrow<T>(a.tail.rectifies != 0 && sum < 0 ? 0 : sum);
   }
 }
 

@@ -42,8 +42,13 @@ struct Line {
   int64_t stride;
   int64_t length;
 
+  /// Whether one load gives the chunk from `first` on.
+  bool is_whole(int64_t first) const {
+    return stride == 1 && first + kChunk<T> <= length && is_chunk_aligned(data);
+  }
+
   Chunk<T> chunk(int64_t first) const {
-    if (stride == 1 && first + kChunk<T> <= length && is_chunk_aligned(data)) {
+    if (is_whole(first)) {
       return load_pack<kChunk<T>>(data + first);
     }
     Chunk<T> loaded;
@@ -55,13 +60,34 @@ struct Line {
   }
 };
 
+/// Multiplies fragments of the left tile by the 16 steps of the right one from `depth` on.
+template <bool kByDepth, class T, int kRows, int kColumns>
+void multiply_step(float (&sums)[kRows][kColumns][4], const uint32_t (&rows)[kRows][4],
+                   const T* right, int right_step, int depth) {
+  const int lane = lane_index();
+#pragma unroll
+  for (int column = 0; column < kColumns; column += 2) {
+    // The four matrices are both halves of the depth for 8 columns, and then for the next 8.
+    const int across = column * 8 + lane / 16 * 8;
+    const int along = depth + lane / 8 % 2 * 8;
+    uint32_t columns[4];
+    load_fragments<kByDepth>(columns, kByDepth ? right + (along + lane % 8) * right_step + across
+                                               : right + (across + lane % 8) * right_step + along);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      multiply_fragments<T>(sums[row][column], rows[row], columns[0], columns[1]);
+      multiply_fragments<T>(sums[row][column + 1], rows[row], columns[2], columns[3]);
+    }
+  }
+}
+
 /// The left tile is [rows, depth]. The right one is [depth, columns] if `kByDepth`, and else
 /// [columns, depth]. Steps are between their rows.
 template <int kDepth, bool kByDepth, class T, int kRows, int kColumns>
 void multiply_tiles(float (&sums)[kRows][kColumns][4], const T* left, int left_step, const T* right,
                     int right_step) {
   const int lane = lane_index();
-#pragma unroll
+#pragma unroll 4
   for (int depth = 0; depth < kDepth; depth += 16) {
     uint32_t rows[kRows][4];
 #pragma unroll
@@ -69,21 +95,7 @@ void multiply_tiles(float (&sums)[kRows][kColumns][4], const T* left, int left_s
       load_fragments<false>(rows[row],
                             left + (row * 16 + lane % 16) * left_step + depth + lane / 16 * 8);
     }
-#pragma unroll
-    for (int column = 0; column < kColumns; column += 2) {
-      // The four matrices are both halves of the depth for 8 columns, and then for the next 8.
-      const int across = column * 8 + lane / 16 * 8;
-      const int along = depth + lane / 8 % 2 * 8;
-      uint32_t columns[4];
-      load_fragments<kByDepth>(columns, kByDepth
-                                            ? right + (along + lane % 8) * right_step + across
-                                            : right + (across + lane % 8) * right_step + along);
-#pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        multiply_fragments<T>(sums[row][column], rows[row], columns[0], columns[1]);
-        multiply_fragments<T>(sums[row][column + 1], rows[row], columns[2], columns[3]);
-      }
-    }
+    multiply_step<kByDepth>(sums, rows, right, right_step, depth);
   }
 }
 
@@ -114,6 +126,33 @@ void multiply_tiles(float (&sums)[kRows][kColumns][4], const float* left, int le
           sum = fmaf(rows[row].lanes[step], factor, sum);
         }
       }
+    }
+  }
+}
+
+/// The left factor is the `earlier` sums of a product, and the right one is [depth, columns]. The
+/// tensor cores leave sums just where they take a left factor; f32 goes through the warp's `spare`.
+template <class T, int kColumns, int kEarlier>
+void multiply_sums(float (&sums)[1][kColumns][4], const float (&earlier)[kEarlier][4], T* spare,
+                   int spare_step, const T* right, int right_step) {
+  if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+    for (int at = 0; at < 4 * kEarlier; ++at) {
+      spare[fragment_row(at % 4) * spare_step + at / 4 * 8 + fragment_column(at)] =
+          earlier[at / 4][at % 4];
+    }
+    __syncwarp();
+    multiply_tiles<8 * kEarlier, true>(sums, spare, spare_step, right, right_step);
+  } else {
+#pragma unroll
+    for (int first = 0; first < kEarlier; first += 2) {
+      uint32_t rows[1][4];
+#pragma unroll
+      for (int part = 0; part < 4; ++part) {
+        const float* const pair = earlier[first + part / 2] + part % 2 * 2;
+        rows[0][part] = narrow<T>(pair[0]).bits | uint32_t{narrow<T>(pair[1]).bits} << 16U;
+      }
+      multiply_step<true>(sums, rows, right, right_step, 8 * first);
     }
   }
 }

@@ -2,7 +2,7 @@
 #include <cudnn.h>
 
 #include "tests/emulator/elements.h"
-#include "tests/emulator/emulator.h"
+#include "tests/emulator/graphs.h"
 
 using namespace emulator;
 
@@ -74,6 +74,10 @@ struct cudnnFilterStruct : cudnnTensorStruct {};
 struct cudnnConvolutionStruct : Object {
   Geometry geometry;
 };
+
+cudaStream_t emulator::stream_of(cudnnHandle_t handle) {
+  return handle->stream;
+}
 
 #define EMULATE_LIFE(kind, Struct)                      \
   cudnnStatus_t cudnnCreate##kind(Struct** made) {      \

@@ -1,10 +1,11 @@
-// Fails to compile if the loader declares a function, a constant or a struct unlike NVIDIA's
+// Fails to compile if the runtime declares a function, a constant or a struct unlike NVIDIA's
 // headers.
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cudnn.h>
 #include <string_view>
 
+#include "runtime/call/dnn_api.h"
 #include "runtime/loader/cuda/api.h"
 
 namespace {
@@ -41,10 +42,20 @@ constexpr bool agree(int (* /*declared*/)(Ours...), Status (* /*real*/)(Theirs..
 SYMTRACE_DRIVER_FUNCTIONS(X)
 SYMTRACE_CUBLAS_FUNCTIONS(X)
 SYMTRACE_CUDNN_FUNCTIONS(X)
+SYMTRACE_GRAPH_FUNCTIONS(X)
 #undef X
 
 #define X(name, theirs, value) static_assert(ours::name == static_cast<int>(theirs));
 SYMTRACE_CUDA_CONSTANTS(X)
+#undef X
+
+#define X(name, theirs, value) static_assert(value == CUDNN_##theirs);
+SYMTRACE_GRAPH_CONSTANTS(X)
+#undef X
+
+#define X(name, theirs, value, their_type, type) \
+  static_assert(value == CUDNN_ATTR_##theirs && type == CUDNN_TYPE_##their_type);
+SYMTRACE_GRAPH_ATTRIBUTES(X)
 #undef X
 
 static_assert(sizeof(ours::Heuristic) == sizeof(cublasLtMatmulHeuristicResult_t));

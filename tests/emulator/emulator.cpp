@@ -16,10 +16,9 @@ void insist(bool condition, const char* rule, CUresult status) {
 }
 
 int64_t& value(const std::string& name) {
-  static auto& values = *new std::map<std::string, int64_t>{{"architecture", 80},
-                                                            {"driver_version", 13000},
-                                                            {"devices", 2},
-                                                            {"free_bytes", int64_t{8} << 30}};
+  static auto& values = *new std::map<std::string, int64_t>{
+      {"architecture", 80},     {"driver_version", 13000}, {"devices", 2},
+      {"cudnn_version", 91900}, {"has_dnn_engines", 1},    {"free_bytes", int64_t{8} << 30}};
   return values[name];
 }
 

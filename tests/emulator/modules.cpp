@@ -225,6 +225,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     const std::vector<uint64_t> words(first, first + kernel.argument_bytes / sizeof *first);
     insist(std::none_of(words.begin(), words.end(), is_host_pointer),
            "a kernel is given host memory");
+    value("blocks_of_launch_" + std::to_string(value("cuLaunchKernel") % 64)) = blocks;
     enqueue(stream, [=] {
       ++value("kernels_run");
       run_grid(kernel, blocks, threads, shared_bytes, words.data());

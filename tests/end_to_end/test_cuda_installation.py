@@ -54,7 +54,6 @@ def test_a_missing_driver_is_named(library, without_driver):
     ("variable", "value", "folder"),
     [
         ("PATH", "bin", f"{SITE}/nvidia/cu13/lib"),
-        ("PATH", "bin", "lib/python3/dist-packages/nvidia/cublas/lib"),
         ("PATH", "bin", "lib"),
         ("PYTHONPATH", "target", "target/nvidia/cuda_nvrtc/lib"),
         ("HOME", "", f".local/{SITE}/nvidia/cudnn/lib"),
@@ -104,7 +103,7 @@ def test_the_oldest_nvrtc_compiles_a_model(tmp_path):
     succeed(sys.executable, "-m", "pip", "install", "--target", tmp_path, wheel)
     environment = os.environ | {"SYMTRACE_CUDA_PATH": str(tmp_path / "nvidia/cuda_nvrtc/lib")}
     path = export_text_model(tmp_path, llama().bfloat16())
-    symtracec(path, "-o", tmp_path / "a.so", "--target=cuda", env=environment)
+    symtracec(path, "-o", tmp_path / "a.so", "--target=cuda", "--weights=int8", env=environment)
     assert b"release 12.0," in (tmp_path / "a.so").read_bytes()
 
 

@@ -1,6 +1,7 @@
 """Kernels and whole models on the CUDA back end: their results, launches and machine code."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -150,5 +151,7 @@ def test_under_address_sanitizer(tmp_path, cuda, emulator, executors, monkeypatc
 def test_under_compute_sanitizer(tmp_path, request, cuda, tool):
     if not request.config.getoption("gpu"):
         pytest.skip("it needs --gpu")
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
     prefix = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
     run_under(tmp_path, [*cuda, "--executors=cuda"], prefix, {})

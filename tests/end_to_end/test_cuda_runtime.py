@@ -257,7 +257,7 @@ def test_an_export_from_a_gpu_compiles_for_the_cpu(tmp_path, exported, stack):
         (["--target=cuda", "--cuda-arch=sm_75"], "sm_80"),
         (["--target=cuda", "--executors=cpu"], "cpu"),
         (["--target=cuda", "--executors=cublas"], "cuda"),
-        (["--target=cuda", "--weights=int8"], "--weights"),
+        (["--target=cuda", "--activations=int8"], "--activations"),
         (["--executors=cuda"], "--target cuda"),
         (["--cuda-arch=sm_90"], "--target cuda"),
     ],

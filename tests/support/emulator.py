@@ -87,6 +87,14 @@ class Emulator:
         work()
         return [self[name] - old for name, old in zip(names, before, strict=True)]
 
+    def blocks_of(self, work):
+        """For each of its launches, of which it may have 64."""
+        first = self["cuLaunchKernel"] + 1
+        work()
+        return [
+            self[f"blocks_of_launch_{n % 64}"] for n in range(first, self["cuLaunchKernel"] + 1)
+        ]
+
     def call(self, name, *arguments):
         assert self.library.cuCtxPushCurrent_v2(c_void_p(1)) == 0
         assert getattr(self.library, name)(*arguments) == 0

@@ -1,8 +1,8 @@
 #include "compiler/backends/cuda/cuda_executors.h"
 
-#include "compiler/backends/cuda/fixed_kernels.h"
 #include "compiler/backends/cuda/loop_kernels.h"
-#include "compiler/backends/cuda/products.h"
+#include "compiler/backends/cuda/rewrites.h"
+#include "compiler/backends/cuda/rows.h"
 #include "compiler/backends/fused_steps.h"
 
 namespace symtrace {
@@ -10,157 +10,153 @@ namespace {
 
 using Picks = std::function<bool(const Operation&)>;
 
-template <class P>
-KernelRow sequential_row(std::string_view name, Pattern pattern, std::string_view entry) {
-  return {.name = name,
-          .pattern = pattern,
-          .types = kAllTypes,
-          .features = {Feature::Cuda},
-          .conditions =
-              [](const Problem& problem) {
-                return problem.operation.is<P>()
-                           ? Claim::yes()
-                           : Claim::no(fmt::format("it runs only {}", P::kName));
-              },
-          .cost =
-              [](const Problem& problem) {
-                return Cost{0, problem.estimate(problem.operand(0).count())};
-              },
-          .may_overwrite = pattern == Pattern::Scatter,
-          .entry = entry,
-          .write = write_sequential};
+/// An executor's own rows, and then the others that it is weighed against.
+struct Table {
+  KernelRows rows;
+  size_t own_count;
+
+  std::span<const KernelRow> own() const { return std::span(rows).first(own_count); }
+  bool owns(const KernelRow* row) const {
+    return row >= rows.data() && row < rows.data() + own_count;
+  }
+};
+
+/// That of generated loops is the last row of each. A library's rows stand beside those of `cuda`,
+/// which is always in use, so it claims only what it wins.
+const Table& table_of(std::string_view executor) {
+  static const std::map<std::string_view, Table> tables = [] {
+    const KernelRow loops{.name = "cuda.loops",
+                          .pattern = Pattern::Loops,
+                          .types = kAllTypes,
+                          .features = {Feature::Cuda},
+                          .write = write_gpu_loops};
+    const KernelRows ours = joined(joined(joined(tile_rows(), packed_rows()), {attention_row()}),
+                                   joined(sequential_rows(), {loops}));
+    const auto before_ours = [&](const KernelRows& rows) {
+      return Table{joined(rows, ours), rows.size()};
+    };
+    return std::map<std::string_view, Table>{{"cublas", before_ours(cublas_rows())},
+                                             {"cudnn", before_ours(cudnn_rows())},
+                                             {"cuda", {ours, ours.size()}}};
+  }();
+  return tables.at(executor);
 }
 
-/// That of generated loops is the last.
-const KernelRows& own_rows() {
-  static const KernelRows rows = joined(
-      tile_rows(),
-      {sequential_row<prim::Scan>("cuda.scan", Pattern::Scan, "scan"),
-       sequential_row<prim::ArgSort>("cuda.sort", Pattern::Sort, "sort_pass"),
-       sequential_row<prim::Scatter>("cuda.scatter", Pattern::Scatter, "scatter"),
-       sequential_row<prim::TruePositions>("cuda.find", Pattern::TruePositions, "true_positions"),
-       sequential_row<prim::Fourier>("cuda.fft", Pattern::Fourier, "fourier_pass"),
-       {.name = "cuda.loops",
-        .pattern = Pattern::Loops,
-        .types = kAllTypes,
-        .features = {Feature::Cuda},
-        .write = [](HostCode& host, const Step& step) { write_nests(host, step, launch_loops); }}});
-  return rows;
-}
-
-class LibraryExecutor : public Executor {
+class GpuExecutor : public Executor {
  public:
-  LibraryExecutor(std::string_view name, const KernelRows& rows, Tuning tuning)
-      : name_(name), rows_(rows), tuning_(std::move(tuning)) {}
+  GpuExecutor(std::string_view name, Tuning tuning)
+      : name_(name), table_(table_of(name)), tuning_(std::move(tuning)) {}
 
   std::string_view name() const override { return name_; }
-  std::span<const KernelRow> rows() const override { return rows_; }
+  std::span<const KernelRow> rows() const override { return table_.own(); }
   bool runs_on_gpu() const override { return true; }
+
   Claim claim(const Trace& trace, const Operation& operation) const override {
-    return select_kernel(rows_, {trace, operation, tuning_}).claim(operation);
+    Selection selection = select_kernel(table_.rows, {trace, operation, tuning_});
+    std::erase_if(selection.losers, [&](const auto& loser) { return !table_.owns(loser.row); });
+    selection.row =
+        selection.row != nullptr && table_.owns(selection.row) ? selection.row : nullptr;
+    return selection.claim(operation);
   }
+
   Trace prepare(Trace trace, const Picks& is_mine) const override {
-    return lay_out_layers(trace, is_mine, true);
+    return lay_out_layers(trace, is_mine, name_ == "cudnn", !tuning_.precision.is_strict);
   }
+
   bool schedules(std::string_view /*claimant*/) const override { return false; }
   void schedule(const Assignment& /*assignment*/, Schedule& /*schedule*/) const override {}
 
+ protected:
+  const Tuning& tuning() const { return tuning_; }
+
  private:
   std::string_view name_;
-  const KernelRows& rows_;
+  const Table& table_;
   Tuning tuning_;
 };
 
-/// The layers that go to NVIDIA's libraries, by their results.
-std::map<Value, Layer> find_layers(const Assignment& assignment) {
-  const Trace& trace = assignment.trace;
-  const LayerFinder finder(trace, assignment.operations, assignment.needed);
-  std::map<Value, Layer> layers;
-  for (const Operation* operation : assignment.operations) {
-    if (operation->executor == "cuda") {
-      continue;
-    }
-    const DType dtype = trace.type(operation->operands[0]).dtype;
-    const bool is_matrix =
-        operation->is<prim::MatMul>() && trace.type(operation->results[0]).rank() == 2;
-    Layer layer = finder.after(*operation, is_matrix && dtype != DType::F64);
-    if (layers.contains(layer.result)) {  // the sum of two products, one of which is a single row
-      layer = finder.after(*operation, false);
-    }
-    if (operation->is<prim::MatMul>() ||
-        (stored_filters(trace, *operation) && trace.type(layer.result).dtype == dtype)) {
-      layers[layer.result] = layer;
-    }
-  }
-  return layers;
-}
+/// An operation that a row runs, with what that row applies after it.
+struct Call {
+  const Operation* operation;
+  Selection selection;
+  std::optional<Layer> layer;
+};
 
-class CudaExecutor : public Executor {
+class CudaExecutor : public GpuExecutor {
  public:
-  explicit CudaExecutor(Tuning tuning) : tuning_(std::move(tuning)) {}
+  explicit CudaExecutor(Tuning tuning) : GpuExecutor("cuda", std::move(tuning)) {}
 
-  std::string_view name() const override { return "cuda"; }
-  std::span<const KernelRow> rows() const override { return own_rows(); }
-  bool runs_on_gpu() const override { return true; }
   bool specializes() const override { return true; }
   bool schedules(std::string_view claimant) const override {
     return claimant == "cuda" || claimant == "cublas" || claimant == "cudnn";
   }
 
   Claim claim(const Trace& trace, const Operation& operation) const override {
-    if (const std::optional<Claim> claim = claim_for_loops(operation)) {
-      return *claim;
-    }
-    return select_kernel(rows(), {trace, operation, tuning_}).claim(operation);
+    const std::optional<Claim> claim = claim_for_loops(operation);
+    return claim ? *claim : GpuExecutor::claim(trace, operation);
   }
 
   Trace prepare(Trace trace, const Picks& is_mine) const override {
-    return lay_out_layers(trace, is_mine, false);
+    return split_reductions(inline_concatenations(GpuExecutor::prepare(std::move(trace), is_mine)));
   }
 
-  void schedule(const Assignment& assignment, Schedule& schedule) const override {
-    const Trace& trace = assignment.trace;
-    const std::map<Value, Layer> layers = find_layers(assignment);
-    std::set<const Operation*> in_layers;
-    for (const auto& [result, layer] : layers) {
-      in_layers.insert(layer.product);
-    }
+  void schedule(const Assignment& given, Schedule& schedule) const override {
+    const Trace& trace = given.trace;
+    Assignment assignment = given;
+    assignment.needed.merge(stages_to_store(assignment));
+    const std::map<Value, Call> calls = find_calls(assignment);
     const auto policy = [&](const Operation& operation) -> std::optional<LibraryUse> {
-      if (const auto found = layers.find(operation.results[0]); found != layers.end()) {
-        return layer_use(trace, assignment.facts, found->second);
-      }
-      const Problem problem{trace, operation, tuning_};
-      const KernelRow* row =
-          in_layers.contains(&operation) ? nullptr : select_kernel(rows(), problem).row;
-      return row != nullptr ? std::optional(use_of(*row, problem)) : std::nullopt;
+      const auto found = calls.find(operation.results[0]);
+      return found != calls.end() ? std::optional(use_for(trace, found->second)) : std::nullopt;
     };
     for (Kernel& kernel : fuse_assignment(assignment, policy, schedule).kernels) {
       if (kernel.library_call == nullptr) {
-        Step& step = add_loops(trace, tuning_.target, std::move(kernel), rows().back(), schedule);
+        Step& step = add_loops(trace, tuning().target, std::move(kernel), rows().back(), schedule);
         step.takes_expectations = !step.overwrites && !step.kernel().nests.empty();
         continue;
       }
-      std::span<const KernelRow> candidates = rows();
-      if (const auto found = layers.find(kernel.result); found != layers.end()) {
-        kernel.operations = {kernel.library_call = found->second.product};
-        candidates = kernel.library_call->is<prim::MatMul>() ? cublas_rows() : cudnn_rows();
-      }
-      const Problem problem{trace, *kernel.library_call, tuning_};
-      add_call(problem, std::move(kernel), select_kernel(candidates, problem), schedule);
+      const Call& call = calls.at(kernel.library_call->results[0]);
+      kernel.library_call = call.operation;
+      kernel.operations = call.layer ? call.layer->operations : kernel.operations;
+      add_call({trace, *call.operation, tuning()}, std::move(kernel), call.selection, schedule);
     }
   }
 
  private:
-  Tuning tuning_;
+  /// By their results. Fusion sees a layer as one operation, the last of them.
+  std::map<Value, Call> find_calls(const Assignment& assignment) const {
+    LayerFinder finder(assignment.trace, assignment.operations, assignment.needed);
+    std::map<Value, Call> calls;
+    for (const Operation* operation : assignment.operations) {
+      const Problem problem{assignment.trace, *operation, tuning()};
+      Selection selection = select_kernel(table_of(operation->executor).rows, problem);
+      if (selection.row != nullptr) {
+        const std::optional<Layer> layer = layer_for(*selection.row, problem, finder);
+        calls[layer ? layer->result : operation->results[0]] = {operation, std::move(selection),
+                                                                layer};
+      }
+    }
+    return calls;
+  }
+
+  LibraryUse use_for(const Trace& trace, const Call& call) const {
+    LibraryUse use = use_of(*call.selection.row, {trace, *call.operation, tuning()});
+    const Layer layer = call.layer.value_or(Layer());
+    for (const std::optional<Value> added : {layer.bias, layer.residual}) {
+      if (added) {
+        use.operands.push_back({*added, true});
+      }
+    }
+    return use;
+  }
 };
 
 }  // namespace
 
-Executors make_cuda_executors(Precision precision) {
-  const Tuning tuning{cuda_target(), precision};
-  return {std::make_shared<LibraryExecutor>("cublas", cublas_rows(), tuning),
-          std::make_shared<LibraryExecutor>("cudnn", cudnn_rows(), tuning),
-          std::make_shared<CudaExecutor>(tuning)};
+Executors make_cuda_executors(Tuning tuning) {
+  tuning.target = cuda_target();
+  return {std::make_shared<GpuExecutor>("cublas", tuning),
+          std::make_shared<GpuExecutor>("cudnn", tuning), std::make_shared<CudaExecutor>(tuning)};
 }
 
 }  // namespace symtrace

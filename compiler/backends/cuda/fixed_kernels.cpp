@@ -1,10 +1,12 @@
 #include "compiler/backends/cuda/fixed_kernels.h"
 
+#include "compiler/backends/cuda/rows.h"
 #include "compiler/backends/fused_steps.h"
 #include "compiler/support/text.h"
 #include "runtime/device/arguments.h"
 
 namespace symtrace {
+namespace {
 
 void write_sequential(HostCode& host, const Step& step) {
   const Operation& operation = *step.kernel().library_call;
@@ -62,6 +64,38 @@ void write_sequential(HostCode& host, const Step& step) {
         host.scalar(source.bytes()));
   }
   out.line("if (!call.{}) return call.status();", action);
+}
+
+template <class P>
+KernelRow sequential_row(std::string_view name, Pattern pattern, std::string_view entry) {
+  return {.name = name,
+          .pattern = pattern,
+          .types = kAllTypes,
+          .features = {Feature::Cuda},
+          .conditions =
+              [](const Problem& problem) {
+                return problem.operation.is<P>()
+                           ? Claim::yes()
+                           : Claim::no(fmt::format("it runs only {}", P::kName));
+              },
+          .cost =
+              [](const Problem& problem) {
+                return Cost{0, problem.estimate(problem.operand(0).count())};
+              },
+          .may_overwrite = pattern == Pattern::Scatter,
+          .entry = entry,
+          .write = write_sequential};
+}
+
+}  // namespace
+
+KernelRows sequential_rows() {
+  return {
+      sequential_row<prim::Scan>("cuda.scan", Pattern::Scan, "scan"),
+      sequential_row<prim::ArgSort>("cuda.sort", Pattern::Sort, "sort_pass"),
+      sequential_row<prim::Scatter>("cuda.scatter", Pattern::Scatter, "scatter"),
+      sequential_row<prim::TruePositions>("cuda.find", Pattern::TruePositions, "true_positions"),
+      sequential_row<prim::Fourier>("cuda.fft", Pattern::Fourier, "fourier_pass")};
 }
 
 std::string define_fixed_kernel(HostCode& host, std::string_view arguments,

@@ -9,7 +9,4 @@ namespace symtrace {
 std::string define_fixed_kernel(HostCode& host, std::string_view arguments,
                                 const std::string& function, int threads, int shared_bytes = 0);
 
-/// For a scan, a sort, a scatter, a search or a transform.
-void write_sequential(HostCode& host, const Step& step);
-
 }  // namespace symtrace

@@ -1,7 +1,7 @@
 #include "compiler/backends/cuda/loop_kernels.h"
 
 #include "compiler/backends/cuda/thread_writer.h"
-#include "compiler/plan/executor.h"
+#include "compiler/backends/fused_steps.h"
 #include "compiler/support/text.h"
 #include "runtime/device/arguments.h"
 
@@ -10,21 +10,7 @@ namespace {
 
 using rt::device::kLoopThreads;
 
-/// Writes the struct of a function's arguments, which starts with `head`, and opens the function.
-void open_function(CodeWriter& out, const std::string& name, std::string_view head,
-                   const std::vector<Parameter>& fields, bool is_template) {
-  write_arguments(out, name, fields, head);
-  out.lines(is_template ? "template <class Index, int kWidth>" : "");
-  out.open("__forceinline__ void {0}_body(const {0}_arguments& arguments)", name);
-  for (const Parameter& field : fields) {
-    if (field.type == "int64_t") {
-      out.line("const auto {0} = static_cast<Index>(arguments.{0});", field.name);
-    } else {
-      out.line("{0} const{1} {2} = arguments.{2};", field.type,
-               field.type.ends_with('*') ? " __restrict__" : "", field.name);
-    }
-  }
-}
+constexpr std::string_view kOverForms = "template <class Index, int kWidth>";
 
 std::string loops_head(HostCode& host) {
   const size_t count = host.unchecked().size();
@@ -38,12 +24,6 @@ void write_checks(HostCode& host, CodeWriter& out) {
   }
 }
 
-std::string words(const std::vector<Parameter>& fields) {
-  return join(fields, ", ", [](const Parameter& field) {
-    return field.type.ends_with('*') ? field.value : fmt::format("{}({})", field.type, field.value);
-  });
-}
-
 Expr fits_narrow_index(const LoopNest& nest, const Facts& facts) {
   const std::optional<Expr> bound = index_bound(nest, facts);
   if (!bound || facts.range(*bound).low >= rt::device::kNarrowLimit) {
@@ -54,9 +34,21 @@ Expr fits_narrow_index(const LoopNest& nest, const Facts& facts) {
              : less(*bound, rt::device::kNarrowLimit);
 }
 
-}  // namespace
+/// A template over `Index` and `kWidth`, and what it takes to launch it.
+struct Body {
+  std::string name;
+  /// Each is what must hold for that form to be right.
+  Expr is_narrow;
+  Expr is_aligned;
+  std::string units;
+  /// Of the work that a team shares, if there are teams.
+  std::optional<std::string> length;
+  std::string words;
+  size_t word_count;
+};
 
-void launch_loops(HostCode& host, const Kernel& kernel, const LoopNest& nest) {
+/// Its function checks what `host.unchecked()` holds.
+Body define_body(HostCode& host, const Kernel& kernel, const LoopNest& nest) {
   const Facts& facts = host.scope().facts;
   const ThreadPlan plan(host.trace(), nest);
   std::vector<Parameter> fields;
@@ -67,51 +59,135 @@ void launch_loops(HostCode& host, const Kernel& kernel, const LoopNest& nest) {
     fields = nodes.parameters();
     is_aligned = nodes.wide_condition();
     CodeWriter out;
-    open_function(out, name, loops_head(host), fields, true);
+    open_function(out, name, loops_head(host), fields, kOverForms);
     out.line("const auto units = static_cast<Index>(arguments.work.units);");
     write_checks(host, out);
     out.lines(nodes.out().text());
     out.close();
     return out.text();
   };
-  const std::string key = text("", false);
-  const Expr is_narrow = fits_narrow_index(nest, facts);
-  const struct {
-    const char* suffix;
-    std::string parameters;
-    bool is_needed;
-  } forms[] = {{"wide", fmt::format("int32_t, {}", rt::device::kWideLoad),
-                is_narrow != 0 && is_aligned != 0},
-               {"narrow", "int32_t, 1", is_narrow != 0 && is_aligned != 1},
-               {"general", "int64_t, 1", is_narrow != 1}};
-  const std::string needed =
-      join(forms, "", [](const auto& form) { return form.is_needed ? form.suffix : ""; });
-  const std::string name = host.define(key + needed, "loops", [&](const std::string& chosen) {
+  const std::string name = host.define(text("", false), "loops", [&](const std::string& chosen) {
     host.gpu()->text.line("\n// {}", describe(kernel.operations));
     host.gpu()->text.lines(text(chosen, true));
-    const std::string numbers = join(forms, ", ", [&](const auto& form) {
-      return std::to_string(
-          !form.is_needed ? 0
-                          : host.add_kernel(fmt::format("{}_{}", chosen, form.suffix), kLoopThreads,
-                                            0, chosen + "_arguments",
-                                            fmt::format("{}_body<{}>", chosen, form.parameters)));
-    });
-    return fmt::format("constexpr LoopKernels {}{{{}}};", chosen, numbers);
+    return "";
   });
-  const std::string choice = fmt::format(
-      "{{{}, {}, ({}) != 0}}", name,
-      is_narrow.is_static() ? (is_narrow == 1 ? "true" : "false")
-                            : fmt::format("holds([&](CheckedSizes& sizes) {{ return {}; }})",
-                                          host.checked_scalar(is_narrow)),
-      host.scalar(is_aligned));
-  const std::string units = host.scalar(facts.simplify(plan.units()));
-  if (plan.uses_teams) {
-    host.body().line("call.run_teams({}, {}, {}, {{{}}});", choice, units,
-                     host.scalar(facts.simplify(plan.length)), words(fields));
+  return {name,
+          fits_narrow_index(nest, facts),
+          is_aligned,
+          host.scalar(facts.simplify(plan.units())),
+          plan.uses_teams ? std::optional(host.scalar(facts.simplify(plan.length))) : std::nullopt,
+          words(fields),
+          fields.size()};
+}
+
+/// Makes kernels of the forms that a call may choose, and gives the ChosenLoops that chooses.
+std::string choose_form(HostCode& host, const std::string& body, Expr is_narrow, Expr is_aligned) {
+  const auto form = [&](bool is_needed, std::string_view stem, const std::string& parameters) {
+    const std::string function = fmt::format("{}_body<{}>", body, parameters);
+    const auto define = [&](const std::string& name) {
+      return fmt::format("constexpr uint32_t {} = {};", name,
+                         host.add_kernel(name, kLoopThreads, 0, body + "_arguments", function));
+    };
+    return is_needed ? host.define(function, fmt::format("{}_{}", body, stem), define) : "0";
+  };
+  const std::string wide = form(is_narrow != 0 && is_aligned != 0, "wide",
+                                fmt::format("int32_t, {}", rt::device::kWideLoad));
+  const std::string narrow = form(is_narrow != 0 && is_aligned != 1, "narrow", "int32_t, 1");
+  const std::string general = form(is_narrow != 1, "general", "int64_t, 1");
+  return fmt::format("{{{{{}, {}, {}}}, {}, ({}) != 0}}", wide, narrow, general,
+                     is_narrow.is_static()
+                         ? (is_narrow == 1 ? "true" : "false")
+                         : fmt::format("holds([&](CheckedSizes& sizes) {{ return {}; }})",
+                                       host.checked_scalar(is_narrow)),
+                     host.scalar(is_aligned));
+}
+
+void launch(HostCode& host, const Body& body) {
+  const std::string choice = choose_form(host, body.name, body.is_narrow, body.is_aligned);
+  if (body.length) {
+    host.body().line("call.run_teams({}, {}, {}, {{{}}});", choice, body.units, *body.length,
+                     body.words);
   } else {
-    host.body().line("call.run_threads({}, {}, {{{}}});", choice, units, words(fields));
+    host.body().line("call.run_threads({}, {}, {{{}}});", choice, body.units, body.words);
   }
   host.unchecked().clear();
+}
+
+/// Bodies without teams, which write different elements. Each thread takes its share of them all.
+void launch_together(HostCode& host, const Kernel& kernel, const std::vector<Body>& pieces) {
+  if (pieces.size() == 1 && host.unchecked().empty()) {
+    return launch(host, pieces[0]);
+  }
+  Body whole{.is_narrow = 1, .is_aligned = 0, .units = "0"};
+  std::string head = loops_head(host);
+  CodeWriter calls;
+  write_checks(host, calls);
+  for (size_t index = 0; index < pieces.size(); ++index) {
+    const Body& piece = pieces[index];
+    head += fmt::format("\n{}_arguments piece{};", piece.name, index);
+    calls.line("{}_body<Index, {}>(arguments.piece{});", piece.name,
+               piece.is_aligned == 0 ? "1" : "kWidth", index);
+    whole.is_narrow = both(whole.is_narrow, piece.is_narrow);
+    if (piece.is_aligned != 0) {
+      whole.is_aligned = both(whole.is_aligned == 0 ? 1 : whole.is_aligned, piece.is_aligned);
+    }
+    whole.units =
+        index == 0 ? piece.units : fmt::format("larger({}, {})", whole.units, piece.units);
+    whole.words += fmt::format("{}int64_t({}), int64_t(1), {}", index == 0 ? "" : ", ", piece.units,
+                               piece.words);
+  }
+  const auto text = [&](const std::string& name) {
+    CodeWriter out;
+    open_function(out, name, head, {}, kOverForms);
+    out.lines(calls.text());
+    out.close();
+    return out.text();
+  };
+  whole.name = host.define(text(""), "pieces", [&](const std::string& chosen) {
+    host.gpu()->text.line("\n// {}", describe(kernel.operations));
+    host.gpu()->text.lines(text(chosen));
+    return "";
+  });
+  launch(host, whole);
+}
+
+}  // namespace
+
+void write_gpu_loops(HostCode& host, const Step& step) {
+  // A kernel's arguments have at most 4 KB, of which its head takes a few hundred bytes.
+  constexpr size_t kMostWords = 448;
+  constexpr size_t kMostPieces = 32;
+  const Kernel& kernel = step.kernel();
+  if (!host.trace().producer(kernel.result)->is<prim::Concat>()) {
+    return write_nests(host, step, [](HostCode& code, const Kernel& own, const LoopNest& nest) {
+      launch(code, define_body(code, own, nest));
+    });
+  }
+  std::vector<Value> unchecked = std::exchange(host.unchecked(), {});
+  write_nests(host, step, [](HostCode&, const Kernel&, const LoopNest&) {});  // for their starts
+  std::vector<std::vector<Body>> launches(1);
+  std::vector<Body> with_teams;
+  size_t word_count = 0;
+  for (const LoopNest& nest : kernel.nests) {
+    Body body = define_body(host, kernel, nest);
+    if (body.length) {
+      with_teams.push_back(std::move(body));
+      continue;
+    }
+    word_count += body.word_count + 2;
+    if (word_count > kMostWords || launches.back().size() == kMostPieces) {
+      launches.emplace_back();
+      word_count = body.word_count + 2;
+    }
+    launches.back().push_back(std::move(body));
+  }
+  host.unchecked() = std::move(unchecked);
+  for (const std::vector<Body>& pieces : launches) {
+    pieces.empty() ? launch_checks(host) : launch_together(host, kernel, pieces);
+  }
+  for (const Body& body : with_teams) {
+    launch(host, body);
+  }
 }
 
 void launch_checks(HostCode& host) {
@@ -120,7 +196,7 @@ void launch_checks(HostCode& host) {
   }
   const auto text = [&](const std::string& name) {
     CodeWriter out;
-    open_function(out, name, loops_head(host), {}, false);
+    open_function(out, name, loops_head(host), {}, "");
     write_checks(host, out);
     out.close();
     return out.text();
@@ -133,35 +209,6 @@ void launch_checks(HostCode& host) {
   });
   host.body().line("call.run_threads({{{}, false, false}}, 0, {{}});", name);
   host.unchecked().clear();
-}
-
-void launch_product(HostCode& host, const Kernel& kernel, DType dtype, std::string_view problem,
-                    const std::string& fields) {
-  const LoopNest& nest = kernel.nests[0];
-  std::vector<Parameter> parameters;
-  const auto text = [&](const std::string& name, bool with_names) {
-    ThreadWriter nodes(host, nest, with_names);
-    nodes.write_epilogue();
-    parameters = nodes.parameters();
-    CodeWriter out;
-    open_function(out, name, fmt::format("{} problem;", problem), parameters, false);
-    out.open("multiply<{}>(arguments.problem, [&](Index {}, Index {}, float product)",
-             HostCode::storage(dtype), nodes.scalar(nest.loops[0].counter),
-             nodes.scalar(nest.loops[1].counter));
-    out.lines(nodes.out().text());
-    out.close("});");
-    out.close();
-    return out.text();
-  };
-  const std::string name = host.define(text("", false), "product", [&](const std::string& chosen) {
-    host.gpu()->text.line("\n// {}", describe(kernel.operations));
-    host.gpu()->text.lines(text(chosen, true));
-    return fmt::format("constexpr uint32_t {} = {};", chosen,
-                       host.add_kernel(chosen, rt::device::kTileThreads, 0, chosen + "_arguments",
-                                       chosen + "_body"));
-  });
-  host.body().line("call.multiply({}, device::{}{}, {{{}}});", name, problem, fields,
-                   words(parameters));
 }
 
 }  // namespace symtrace

@@ -2,20 +2,19 @@
 // it.
 #pragma once
 
-#include "compiler/loops/fusion.h"
-#include "compiler/plan/host_code.h"
+#include "compiler/plan/step.h"
 
 namespace symtrace {
 
-/// The kernel also checks what `host.unchecked()` holds.
-void launch_loops(HostCode& host, const Kernel& kernel, const LoopNest& nest);
+/// For a step of generated loops. Its first kernel also checks what `host.unchecked()` holds.
+void write_gpu_loops(HostCode& host, const Step& step);
 
 /// Launches a kernel that only checks, if `host.unchecked()` holds anything.
 void launch_checks(HostCode& host);
 
 /// A product of factors of `dtype`, with the kernel's epilogue. `problem` names a struct of
-/// runtime/device/arguments.h, and `fields` initialises it.
+/// runtime/device/arguments.h, and `fields` initialises it. The thin form is `multiply_thin`.
 void launch_product(HostCode& host, const Kernel& kernel, DType dtype, std::string_view problem,
-                    const std::string& fields);
+                    const std::string& fields, bool has_thin_form = false);
 
 }  // namespace symtrace

@@ -1,9 +1,9 @@
 #include "compiler/backends/cuda/thread_writer.h"
 
 #include <algorithm>
-#include <set>
 
 #include "compiler/loops/coordinates.h"
+#include "compiler/support/text.h"
 #include "runtime/device/arguments.h"
 
 namespace symtrace {
@@ -19,87 +19,38 @@ Expr count_of(const std::vector<Loop>& loops) {
   return count;
 }
 
-bool is_uniform(Expr expr) {
-  return std::none_of(expr.symbols().begin(), expr.symbols().end(), IndexSpace::is_local);
-}
-
-class Magnitudes {
- public:
-  explicit Magnitudes(const Facts& facts) : facts_(facts) {}
-
-  void add(const std::vector<Loop>& loops) {
-    for (const Loop& loop : loops) {
-      extents_[loop.counter] = loop.extent;
-      add(loop.extent);
-    }
-    add(count_of(loops));
-  }
-
-  Expr add(Expr expr) {
-    if (expr.is_static()) {  // a literal has the type that it needs
-      return expr.constant() && *expr.constant() != INT64_MIN ? abs(expr) : 1;
-    }
-    Expr bound = 0;
-    if (expr.kind() == ExprKind::Sum) {
-      for (const Term& term : expr.terms()) {
-        Expr size = abs(Expr(term.coefficient));
-        for (const Expr factor : term.factors) {
-          size = size * add(factor);
-        }
-        bound = bound + size;
-      }
-    } else if (is_uniform(expr)) {
-      bound = expr.is_real() ? 1 : (facts_.range(expr).low >= 0 ? expr : abs(expr));
-    } else if (expr.is_symbol()) {  // an index that was loaded has 64 bits anyway
-      bound = extents_.contains(expr) ? extents_.at(expr) : 1;
-    } else {
-      const bool is_arithmetic = expr.kind() <= ExprKind::Max;
-      for (const Expr operand : expr.operands()) {
-        const Expr part = add(operand);
-        bound = is_arithmetic ? bound + part : 1;
-      }
-    }
-    bounds_.insert(bound);
-    return bound;
-  }
-
-  Expr total() const {
-    Expr sum = 0;
-    for (const Expr bound : bounds_) {
-      sum = sum + bound;
-    }
-    return sum;
-  }
-
- private:
-  const Facts& facts_;
-  std::unordered_map<Expr, Expr> extents_;
-  std::set<Expr, ExprOrder> bounds_;
-};
-
 }  // namespace
 
-std::optional<Expr> index_bound(const LoopNest& nest, const Facts& facts) {
-  try {
-    Magnitudes magnitudes(facts);
-    magnitudes.add(nest.loops);
-    for (const LoopNode& node : nest.nodes) {
-      magnitudes.add(node.loops);
+void open_function(CodeWriter& out, const std::string& name, std::string_view head,
+                   const std::vector<Parameter>& fields, std::string_view heading) {
+  write_arguments(out, name, fields, head);
+  out.lines(heading);
+  out.open("__forceinline__ void {0}_body(const {0}_arguments& arguments)", name);
+  for (const Parameter& field : fields) {
+    if (field.type == "int64_t") {
+      out.line("const auto {0} = static_cast<Index>(arguments.{0});", field.name);
+    } else {
+      out.line("{0} const{1} {2} = arguments.{2};", field.type,
+               field.type.ends_with('*') ? " __restrict__" : "", field.name);
     }
-    for (const LoopNode& node : nest.nodes) {
-      magnitudes.add(node.expr);
-    }
-    magnitudes.add(nest.output_offset);
-    return magnitudes.total();
-  } catch (const ArithmeticError&) {
-    return std::nullopt;
   }
+}
+
+std::string words(const std::vector<Parameter>& fields) {
+  return join(fields, ", ", [](const Parameter& field) {
+    return field.type.ends_with('*') ? field.value : fmt::format("{}({})", field.type, field.value);
+  });
 }
 
 ThreadPlan::ThreadPlan(const Trace& trace, const LoopNest& nest) : outer(nest.loops) {
   constexpr double kFewResults = 4096;
   constexpr double kLongColumn = 256;
   const bool has_few_results = trace.estimate(count_of(nest.loops)) < kFewResults;
+  // A team is sized at each call, so it loses little where a length turns out short.
+  const auto may_be_long = [&](Expr count) {
+    return trace.estimate(count) >= kLongColumn ||
+           (!count.is_static() && count_of(nest.loops).is_static());
+  };
   bool is_shared_by_row = false;
   for (const LoopNode& node : nest.nodes) {
     if (node.kind == Kind::Reduce) {
@@ -107,7 +58,7 @@ ThreadPlan::ThreadPlan(const Trace& trace, const LoopNest& nest) : outer(nest.lo
           nest.last_loop_is_inner && !node.varies_with(nest.loops.back().counter);
       is_shared_by_row = is_shared_by_row || is_of_row;
       uses_teams = uses_teams || is_of_row || !nest.last_loop_is_inner ||
-                   (has_few_results && trace.estimate(count_of(node.loops)) >= kLongColumn);
+                   (has_few_results && may_be_long(count_of(node.loops)));
       length = max(length, count_of(node.loops));
     }
   }

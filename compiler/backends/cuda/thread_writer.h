@@ -55,6 +55,16 @@ class ThreadWriter : public NodeWriter {
   std::map<size_t, std::string> packs_;  // of the loads that are wide
 };
 
+/// Writes the struct of a function's arguments, which starts with `head`, and opens the function
+/// under its `heading`.
+void open_function(CodeWriter& out, const std::string& name, std::string_view head,
+                   const std::vector<Parameter>& fields, std::string_view heading);
+/// What the host passes for those fields.
+std::string words(const std::vector<Parameter>& fields);
+
+/// Whether it is the same for every thread.
+bool is_uniform(Expr expr);
+
 /// A bound on every integer that the nest's index arithmetic passes through, if 64 bits hold it.
 std::optional<Expr> index_bound(const LoopNest& nest, const Facts& facts);
 

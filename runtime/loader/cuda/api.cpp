@@ -25,6 +25,8 @@ class Library {
     }
   }
 
+  void* handle() const { return handle_; }
+
   template <class Pointer>
   Pointer find(const char* symbol) const {
     void* found = dlsym(handle_, symbol);
@@ -125,7 +127,9 @@ const Cudnn& cudnn() {
     const Library library("cuDNN", std::array{"libcudnn.so.9"},
                           "compile with --executors cublas,cuda");
     const auto describe = library.find<Describe>("cudnnGetErrorString");
-    return library.find_all<Cudnn>(SYMTRACE_CUDNN_FUNCTIONS(X), describe);
+    auto found = library.find_all<Cudnn>(SYMTRACE_CUDNN_FUNCTIONS(X), describe);
+    found.library = library.handle();
+    return found;
   }();
   return functions;
 }

@@ -171,6 +171,7 @@ struct Cublas {
 };
 struct Cudnn {
   SYMTRACE_CUDNN_FUNCTIONS(X)
+  void* library;
 };
 #undef X
 

@@ -1,5 +1,7 @@
 #include "runtime/loader/cuda/libraries.h"
 
+#include <dlfcn.h>
+
 #include "runtime/common/dtype.h"
 
 namespace symtrace::rt::cuda {
@@ -45,6 +47,19 @@ Libraries::Libraries(const gpu::Code& code, const Gpu& gpu) {
   if (cublas_ || cudnn_) {
     workspace_ = gpu.allocate(kWorkspaceBytes, "workspace");
   }
+  if (cudnn_) {
+    dnn_ = {cudnn_.get(), cudnn().library, dlsym, workspace_.get(), kWorkspaceBytes};
+  }
+}
+
+Libraries::~Libraries() {
+  const Owned graphs(dnn_.graphs, {dnn_.release});
+}
+
+void Libraries::run(const gpu::Planned& planned, Handle stream) const {
+  const auto& set_stream = cudnn().set_stream;
+  set_stream(cudnn_.get(), stream);
+  check_status(planned.execute(&planned), "cudnnBackendExecute", set_stream.describe);
 }
 
 template <class Request>

@@ -12,7 +12,12 @@ class Libraries {
  public:
   /// Opens those that `code` uses.
   Libraries(const gpu::Code& code, const Gpu& gpu);
+  ~Libraries();
+  Libraries(const Libraries&) = delete;
+  Libraries& operator=(const Libraries&) = delete;
 
+  gpu::Dnn* dnn() { return &dnn_; }
+  void run(const gpu::Planned& planned, Handle stream) const;
   void multiply(const gpu::Gemm& gemm, Handle stream);
   void convolve(const gpu::Filtering& filtering, Handle stream);
 
@@ -38,6 +43,7 @@ class Libraries {
   std::shared_ptr<void> workspace_;
   Owned cublas_;
   Owned cudnn_;
+  gpu::Dnn dnn_{};
   /// By a hash of the request. A std::map would add 3 KB to the library.
   std::forward_list<Plan> plans_[kBuckets];
 };

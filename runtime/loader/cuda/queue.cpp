@@ -112,6 +112,9 @@ void Queue::run(size_t first, size_t end, Handle stream) {
       case Kind::Filtering:
         libraries_.convolve(read<gpu::Filtering>(parts), stream);
         break;
+      case Kind::Planned:
+        libraries_.run(read<gpu::Planned>(parts), stream);
+        break;
       case Kind::Transfer: {
         const auto transfer = read<Transfer>(parts);
         driver().copy(address_of(transfer.to), address_of(transfer.from), transfer.bytes, stream);

@@ -12,7 +12,7 @@ namespace symtrace::rt::cuda {
 
 class Queue {
  public:
-  enum class Kind : int64_t { Launch, Gemm, Filtering, Transfer };
+  enum class Kind : int64_t { Launch, Gemm, Filtering, Planned, Transfer };
   struct Launch {
     int64_t kernel;
     int64_t blocks;
@@ -33,6 +33,7 @@ class Queue {
     return {reinterpret_cast<const char*>(&object), sizeof object};
   }
 
+  gpu::Dnn* dnn() { return libraries_.dnn(); }
   void add(Kind kind, std::initializer_list<Bytes> parts);
   size_t size() const { return starts_.size(); }
   void mark() { marked_ = size(); }

@@ -26,6 +26,10 @@ symtrace_status Session::attempt(void* self, const Work& work) {
   return session.status_;
 }
 
+void Session::add_request(void* self, Queue::Kind kind, Queue::Bytes bytes) {
+  attempt(self, [&](Session& session) { session.add(kind, {bytes}); });
+}
+
 Session::Session(const LoadedModule& module, std::shared_ptr<const Program> program, Handle stream)
     : module_(module), program_(std::move(program)), stream_(stream) {
   const std::shared_ptr<const Gpu> gpu = program_->gpu();
@@ -45,7 +49,6 @@ Session::Session(const LoadedModule& module, std::shared_ptr<const Program> prog
   using Kind = Queue::Kind;
   device_ = {.self = this,
              .ordinal = gpu->ordinal(),
-
              .faults = static_cast<gpu::Fault*>(faults_.get()),
              .launch =
                  [](void* self, uint32_t kernel, int64_t blocks, const void* head,
@@ -56,18 +59,8 @@ Session::Session(const LoadedModule& module, std::shared_ptr<const Program> prog
                                                 {static_cast<const char*>(tail), tail_bytes}});
                    });
                  },
-             .multiply =
-                 [](void* self, const gpu::Gemm* gemm) {
-                   attempt(self, [&](Session& session) {
-                     session.add(Kind::Gemm, {Queue::bytes_of(*gemm)});
-                   });
-                 },
-             .convolve =
-                 [](void* self, const gpu::Filtering* filtering) {
-                   attempt(self, [&](Session& session) {
-                     session.add(Kind::Filtering, {Queue::bytes_of(*filtering)});
-                   });
-                 },
+             .multiply = request<Kind::Gemm>,
+             .convolve = request<Kind::Filtering>,
              .upload =
                  [](void* self, void* to, const DLTensor* from) {
                    attempt(self, [&](Session& session) { session.transfer(*from, to, true); });
@@ -87,7 +80,9 @@ Session::Session(const LoadedModule& module, std::shared_ptr<const Program> prog
                      session.queue_->wait_for_mark();
                      session.touches_host_ = session.touches_host_ && !covers_all;
                    });
-                 }};
+                 },
+             .dnn = queue_->dnn(),
+             .run_planned = request<Kind::Planned>};
 }
 
 Session::~Session() {

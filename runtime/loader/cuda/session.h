@@ -50,6 +50,11 @@ class Session {
   /// Runs `work` unless something has failed in this call already.
   template <class Work>
   static symtrace_status attempt(void* self, const Work& work);
+  template <Queue::Kind kKind, class Request>
+  static void request(void* self, const Request* given) {
+    add_request(self, kKind, Queue::bytes_of(*given));
+  }
+  static void add_request(void* self, Queue::Kind kind, Queue::Bytes bytes);
   void add(Queue::Kind kind, std::initializer_list<Queue::Bytes> parts);
   void transfer(const DLTensor& on_host, void* on_gpu, bool is_upload);
   void submit();

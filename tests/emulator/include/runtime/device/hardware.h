@@ -20,11 +20,22 @@ extern "C" {
 #define blockIdx (machine->block)
 #define gridDim (machine->grid)
 #define expf __builtin_expf
+#define __expf __builtin_expf
 #define fmaf __builtin_fmaf
 #define fmaxf __builtin_fmaxf
 
 inline void __syncthreads() {
   machine->wait_for_block();
+}
+
+inline int __syncthreads_or(int condition) {
+  static int any;
+  __syncthreads();
+  any = 0;
+  __syncthreads();
+  any |= condition;
+  __syncthreads();
+  return any;
 }
 
 inline void __syncwarp() {
@@ -67,6 +78,31 @@ namespace symtrace::rt::device {
 
 inline char* dynamic_shared_memory() {
   return machine->shared;
+}
+
+/// A copy spoils its target at once, and fills it only when its thread waits.
+struct PendingCopies {
+  int count;
+  struct {
+    void* to;
+    const void* from;
+  } all[128];
+};
+inline PendingCopies pending_copies[128];
+
+inline void start_copy(void* to, const void* from) {
+  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 16 != 0) {
+    __builtin_trap();
+  }
+  __builtin_memset(to, 0xff, 16);
+  PendingCopies& own = pending_copies[threadIdx.x];
+  own.all[own.count++] = {to, from};
+}
+
+inline void wait_for_copies() {
+  for (PendingCopies& own = pending_copies[threadIdx.x]; own.count > 0; --own.count) {
+    __builtin_memcpy(own.all[own.count - 1].to, own.all[own.count - 1].from, 16);
+  }
 }
 
 template <bool kTransposes>
