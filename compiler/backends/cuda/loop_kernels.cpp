@@ -118,7 +118,8 @@ void launch_together(HostCode& host, const Kernel& kernel, const std::vector<Bod
   if (pieces.size() == 1 && host.unchecked().empty()) {
     return launch(host, pieces[0]);
   }
-  Body whole{.is_narrow = 1, .is_aligned = 0, .units = "0"};
+  Body whole{.is_narrow = 1};
+  std::optional<Expr> is_aligned;
   std::string head = loops_head(host);
   CodeWriter calls;
   write_checks(host, calls);
@@ -129,7 +130,7 @@ void launch_together(HostCode& host, const Kernel& kernel, const std::vector<Bod
                piece.is_aligned == 0 ? "1" : "kWidth", index);
     whole.is_narrow = both(whole.is_narrow, piece.is_narrow);
     if (piece.is_aligned != 0) {
-      whole.is_aligned = both(whole.is_aligned == 0 ? 1 : whole.is_aligned, piece.is_aligned);
+      is_aligned = both(is_aligned.value_or(1), piece.is_aligned);
     }
     whole.units =
         index == 0 ? piece.units : fmt::format("larger({}, {})", whole.units, piece.units);
@@ -148,6 +149,7 @@ void launch_together(HostCode& host, const Kernel& kernel, const std::vector<Bod
     host.gpu()->text.lines(text(chosen));
     return "";
   });
+  whole.is_aligned = is_aligned.value_or(0);
   launch(host, whole);
 }
 
