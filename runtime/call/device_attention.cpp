@@ -40,9 +40,9 @@ void describe(Graph& graph, const AttentionKey& key) {
   const Tensor values =
       graph.stored(3, type, {key.batch, key_heads, key.keys, width}, key.strides[2]);
   const auto scores = [&](int element = dnn::kF32) {
-    return graph.passing({key.batch, heads, key.queries, key.keys}, element);
+    return graph.passing({rows[0], rows[1], key.queries, key.keys}, element);
   };
-  const auto of_rows = [&] { return graph.passing({key.batch, heads, key.queries, 1}); };
+  const auto of_rows = [&] { return graph.passing({rows[0], rows[1], key.queries, 1}); };
   Tensor x = graph.multiply(query, keys, scores());
   x = graph.map(dnn::kMultiply, {x, graph.scalar(0)}, scores());
   if (causal != 0) {
