@@ -93,6 +93,10 @@ CASES = {
 }
 
 
+class OutOfTime(BaseException):
+    """Not an Exception, which the peers catch in many places and then go on."""
+
+
 def placed(inputs, dtype):
     return tuple(x.to(DEVICE, dtype if x.is_floating_point() else None) for x in inputs)
 
@@ -115,7 +119,7 @@ def engines(case, model, calls, dtype, folder):
         return torch._inductor.aoti_load_package(package)
 
     def give_up(*_):
-        raise TimeoutError(f"no result in {COMPILE_SECONDS} s")
+        raise OutOfTime(f"no result in {COMPILE_SECONDS} s")
 
     end, runs = time.monotonic() + COMPILE_SECONDS, {"eager": model, "symtrace": ours()}
     signal.signal(signal.SIGALRM, give_up)
@@ -129,7 +133,7 @@ def engines(case, model, calls, dtype, folder):
             for call in calls:
                 run(*call)
             runs[name] = run
-        except Exception:
+        except (Exception, OutOfTime):
             traceback.print_exc()
         finally:
             signal.alarm(0)

@@ -9,11 +9,12 @@ namespace {
 namespace device = rt::device;
 
 Claim conditions(const Problem& problem) {
-  constexpr int64_t kWidest = 256;
+  // Wider sums would not stay in registers.
+  const int64_t widest = problem.operand(0).dtype == DType::F32 ? 176 : 256;
   const int64_t keys = problem.operand(0).shape[3].constant().value_or(0);
   const int64_t values = problem.operand(2).shape[3].constant().value_or(0);
   const bool fits =
-      std::min(keys, values) >= 1 && std::max(keys, values) <= kWidest &&
+      std::min(keys, values) >= 1 && std::max(keys, values) <= widest &&
       device::AttentionTiles(rt::size_of(problem.operand(0).dtype), keys, values).bytes <=
           device::kMostSharedBytes;
   return fits ? Claim::yes()
