@@ -65,7 +65,7 @@ def prefill(model, ids):
 
 
 def decode(model, ids, *past):
-    cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
+    cache = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
     logits = model(ids, past_key_values=cache).logits
     return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 

@@ -62,7 +62,7 @@ part_operators() { pytest_files -k cuda tests/end_to_end/test_{operators,random_
 
 # Without a PART, it goes on from where the last such step ran out of time.
 step_tests() {
-  local parts=(kernels shapes models operators) failed=0
+  local parts=(kernels shapes models operators) finished=0 failed=0
   [[ -d $kit/suites ]] || parts=(kernels operators)
   if [[ -n ${1:-} ]]; then
     [[ " ${parts[*]} " == *" $1 "* ]] || { echo "tests: got '$1', expected one of ${parts[*]}" && return 2; }
@@ -74,8 +74,13 @@ step_tests() {
     [[ ! -e $build/parts/$part ]] || continue
     echo "== $part, at $SECONDS s"
     "part_$part" && outcome=passed || outcome=FAILED
-    ((SECONDS < limit)) || { echo "== run this step again to go on from $part" && return 1; }
+    if ((SECONDS >= limit)); then
+      # One that had the whole step would do no better in the next.
+      ((finished > 0)) || echo "FAILED, for lack of time" >"$build/parts/$part"
+      echo "== run this step again to go on" && return 1
+    fi
     echo "$outcome" >"$build/parts/$part"
+    finished=$((finished + 1))
   done
   grep -H . "$build"/parts/* | sed 's|.*/|== |'
   ! grep -q FAILED "$build"/parts/* || failed=1
