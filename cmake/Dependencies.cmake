@@ -7,6 +7,9 @@ macro(symtrace_need found package)
 endmacro()
 
 find_package(Threads REQUIRED)
+# A Python environment on PATH has libraries of its own, built for another C++ runtime. One that is
+# meant can be named in CMAKE_PREFIX_PATH.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h CMAKE_FIND_ROOT_PATH_BOTH)
 symtrace_need(DLPACK_INCLUDE_DIR libdlpack-dev)
 find_path(XXHASH_INCLUDE_DIR xxhash.h CMAKE_FIND_ROOT_PATH_BOTH)
@@ -27,6 +30,7 @@ if(SYMTRACE_COMPILER)
   find_path(EIGEN_INCLUDE_DIR Eigen/Core PATH_SUFFIXES eigen3)
   symtrace_need(EIGEN_INCLUDE_DIR libeigen3-dev)
 endif()
+unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)
 if(missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR "symtrace needs more libraries. On Debian and Ubuntu:\n  apt-get install ${missing}")

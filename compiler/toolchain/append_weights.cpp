@@ -81,7 +81,7 @@ void embed_weights(const std::filesystem::path& library, const std::filesystem::
   }
   if (moved != 1 || !is_last) {
     throw SystemError(
-        "the linker did not give the section {} a last segment of its own; use GNU ld",
+        "the linker did not give the section {} a last segment of its own; use GNU ld, gold or lld",
         kWeightsSection);
   }
   for (Elf64_Shdr& section : sections) {

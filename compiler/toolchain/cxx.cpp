@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <iomanip>
 #include <optional>
+#include <sstream>
 
 #include "compiler/support/digest.h"
 #include "compiler/support/error.h"
@@ -45,8 +47,14 @@ std::vector<std::string> find_compiler(std::string command) {
   if (const auto found = find_program(command)) {  // a path may have spaces
     return {*found};
   }
-  std::vector<std::string> words = split(command, ' ');
-  std::erase(words, "");
+  std::vector<std::string> words;
+  std::istringstream stream(command);
+  for (std::string word; stream >> std::quoted(word);) {
+    words.push_back(word);
+  }
+  if (words.empty()) {
+    throw BadInput("{} has a quotation mark that is not closed", source);
+  }
   const auto found = find_program(words[0]);
   if (!found) {
     throw SystemError(
@@ -78,8 +86,16 @@ Cxx::Cxx(std::string command, rt::Target target, fs::path folder) : folder_(std:
         "the C++ compiler '{}' makes code for '{}', not for {}; name another with --cxx",
         command_[0], one_line(machine), rt::name_of(target));
   }
-  identity_ = fmt::format("{}\n{}\n{}\n{}", join(command_, "\n"),
-                          digest(MappedFile(program()).bytes()), machine, run({"--version"}));
+  const std::string version = run({"--version"});
+  const std::string linker = run({"-nostdlib", "-Wl,--version"});
+  if (linker.find("GNU gold") != std::string::npos) {
+    linker_ = Linker::Gold;
+  } else if (linker.find("LLD ") != std::string::npos) {
+    linker_ = Linker::Lld;
+  }
+  identity_ =
+      fmt::format("{}\n{}\n{}\n{}\n{}", join(command_, "\n"), digest(MappedFile(program()).bytes()),
+                  machine, version, static_cast<int>(linker_));
 }
 
 std::string Cxx::run(const Words& arguments) const {

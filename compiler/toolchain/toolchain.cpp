@@ -159,9 +159,13 @@ void Toolchain::compile_for(size_t index, const std::string& key) const {
   const std::string& object = objects_[index];
   make(object, join(flags, " ") + key, [&] {
     cxx_.run(joined(flags, {"-c", "-I", support_ / "include", object + ".cpp", "-o", object}));
-    Words join_runtime = joined(words("-r -nostdlib -Wl,--gc-sections,--force-group-allocation -o"),
-                                {"joined." + object, object});
-    Words hide = {"joined." + object, object};
+    Words join_runtime = {"-r", "-nostdlib", "-o", "joined." + object, object};
+    // gold and lld can drop unused code only in the last link.
+    if (cxx_.linker() == Linker::Gnu) {
+      join_runtime.emplace_back("-Wl,--gc-sections,--force-group-allocation");
+    }
+    // Without their groups, the inline functions of two objects are not taken for one another.
+    Words hide = {"--remove-section=.group", "joined." + object, object};
     for (const std::string& name : kept) {
       join_runtime.push_back("-Wl,-u," + name);
       hide.push_back("--keep-global-symbol=" + name);
@@ -203,10 +207,9 @@ Words Toolchain::c_library() const {
 
 void Toolchain::link_library(const fs::path& output, const fs::path& image,
                              const std::vector<fs::path>& libraries) const {
-  Words command = joined(
-      words("-shared -nostdlib "
-            "-Wl,-Bsymbolic,--version-script,exports.map,-z,relro,-z,now,-z,noseparate-code"),
-      joined(objects_, {"-o", output}));
+  Words command = joined(words("-shared -nostdlib "
+                               "-Wl,-Bsymbolic,--version-script,exports.map,-z,relro,-z,now"),
+                         joined(objects_, {"-o", output}));
   write_file(folder_ / "exports.map",
              fmt::format("{{ global: {}; {}{} local: *; }};\n", rt::kModuleSymbol,
                          options_.linked_symbol, options_.linked_symbol.empty() ? "" : ";"));
@@ -219,14 +222,23 @@ void Toolchain::link_library(const fs::path& output, const fs::path& image,
                                library.parent_path(), "-l:" + library.filename().string(),
                                "-Xlinker", "-rpath", "-Xlinker", library.parent_path()});
   }
-  // This adds to the linker's own script, so that the weights come last and can grow.
-  write_file(folder_ / "weights.ld",
-             fmt::format("SECTIONS {{ {0} {1:#x} : {{ KEEP(*({0})) }} }} INSERT AFTER .comment;\n",
-                         kWeightsSection, kWeightsAddress));
-  const bool is_appended = fs::file_size(image) > kMostLinkedBytes;
-  write_file(folder_ / "weights.s",
-             weights_assembly(kWeightsSection, is_appended ? ".byte 0" : included(image)));
-  command = joined(command, {"weights.s", "-Wl,-T,weights.ld"});
+  // This adds to the linker's own script, so that the weights come last and can grow. gold cannot
+  // do that, so it links them whatever their size.
+  const bool has_script = cxx_.linker() != Linker::Gold;
+  if (has_script) {
+    write_file(
+        folder_ / "weights.ld",
+        fmt::format("SECTIONS {{ {0} {1:#x} : {{ KEEP(*({0})) }} }} INSERT AFTER .comment;\n",
+                    kWeightsSection, kWeightsAddress));
+    command.emplace_back("-Wl,-z,noseparate-code,-T,weights.ld");
+  }
+  if (cxx_.linker() != Linker::Gnu) {
+    command.emplace_back("-Wl,--gc-sections");
+  }
+  const bool is_appended = has_script && fs::file_size(image) > kMostLinkedBytes;
+  write_file(folder_ / "weights.s", weights_assembly(has_script ? kWeightsSection : ".lrodata",
+                                                     is_appended ? ".byte 0" : included(image)));
+  command.emplace_back("weights.s");
   // The sanitizers' functions come from the process.
   command.emplace_back(machine_.is_sanitized ? "-Wl,--as-needed" : "-Wl,--as-needed,-z,defs");
   cxx_.run(joined(command, c_library()));
