@@ -186,6 +186,9 @@ int main(int argc, char** argv) {
          "--input", options.import.inputs,
          "An input's type, with names for its sizes: 'ids: i64[batch, seq]', 'dims: int[2]'")
       ->allow_extra_args(false);
+  app.add_option("--rename", options.import.renames,
+                 "A name for a size, in messages and the manifest: s77=batch, or x_0=rows")
+      ->allow_extra_args(false);
   app.add_option("--specialize", options.specializations,
                  "One more fast variant: 'n=128', 'dims=[0,1]', 'n%16=0'")
       ->allow_extra_args(false);

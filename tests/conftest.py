@@ -1,7 +1,9 @@
+import os
 from pathlib import Path
 
 import pytest
 import torch
+from filelock import FileLock
 
 from support.compiled import BUILD, succeed, symtracec
 from support.emulator import FOLDER, Emulator
@@ -74,3 +76,24 @@ def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
     succeed("cmake", "--install", BUILD, "--prefix", folder / "first")
     return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives a tiny model's folder and its export. Each is made once, by the first worker to ask."""
+    from support import tiny_models
+    from symtrace._export.command import export_model
+
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "tiny"
+
+    def get(name):
+        source, output = shared / name / "source", shared / name / "export"
+        with FileLock(shared / f"{name}.lock"):
+            if not source.exists():
+                tiny_models.save(name, source)
+            if not output.exists():
+                export_model(str(source), str(output))
+        return source, output
+
+    return get

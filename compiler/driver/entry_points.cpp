@@ -28,11 +28,12 @@ std::vector<std::string> flags_for(const ModelSource& own, const std::vector<Mod
 EntryPoint lower(const ModelSource& source, const std::vector<ModelSource>& all,
                  const Executors& executors, CompileOptions options,
                  const std::set<std::string>& shared_state) {
-  for (auto* flags :
-       {&options.import.inputs, &options.import.dropped_guards, &options.specializations}) {
+  for (auto* flags : {&options.import.inputs, &options.import.dropped_guards,
+                      &options.import.renames, &options.specializations}) {
     *flags = flags_for(source, all, *flags);
   }
   options.import.program = source.program;
+  options.import.renames_may_miss = all.size() > 1;
   const std::string prefix = all.size() > 1 ? source.name + ": " : "";
   try {
     options.on_phase("reading the model");

@@ -186,6 +186,9 @@ Compiled compile(const CompileOptions& options) {
   }
   result.gpu_libraries =
       machine.gpus.empty() ? std::vector<std::string>() : gpu_libraries(contents.programs);
+  contents.is_lossy = options.precision.weights != WeightFormat::AsSaved ||
+                      options.precision.activations != ActivationFormat::AsSaved ||
+                      options.precision.allows_tf32;
   contents.weights_layout = options.has_weights_file ? layout_digest(contents.weights) : "";
   for (const Program& program : contents.programs) {
     if (const std::string& path = program.general.metadata->weights_path; !path.empty()) {

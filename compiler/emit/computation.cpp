@@ -66,11 +66,24 @@ void RunWriter::announce(const Step& step, Expr bytes) {
             host_.scalar(step.operations), host_.scalar(bytes + step.bytes_read.value_or(0)));
 }
 
+void RunWriter::show_result(const Operation& operation, Value result) {
+  const TensorType& type = trace_.type(result);
+  // The nodes of a region have names of their own, and a target holds more than the step made.
+  if (host_.gpu() != nullptr || open_regions_ > 0 || !operation.origin || !is_float(type.dtype) ||
+      plan_.placement(result)->kind == Placement::Kind::Target) {
+    return;
+  }
+  out_.line("if (call.is_profiled()) show_result(*host, {}, {}, {}, {}, {});",
+            quote(operation.origin->name), quote(name_of(type.dtype)), host_.buffer(result),
+            host_.scalar(type.bytes()), host_.scalar(type.rank() > 0 ? type.shape.back() : 1));
+}
+
 void RunWriter::write_call(const Operation& operation) {
   const Step& step = schedule_.calls.at(&operation);
   out_.line("call.may_stop();");
   announce(step, 0);
   write_step(step);
+  out_.blank();
   for (const Value result : operation.results) {
     out_.line("const Holding holding_{0}(*host, {0});", host_.holder(result));
   }
@@ -104,7 +117,6 @@ void RunWriter::write_step(const Step& step) {
     out_.line("call.release(scratch);");
     out_.close();
   }
-  out_.blank();
 }
 
 void RunWriter::declare_buffer(Value value) {
@@ -171,6 +183,8 @@ void RunWriter::write_operation(const Operation& operation) {
     check_before(step->second);
     announce(step->second, trace_.type(step->first).bytes());
     write_step(step->second);
+    show_result(operation, step->first);
+    out_.blank();
   }
 }
 
@@ -200,7 +214,9 @@ void RunWriter::write_region(const Operation& parent, size_t index,
     out_.line("const auto* const {} = {};", host_.buffer(region.arguments[position]),
               host_.buffer(parent.results[position]));
   }
+  ++open_regions_;
   write_operations(region);
+  --open_regions_;
   settle_expectations();
   finish();
   for (const Value result : plan_.released_after(region)) {

@@ -22,6 +22,8 @@ struct Contents {
   std::vector<std::filesystem::path> libraries;
   /// As in rt::WeightsHeader. Empty if the weights are embedded.
   std::string weights_layout;
+  /// Whether the user let the compiler round weights or activations.
+  bool is_lossy = false;
 };
 
 /// What the loader opens for a CUDA model.

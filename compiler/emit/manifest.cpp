@@ -183,6 +183,7 @@ std::string write_manifest(const Contents& contents) {
                          {"targets", targets},
                          {"weight_bytes", contents.weights.total_bytes()},
                          {"weights_file", !contents.weights_layout.empty()},
+                         {"lossy", contents.is_lossy},
                          {"state", state},
                          {"libraries", needs},
                          {"kernels", kernel_choices(contents)},

@@ -58,6 +58,8 @@ class RunWriter {
   void release(Value value);
   /// Tells a profiler of a step whose result has `bytes`.
   void announce(const Step& step, Expr bytes);
+  /// Shows what a step has made to `symtrace verify`.
+  void show_result(const Operation& operation, Value result);
   void write_call(const Operation& operation);
   void write_step(const Step& step);
   /// Declares `scratch_bytes`, which each worker gets.
@@ -105,6 +107,7 @@ class RunWriter {
   Refusals refusals_;
   std::unordered_set<Expr> known_to_fit_;
   std::vector<const Operation*> unsettled_;
+  int open_regions_ = 0;
   size_t fetches_ = 0;
   size_t named_parts_ = 0;
 };

@@ -48,6 +48,9 @@ ImportedModel import_text(const MappedFile& file, const ImportOptions& options) 
   if (!options.inputs.empty() || !options.dropped_guards.empty()) {
     throw BadInput("--input and --drop-guard do not apply to a text trace; edit its prologue");
   }
+  if (!options.renames.empty()) {
+    throw BadInput("--rename does not apply to a text trace; edit the names in it");
+  }
   std::map<std::string, WeightData> weights;
   const auto load_weights = [&](Metadata& metadata) {
     std::error_code ignored;
@@ -88,6 +91,9 @@ std::vector<std::string> list_programs(const fs::path& path) {
 Importer open_model(const fs::path& path, const ImportOptions& options) {
   const auto file = std::make_shared<const MappedFile>(path);
   if (is_torchscript(file)) {
+    if (!options.renames.empty()) {
+      throw BadInput("--rename does not apply to TorchScript; name its sizes with --input");
+    }
     return [script = load_script(file), options](const ImportRequest& request) {
       return import_script(script, options, request);
     };

@@ -19,6 +19,10 @@ struct ImportOptions {
   std::vector<std::string> dropped_guards;
   /// Which of an archive's programs to read. Empty if it has one.
   std::string program;
+  /// Each is "OLD=NEW" for a size of an export, or a list of those with commas.
+  std::vector<std::string> renames;
+  /// Whether a size that they name may be missing, as from one of several entry points.
+  bool renames_may_miss = false;
 };
 
 /// What differs between the imports of one file.

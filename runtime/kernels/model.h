@@ -5,6 +5,7 @@
 #include "runtime/call/call.h"
 #include "runtime/call/linkage.h"
 #include "runtime/common/aten.h"
+#include "runtime/common/inspection.h"
 #include "runtime/kernels/checks/range.h"
 #include "runtime/kernels/operands.h"
 #include "runtime/reference/reference.h"

@@ -193,6 +193,12 @@ symtrace_status symtrace_context_trim(symtrace_context* context) {
   return context != nullptr ? context->trim() : invalid({"the context is null"});
 }
 
+void symtrace_context_inspect(symtrace_context* context, rt::Inspector inspector, void* user) {
+  if (context != nullptr) {
+    context->inspect(inspector, user);
+  }
+}
+
 int symtrace_context_cancel(symtrace_context* context) {
   return static_cast<int>(context != nullptr && context->cancel());
 }

@@ -120,7 +120,7 @@ struct Context::Call {
               .device = context.gpu_ ? &context.gpu_->device() : nullptr,
               .may_stop = thunk<&Call::may_stop>,
               .progress = stopper.progress()};
-    if (context.options_.on_step != nullptr) {
+    if (context.options_.on_step != nullptr || context.inspector_ != nullptr) {
       host.on_step = thunk<&Call::on_step>;
     }
     return host;
@@ -168,6 +168,13 @@ struct Context::Call {
   }
 
   [[gnu::cold]] void on_step(const symtrace_step* step) {
+    const bool is_result = step != nullptr && step->operations == StepResult::kIsResult;
+    if (is_result && context.inspector_ != nullptr) {
+      context.inspector_(context.inspector_user_, reinterpret_cast<const StepResult*>(step));
+    }
+    if (is_result || context.options_.on_step == nullptr) {
+      return;
+    }
     if (context.gpu_) {
       context.gpu_->drain();
     }

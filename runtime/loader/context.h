@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/common/inspection.h"
 #include "runtime/common/module.h"
 #include "runtime/loader/block_cache.h"
 #include "runtime/loader/cuda/session.h"
@@ -43,6 +44,10 @@ class Context {
   symtrace_status seed(uint64_t seed);
   symtrace_status set_stream(void* stream);
   symtrace_status trim();
+  void inspect(Inspector inspector, void* user) {
+    inspector_ = inspector;
+    inspector_user_ = user;
+  }
   /// Any thread may call these two at any time. False if the context is not in use.
   bool cancel();
   void set_timeout(int64_t nanoseconds) { timeout_.store(nanoseconds, std::memory_order_relaxed); }
@@ -91,6 +96,8 @@ class Context {
   /// For each entry point and variant.
   std::unique_ptr<std::atomic<uint64_t>[]> hits_;
   size_t most_variants_ = 0;
+  Inspector inspector_ = nullptr;
+  void* inspector_user_ = nullptr;
   uint64_t random_state_[2] = {};
   void* state_ = nullptr;
   void* arena_ = nullptr;

@@ -1,11 +1,13 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# From Python 3.12 on, a wheel's module uses the stable ABI, and so serves every later Python.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 # The package is assembled in python/ of the build folder.
 set(package "${PROJECT_BINARY_DIR}/python/symtrace")
-nanobind_add_module(symtrace_python NB_SUPPRESS_WARNINGS native.cpp interrupt.cpp retake_gil.c)
+nanobind_add_module(symtrace_python STABLE_ABI NB_SUPPRESS_WARNINGS native.cpp interrupt.cpp
+                    recording.cpp retake_gil.c)
 set_source_files_properties(retake_gil.c PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 target_link_libraries(symtrace_python PRIVATE symtrace ${CMAKE_DL_LIBS})
 symtrace_expose(symtrace_python PRIVATE runtime/common)
@@ -19,7 +21,8 @@ set_target_properties(symtrace_python PROPERTIES OUTPUT_NAME _native INSTALL_RPA
                                                  LIBRARY_OUTPUT_DIRECTORY "${package}")
 
 file(MAKE_DIRECTORY "${package}")
-file(GLOB files CONFIGURE_DEPENDS symtrace/*.py symtrace/*.pyi symtrace/py.typed)
+file(GLOB files CONFIGURE_DEPENDS symtrace/*.py symtrace/*.pyi symtrace/py.typed symtrace/_*/__init__.py)
+list(TRANSFORM files REPLACE "(/symtrace/_[a-z]+)/__init__.py$" "\\1")
 foreach(file IN LISTS files)
   get_filename_component(name "${file}" NAME)
   file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC)

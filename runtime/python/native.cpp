@@ -15,6 +15,7 @@
 
 #include "runtime/common/fork_safe_mutex.h"
 #include "runtime/python/interrupt.h"
+#include "runtime/python/recording.h"
 
 namespace nb = nanobind;
 
@@ -189,6 +190,18 @@ class Session {
       }
     }
     return results;
+  }
+
+  /// Runs the model, and gives what its steps made in place of its results.
+  nb::list inspect(size_t entry, const nb::list& objects) {
+    symtrace::python::Recording recording;
+    call(entry, objects, [&](symtrace_context* context, auto... given) {
+      recording.start(context);
+      const symtrace_status status = symtrace_run(context, given...);
+      symtrace_context_inspect(context, nullptr, nullptr);
+      return status;
+    });
+    return recording.take();
   }
 
   nb::tuple query(size_t entry, const nb::list& objects) {
@@ -368,6 +381,7 @@ NB_MODULE(_native, module) {
       .def("set_state", &Session::set_state)
       .def("manifest", &Session::manifest)
       .def("run", &Session::run)
+      .def("inspect", &Session::inspect)
       .def("query", &Session::query)
       .def("explain", &Session::explain)
       .def("variant_hits", &Session::variant_hits)

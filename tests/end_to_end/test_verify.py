@@ -1,17 +1,23 @@
 """`symtrace verify` and `symtrace.compile`."""
 
+import copy
+
+import numpy as np
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.export import Dim
 
 import symtrace
 from support.compiled import as_module, export, run_tool, symtracec
+from support.inputs import padded_text
 from symtrace._verify import verify_library
 
 
-def verify(path, capsys):
-    agrees = verify_library(str(path), str(path.with_suffix(".so")), None, 5, 0, 4096, 1)
+def verify(path, capsys, **options):
+    library = str(path.with_suffix(".so"))
+    agrees = verify_library(str(path), library, None, 5, 0, 4096, 1, **options)
     return agrees, capsys.readouterr().out
 
 
@@ -49,6 +55,101 @@ def test_derived_sizes_guards_scalars_and_state(tmp_path, capsys):
     assert all(words in printed for words in ("x_0_steps=3\n", "x_0_steps=20\n", "y_0=100,")), (
         printed
     )
+    assert "\nrefused y_0=0: " in printed
+    assert "(guard 1 of the export)\n        likewise y_0=2" in printed, printed
+
+
+class Encoder(nn.Module):
+    """Its library merges products, fuses, packs the live rows, and narrows the last layer."""
+
+    def __init__(self):
+        super().__init__()
+        sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
+        config = transformers.BertConfig(
+            vocab_size=100, num_hidden_layers=2, initializer_range=0.1, **sizes
+        )
+        self.bert = transformers.BertModel(config).eval()
+
+    def forward(self, ids, mask):
+        return self.bert(ids, mask).pooler_output
+
+
+def convolutions():
+    def block(inputs):
+        return nn.Sequential(nn.Conv2d(inputs, 16, 3), nn.BatchNorm2d(16), nn.ReLU())
+
+    return nn.Sequential(block(3), block(16), block(16), nn.Flatten(), nn.Linear(576, 5)).eval()
+
+
+@pytest.mark.parametrize(
+    ("make", "example", "layers"),
+    [
+        (
+            Encoder,
+            tuple(padded_text(3, 12, 100).values()),
+            [
+                "bert.encoder.layer.0.attention.self.key",
+                "bert.encoder.layer.0.attention.output.LayerNorm",
+                "bert.encoder.layer.0.output.dense",
+                "bert.encoder.layer.1.attention.self.query",
+                "bert.encoder.layer.1.intermediate.dense",
+                "bert.pooler.dense",
+            ],
+        ),
+        (convolutions, (torch.randn(2, 3, 12, 12),), ["0.0", "1.0", "4"]),
+    ],
+    ids=["encoder", "convolutions"],
+)
+def test_a_wrong_layer_is_named(tmp_path, capsys, monkeypatch, make, example, layers):
+    path = export(tmp_path, make(), example)
+    symtracec(path, "-o", path.with_suffix(".so"))
+    right = torch.export.load(path)
+    for layer, size in zip(layers, [0.03, 3] * 3, strict=False):
+        wrong = copy.deepcopy(right)
+        weight = wrong.state_dict[f"{layer}.weight"].data
+        weight += size * weight.abs().mean() * torch.randn_like(weight)
+        monkeypatch.setattr(torch.export, "load", lambda _, wrong=wrong: wrong)
+        agrees, printed = verify(path, capsys)
+        assert not agrees
+        assert f"the first layer that diverges is {layer} (" in printed, printed
+
+
+def test_a_wrong_activation_is_named_on_the_users_inputs(tmp_path, capsys):
+    def save(activation):
+        torch.manual_seed(0)
+        layers = nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 8), activation, nn.Linear(8, 2)
+        return export(tmp_path, nn.Sequential(*layers), (torch.rand(4, 8),), ({0: Dim("n")},))
+
+    symtracec(save(nn.Hardtanh(-50, 50)), "-o", tmp_path / "model.so")
+    path = save(nn.Tanh())
+    np.savez(tmp_path / "a.npz", input=np.ones((5, 8), np.float32))
+    np.save(tmp_path / "b.npy", np.ones((1, 7), np.float32))
+    agrees, printed = verify(path, capsys, inputs=[str(tmp_path / "a.npz")] * 2)
+    assert (agrees, printed.count("FAIL")) == (False, 2)
+    assert "diverges is 2 (aten.linear), computed together with 3" in printed, printed
+    assert "the library computes hardtanh, which the export lacks" in printed
+    with pytest.raises(symtrace.InputError, match="dimension 1: got 7, expected 8"):
+        verify(path, capsys, inputs=[f"input={tmp_path / 'b.npy'}"])
+    with pytest.raises(symtrace.Error, match="there is no input 'x'; the inputs are input"):
+        verify(path, capsys, inputs=[f"x={tmp_path / 'b.npy'}"])
+
+
+def test_a_lossy_build_is_measured(tmp_path, capsys):
+    model = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.Linear(64, 32))
+    path = export(tmp_path, model, (torch.randn(9, 64),))
+    symtracec(path, "-o", path.with_suffix(".so"), "--weights=int8", "--keep-float=0")
+    np.save(tmp_path / "x.npy", (x := torch.randn(9, 64)).numpy())
+    agrees, printed = verify(path, capsys, inputs=[str(tmp_path / "x.npy")])
+    ours, theirs = symtrace.load(path.with_suffix(".so"))(x).double(), model(x).double()
+    logs = [each.log_softmax(-1) for each in (ours, theirs)]
+    divergence = nn.functional.kl_div(*logs, reduction="batchmean", log_target=True)
+    assert agrees
+    assert (
+        f"cosine {torch.cosine_similarity(ours, theirs).min():.6f}, KL {divergence:.2g}" in printed
+    )
+    agrees, printed = verify(path, capsys, cosine=1 - 1e-8)
+    assert not agrees
+    assert printed.partition(" is added by ")[2].startswith("2 (aten.linear)"), printed
 
 
 def test_compile_says_why_it_failed(tmp_path):

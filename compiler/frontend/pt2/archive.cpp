@@ -153,6 +153,9 @@ Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std:
   const std::string stem = programs[0].stem();
   check_byte_order(*zip_, root);
   program_ = read_json(programs[0]);
+  if (const auto names = root / "extra" / "symtrace_sizes.json"; zip_->contains(names)) {
+    read_json(names)->get_to(size_names_);
+  }
   for (const std::string kind : {"constants", "weights"}) {
     const std::filesystem::path folder = root / "data" / kind;
     if (zip_->contains(folder / (stem + ".pt"))) {  // PyTorch 2.8

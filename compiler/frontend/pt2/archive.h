@@ -18,6 +18,9 @@ class Pt2Archive {
 
   const Json& program() const { return *program_; }
 
+  /// The names that `symtrace.save` kept, by the exporter's symbol.
+  const std::map<std::string, std::string>& size_names() const { return size_names_; }
+
   /// A parameter, buffer or constant. Its data stays in the mapped file.
   WeightData weight(const std::string& key) const;
   /// The attributes of a tensor subclass that hold tensors. Each is the weight "key.attribute".
@@ -44,6 +47,7 @@ class Pt2Archive {
   std::shared_ptr<ZipArchive> zip_;
   std::shared_ptr<const Json> program_;
   std::map<std::string, Stored> weights_;
+  std::map<std::string, std::string> size_names_;
 };
 
 /// The entries that hold programs, in archives from PyTorch 2.8 on.

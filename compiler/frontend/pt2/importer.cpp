@@ -28,17 +28,17 @@ class ProgramImporter {
   }
 
   ImportedModel run() {
-    const Arguments given = user_inputs();
+    const ImportedInputs given = user_inputs();
     const std::vector<Expr> relaxed =
         import_ranges(builder_, symbols_, archive_.program(), options_);
     std::vector<std::string> notes =
-        import_guards(builder_, structure_, archive_.program(), options_);
+        joined(given.notes, import_guards(builder_, structure_, archive_.program(), options_));
     if (!archive_.program().contains("guards_code") && !metadata_->examples.empty()) {
       notes.emplace_back(
           "PyTorch before 2.9 saves no guards, so sizes at which the model's Python would branch "
           "otherwise go unrefused");
     }
-    add_outputs(import_graph(builder_, symbols_, request_, graph_, graph_inputs(given)));
+    add_outputs(import_graph(builder_, symbols_, request_, graph_, graph_inputs(given.values)));
     if (trains_batch_norm()) {
       notes.emplace_back(
           "batch norm uses each batch's own statistics, as in training; if it should not, call "
@@ -76,7 +76,7 @@ class ProgramImporter {
     return spec.tag == "user_input" || spec.tag == "constant_input";
   }
 
-  Arguments user_inputs() {
+  ImportedInputs user_inputs() {
     std::vector<const Json*> given;
     size_t index = 0;
     for (const Json& spec : module_.at("signature").at("input_specs")) {
@@ -84,7 +84,7 @@ class ProgramImporter {
         given.push_back(&input);
       }
     }
-    return import_inputs(builder_, *metadata_, symbols_, graph_, given, structure_.input_names,
+    return import_inputs(builder_, *metadata_, symbols_, archive_, given, structure_.input_names,
                          options_);
   }
 

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/frontend/pt2/float8.h"
+#include "compiler/frontend/pt2/renaming.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/bindings.h"
 #include "compiler/trace/names.h"
@@ -53,8 +54,9 @@ std::string default_name(const std::string& input, const TensorType& type, int a
 
 class SymbolNamer {
  public:
-  SymbolNamer(Symbols& symbols, const std::vector<RecordedInput>& inputs)
-      : symbols_(symbols), inputs_(inputs) {}
+  SymbolNamer(Symbols& symbols, const std::vector<RecordedInput>& inputs,
+              const std::map<std::string, std::string>& saved_names)
+      : symbols_(symbols), inputs_(inputs), saved_names_(saved_names) {}
 
   /// Applies one --input flag.
   void use(const std::string& signature) {
@@ -91,7 +93,7 @@ class SymbolNamer {
   }
 
   /// Symbols that are a size outright come first; the rest appear only in sizes such as 32*k.
-  void name_the_rest() {
+  void name_the_rest(const ImportOptions& options, std::vector<std::string>& notes) {
     for (const RecordedInput& input : inputs_) {
       if (input.scalar != nullptr) {
         name(symbols_.read(*input.scalar), input.name);
@@ -109,13 +111,25 @@ class SymbolNamer {
         }
       }
     }
+    NamePool proposals = pool_;
+    for (const bool is_saved : {true, false}) {  // the user's names go before made-up ones
+      for (NamedSize& size : sizes_) {
+        if (saved_names_.contains(size.recorded) == is_saved) {
+          size.name = proposals.take(is_saved ? saved_names_.at(size.recorded) : size.name);
+        }
+      }
+    }
+    rename_sizes(sizes_, pool_, options, notes);
+    for (const auto& [recorded, name, is_real] : sizes_) {
+      symbols_.bind(recorded, is_real ? Expr::real_symbol(name) : Expr::symbol(name));
+    }
   }
 
  private:
   void name(Expr symbol, const std::string& wanted) {
-    if (const auto unbound = Symbols::unbound_name(symbol); unbound && !symbols_.knows(*unbound)) {
-      const std::string taken = pool_.take(wanted);
-      symbols_.bind(*unbound, symbol.is_real() ? Expr::real_symbol(taken) : Expr::symbol(taken));
+    if (const auto unbound = Symbols::unbound_name(symbol);
+        unbound && seen_.insert(*unbound).second) {
+      sizes_.push_back({*unbound, wanted, symbol.is_real()});
     }
   }
 
@@ -133,7 +147,10 @@ class SymbolNamer {
 
   Symbols& symbols_;
   const std::vector<RecordedInput>& inputs_;
+  const std::map<std::string, std::string>& saved_names_;
   NamePool pool_;
+  std::vector<NamedSize> sizes_;
+  std::set<std::string> seen_;
 };
 
 Argument declare(Builder& builder, const Symbols& symbols, const RecordedInput& input) {
@@ -152,9 +169,10 @@ Argument declare(Builder& builder, const Symbols& symbols, const RecordedInput& 
 
 }  // namespace
 
-Arguments import_inputs(Builder& builder, Metadata& metadata, Symbols& symbols, const Json& graph,
-                        const std::vector<const Json*>& specs,
-                        const std::vector<std::string>& names, const ImportOptions& options) {
+ImportedInputs import_inputs(Builder& builder, Metadata& metadata, Symbols& symbols,
+                             const Pt2Archive& archive, const std::vector<const Json*>& specs,
+                             const std::vector<std::string>& names, const ImportOptions& options) {
+  const Json& graph = archive.program().at("graph_module").at("graph");
   std::vector<RecordedInput> inputs;
   for (const Json* spec : specs) {
     const RecordedInput& input =
@@ -168,7 +186,7 @@ Arguments import_inputs(Builder& builder, Metadata& metadata, Symbols& symbols, 
       throw Unsupported("input '{}': {}", one_line(input.name), error.what());
     }
   }
-  SymbolNamer namer(symbols, inputs);
+  SymbolNamer namer(symbols, inputs, archive.size_names());
   for (const std::string& signature : options.inputs) {
     try {
       namer.use(signature);
@@ -176,11 +194,10 @@ Arguments import_inputs(Builder& builder, Metadata& metadata, Symbols& symbols, 
       throw BadInput("--input '{}': {}", one_line(signature), error.what());
     }
   }
-  namer.name_the_rest();
-
-  Arguments values;
+  ImportedInputs imported;
+  namer.name_the_rest(options, imported.notes);
   for (const RecordedInput& input : inputs) {
-    values.push_back(declare(builder, symbols, input));
+    imported.values.push_back(declare(builder, symbols, input));
   }
   for (const InputSlot& slot : bind_inputs(builder.trace())) {
     const auto hint = slot.sets ? Symbols::hint(inputs[slot.input].size(slot.axis)) : std::nullopt;
@@ -189,7 +206,7 @@ Arguments import_inputs(Builder& builder, Metadata& metadata, Symbols& symbols, 
           hint->is_real() ? *hint : floor_div(*hint - *rest, slot.solution.slope);
     }
   }
-  return values;
+  return imported;
 }
 
 }  // namespace symtrace

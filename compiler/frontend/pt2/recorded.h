@@ -20,7 +20,6 @@ std::optional<Argument> read_literal(const Tagged& argument);
 
 class Symbols {
  public:
-  bool knows(const std::string& name) const { return meanings_.contains(name); }
   /// Gives the exporter's symbol `name` a meaning.
   void bind(const std::string& name, Expr meaning) { meanings_[name] = meaning; }
 

@@ -2,6 +2,9 @@
 
 from symtrace._errors import Cancelled, CompileError, Error, InputError, TimedOut
 from symtrace._model import Choice, Model, Query, TensorType, load
+from symtrace._names import save
+from symtrace._pretrained import pretrained
+from symtrace._pretrained.base import Pretrained
 from symtrace._structure import Record
 from symtrace._tools import compile
 
@@ -12,10 +15,13 @@ __all__ = [
     "Error",
     "InputError",
     "Model",
+    "Pretrained",
     "Query",
     "Record",
     "TensorType",
     "TimedOut",
     "compile",
     "load",
+    "pretrained",
+    "save",
 ]

@@ -1,44 +1,145 @@
 """The `symtrace` command."""
 
 import argparse
+import os
+import signal
 import sys
+from typing import Any
 
 from symtrace._errors import Error
+from symtrace._pretrained import TASKS
 from symtrace._tools import find_tool
 
 EXAMPLES = """examples:
-  symtrace verify model.pt2 model.so
-  symtrace verify decode.pt2 model.so --entry decode --count 50
+  symtrace export sentence-transformers/all-MiniLM-L6-v2 -o minilm
+  symtrace export HuggingFaceTB/SmolLM2-135M -o smol --weights int8
+  symtrace run smol "The tallest mountain on Earth is" --max-new-tokens 20
+  symtrace verify model.pt2 model.so --input batch.npz
   cmake -B build -DCMAKE_PREFIX_PATH="$(symtrace prefix)"
 
-exit codes: 0 done; 1 the library and PyTorch disagree; 2 wrong flags or files"""
+exit codes: 0 done; 1 the library and PyTorch disagree, or the system failed;
+2 wrong flags, files or inputs; 3 the model has something that is not supported"""
 
 
-def main() -> int:
+def _export_flags(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Any other flag after MODEL goes to symtracec, such as --weights int8."
+    parser.add_argument("name", metavar="MODEL", help="its name on Hugging Face, or its folder")
+    parser.add_argument("-o", "--output", required=True, metavar="FOLDER")
+    parser.add_argument("--task", help=f"if not the model's own: {', '.join(TASKS)}")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only errors")
+
+
+def _run_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", help="what symtrace export wrote")
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        help="texts, or files of images or audio; for reranking, the query comes first. "
+        "The default is the lines of standard input",
+    )
+    for flag, kind, meaning in [
+        ("--max-new-tokens", int, "the most tokens to generate"),
+        ("--temperature", float, "sample; the default is greedy"),
+        ("--top-k", int, "sample among so many tokens, or print so many labels (5)"),
+        ("--top-p", float, "sample among the best tokens that have this much probability"),
+        ("--seed", int, "makes sampling repeatable"),
+        ("--language", str, "the code of the speech's language; the default is to detect it"),
+        ("--prompt-name", str, "one of an embedding model's prompts, such as query"),
+        ("--threshold", float, "the least probability of a detected object (0.5)"),
+        ("--batch-size", int, "the most inputs in one call of the library"),
+        ("--threads", int, "the default is one for each CPU"),
+    ]:
+        parser.add_argument(flag, type=kind, help=meaning)
+    switch: dict[str, Any] = {"action": "store_true", "default": None}
+    parser.add_argument("--chat", **switch, help="each text is a user's message")
+    parser.add_argument("--translate", **switch, help="translate speech to English")
+    parser.add_argument("--json", dest="as_json", action="store_true", help="generated text too")
+
+
+def _verify_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("export", help="the .pt2 file")
+    parser.add_argument("library", help="what symtracec made of it")
+    parser.add_argument(
+        "--input",
+        dest="inputs",
+        action="append",
+        default=[],
+        metavar="[NAME=]FILE",
+        help="your own inputs in place of random ones, as symtrace-run takes them; may be repeated",
+    )
+    parser.add_argument("--entry", help="the entry point; the default is the first")
+    parser.add_argument("--count", type=int, default=10, help="random sizes, besides the edges")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--largest", type=int, default=4096, help="no size is tried above this")
+    parser.add_argument("--slack", type=float, default=1, help="multiplies the tolerance")
+    parser.add_argument(
+        "--cosine", type=float, help="the least that passes; for a lossy build the default is 0.99"
+    )
+
+
+_COMMANDS = {
+    "export": ("compile a Hugging Face, sentence-transformers or timm model", _export_flags),
+    "run": ("run a model that was exported so", _run_flags),
+    "verify": ("compare a library with PyTorch, and find the layer that differs", _verify_flags),
+    "prefix": ("print the folder that holds bin, include and lib", lambda _: None),
+}
+
+
+def _parse(words: list[str]) -> tuple[str, dict[str, Any]]:
     parser = argparse.ArgumentParser(
         "symtrace", epilog=EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("prefix", help="print the folder that holds bin, include and lib")
-    verify = commands.add_parser("verify", help="compare a library with PyTorch, at many sizes")
-    verify.add_argument("export", help="the .pt2 file")
-    verify.add_argument("library", help="what symtracec made of it")
-    verify.add_argument("--entry", help="the entry point; the default is the first")
-    verify.add_argument("--count", type=int, default=10, help="random sizes, besides the edges")
-    verify.add_argument("--seed", type=int, default=0)
-    verify.add_argument("--largest", type=int, default=4096, help="no size is tried above this")
-    verify.add_argument("--slack", type=float, default=1, help="multiplies the tolerance")
-    options = vars(parser.parse_args())
-    try:
-        if options.pop("command") == "prefix":
-            print(find_tool("symtracec").parents[1])
-            return 0
+    for name, (meaning, add_flags) in _COMMANDS.items():
+        # symtracec's flags must not be taken for short forms of export's own.
+        add_flags(commands.add_parser(name, help=meaning, allow_abbrev=name != "export"))
+    if not words or words[0] not in _COMMANDS:
+        parser.parse_args(words)  # it exits, with the usage
+    command, own = words[0], commands.choices[words[0]]
+    if command != "export":
+        return command, vars(own.parse_intermixed_args(words[1:]))
+    options, flags = own.parse_known_args(words[1:])
+    if flags and words.index(flags[0]) < words.index(options.name):
+        own.error(f"name the model before the flags of symtracec, such as {flags[0]}")
+    return command, vars(options) | {"flags": flags}
+
+
+def _act(command: str, options: dict[str, Any]) -> bool:
+    if command == "prefix":
+        print(find_tool("symtracec").parents[1])
+    elif command == "export":
+        from symtrace._export.command import export_model
+
+        # Unwinding removes the gigabytes that are half written.
+        earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            export_model(**options)
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
+    elif command == "run":
+        from symtrace._pretrained.command import run
+
+        run(**options)
+    else:
         from symtrace._verify import verify_library
 
-        return 0 if verify_library(**options) else 1
+        return verify_library(**options)
+    return True
+
+
+def main() -> int:
+    try:
+        succeeded = _act(*_parse(sys.argv[1:]))
+        sys.stdout.flush()
+        return 0 if succeeded else 1
     except (Error, ModuleNotFoundError) as error:
         print(f"symtrace: {error}", file=sys.stderr)
-        return 2
+        return getattr(error, "status", 2)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `head`; Python would complain again at its exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
 
 
 if __name__ == "__main__":

@@ -29,3 +29,6 @@ class CompileError(Error):
     """symtracec refused a model or its flags, or failed."""
 
     __module__ = "symtrace"
+
+    status = 2
+    """The exit code of symtracec for such a fault."""

@@ -156,6 +156,11 @@ class Model:
         self._session.set_timeout(seconds or 0)
         self._library.timeout = seconds
 
+    def _inspect(self, /, *args: Any, **kwargs: Any) -> list[tuple[str, str, int, bytes]]:
+        """Runs a call. For each step: its last node, and its result's type, columns and bytes."""
+        leaves = self._signature.flatten(args, kwargs)
+        return self._session.inspect(self._entry, self._shareable(leaves))
+
     def _shareable(self, leaves: list[Any]) -> list[Any]:
         return [_arrays.shareable(*pair) for pair in zip(leaves, self._inputs, strict=True)]
 

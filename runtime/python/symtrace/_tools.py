@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from symtrace._errors import CompileError
+from symtrace._names import save
 
 
 def find_tool(name: str) -> Path:
@@ -22,26 +23,34 @@ def find_tool(name: str) -> Path:
     raise CompileError(f"{name} is neither in the package nor on PATH")
 
 
+def run_compiler(arguments: list[str], echoes: bool = False) -> str:
+    """Gives its summary. With `echoes`, what it prints on standard output goes there."""
+    done = subprocess.run(
+        [str(find_tool("symtracec")), *arguments],
+        stdout=None if echoes else subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode != 0:
+        error = CompileError(
+            done.stderr.strip() or f"symtracec ended with status {done.returncode}"
+        )
+        error.status = max(done.returncode, 1)
+        raise error
+    return done.stderr
+
+
 def compile(program: Any, path: str | os.PathLike[str], *flags: str) -> Path:
     """Compiles an ExportedProgram, or a dict of them by entry point, with flags of symtracec."""
-    import torch
-
     with tempfile.TemporaryDirectory(prefix="symtrace-") as folder:
         models: list[str] = []
         for name, each in (program if isinstance(program, dict) else {"forward": program}).items():
-            if not isinstance(each, torch.export.ExportedProgram):
-                raise CompileError(
-                    f"got a {type(each).__name__}, expected what torch.export.export returns"
-                )
             saved = Path(folder, f"{len(models)}.pt2")
-            torch.export.save(each, saved)
+            save(each, saved)
             models.append(f"{name}={saved}")
-        command = [str(find_tool("symtracec")), *models, "-o", os.path.abspath(path), "-q", *flags]
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", check=False
-        )
-    if done.returncode != 0:
-        raise CompileError(done.stderr.strip() or f"symtracec ended with status {done.returncode}")
+        run_compiler([*models, "-o", os.path.abspath(path), "-q", *flags])
     return Path(path)
 
 

@@ -1,0 +1,58 @@
+"""Stands in for transformers' cache, so that a decoder writes into arrays that its caller holds."""
+
+from typing import Any
+
+import torch
+from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
+
+from symtrace._export.recipe import BATCHES, Sizes, Unsupported, lengths
+from symtrace._pretrained.decoding import MOST_AT_ONCE
+
+
+class _Layer(DynamicLayer):  # type: ignore[misc]
+    """It keeps every position. A sliding window is left to the model's mask."""
+
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor, length: int) -> None:
+        super().__init__()
+        self.keys, self.values, self.length = keys, values, length
+        self.is_initialized = True
+
+    def get_seq_length(self) -> int:
+        return self.length
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+        start, self.length = self.length, self.length + keys.shape[2]
+        self.keys.narrow(2, start, keys.shape[2]).copy_(keys)
+        self.values.narrow(2, start, keys.shape[2]).copy_(values)
+        return self.keys.narrow(2, 0, self.length), self.values.narrow(2, 0, self.length)
+
+
+def cache_over(arrays: list[torch.Tensor], length: int) -> Any:
+    """`arrays` are each layer's keys and then its values, of which `length` rows are filled."""
+    return Cache([_Layer(*pair, length) for pair in zip(arrays[::2], arrays[1::2], strict=True)])
+
+
+def arrays_in(cache: Any, model: Any) -> list[torch.Tensor]:
+    """Refuses a model that carries anything but keys and values from one token to the next."""
+    layers = getattr(cache, "layers", None)
+    kinds = {type(layer) for layer in layers} if layers else {type(cache)}
+    if odd := kinds - {DynamicLayer, DynamicSlidingWindowLayer}:
+        what = "its own kind of state" if cache is None else f"a {odd.pop().__name__}"
+        raise Unsupported(
+            f"a {type(model).__name__} keeps {what} between tokens; "
+            "only a cache of keys and values is supported"
+        )
+    filled = [layer for layer in layers or () if layer.keys is not None]
+    return [array for layer in filled for array in (layer.keys, layer.values)]
+
+
+def needed_steps(context: int | None) -> list[Sizes]:
+    """As `Decoder` makes them: parts of a prompt, and single tokens at any depth."""
+    most = context or 4096
+    steps = [(0, seq) for seq in lengths(min(most, MOST_AT_ONCE))[::-1]]
+    steps += [(end - seq, seq) for end in lengths(min(most, 8192)) for seq in (1, 3) if end >= seq]
+    return [
+        {"batch": batch, "start": start, "seq": seq, "capacity": start + seq + room}
+        for start, seq in steps
+        for batch, room in zip(BATCHES[:3], (1, 40, 1), strict=True)
+    ]

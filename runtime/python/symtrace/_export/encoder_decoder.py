@@ -1,0 +1,113 @@
+"""The recipe for a model whose decoder attends to a text, a recording or an image."""
+
+import dataclasses
+from typing import Any
+
+import torch
+import transformers
+from transformers.cache_utils import DynamicCache, EncoderDecoderCache
+from transformers.modeling_outputs import BaseModelOutput
+
+from symtrace._export import audio, caches, decoders, images, text
+from symtrace._export.recipe import Array, Reader, Recipe, Unsupported, floats, lengths, mask
+from symtrace._export.source import Source
+
+
+def _load(source: Source, tokenizer: Any) -> tuple[Any, Reader]:
+    config = source.config()
+    if type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
+        model = source.model("AutoModelForSpeechSeq2Seq")
+        return model, audio.whisper_reader(source, model)
+    if config.model_type == "vision-encoder-decoder":
+        model = source.model("VisionEncoderDecoderModel", may_lack="pooler")
+        return model, images.reader(source, model)
+    model = source.model("AutoModelForSeq2SeqLM")
+    limit = text.positions_of(model)
+    return model, Reader(
+        {"text": text.describe(tokenizer, limit)},
+        text.text_program(model, dict, limit, has_types=False),
+        decoders.text_samples(tokenizer, limit),
+        lambda one: {"input_ids": tokenizer(one, return_tensors="pt").input_ids},
+    )
+
+
+def _first_tokens(config: Any) -> dict[str, Any]:
+    start = config.decoder_start_token_id
+    start = config.bos_token_id if start is None else start
+    if not isinstance(start, int):
+        raise Unsupported("its generation_config.json has no decoder_start_token_id")
+    no_timestamps = getattr(config, "no_timestamps_token_id", None)
+    settings: dict[str, Any] = {"start": [start] + [no_timestamps] * (no_timestamps is not None)}
+    if languages := getattr(config, "lang_to_id", None):
+        settings["languages"] = {name.strip("<|>"): token for name, token in languages.items()}
+        settings["tasks"] = config.task_to_id
+    return settings
+
+
+def _context_of(model: Any) -> int | None:
+    decoder = model.decoder if model.config.model_type == "vision-encoder-decoder" else model
+    return getattr(model.config, "max_target_positions", None) or text.positions_of(decoder)
+
+
+def encoder_decoder(source: Source) -> Recipe:
+    tokenizer = source.processor("AutoTokenizer")
+    model, reader = _load(source, tokenizer)
+
+    def decode(ids: Any, cache: Any, hidden: Any, seen: Any = None) -> Any:
+        return model(
+            decoder_input_ids=ids,
+            encoder_outputs=BaseModelOutput(hidden),
+            past_key_values=cache,
+            use_cache=True,
+            **({} if seen is None else {"attention_mask": seen}),
+        ).logits[:, -1]
+
+    def begin(features: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+        """A first step makes the decoder's keys and values of the source. They come first."""
+        rows = [model.get_encoder()(**features).last_hidden_state]
+        rows += [features["attention_mask"]] if "attention_mask" in features else []
+        cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        decode(torch.zeros(rows[0].shape[0], 1, dtype=torch.int64), cache, *rows)
+        crossing = caches.arrays_in(cache.cross_attention_cache, model)
+        return [*crossing, *rows], caches.arrays_in(cache.self_attention_cache, model)
+
+    def step(ids: Any, start: int, cache: list[Any], rows: list[Any]) -> Any:
+        crossing = caches.cache_over(rows[: len(cache)], rows[0].shape[2])
+        both = EncoderDecoderCache(caches.cache_over(cache, start), crossing)
+        return decode(ids, both, *rows[len(cache) :])
+
+    reads_text = "text" in reader.description
+    features = reader.original(next(iter(reader.samples.values()))[0])
+    if reads_text:
+        features["attention_mask"] = torch.ones_like(features["input_ids"])
+    rows, own = begin(features)
+
+    def spec(array: torch.Tensor) -> Array:
+        shape: list[int | str] = ["batch", *array.shape[1:]]
+        if reads_text:
+            shape[2 if array.ndim == 4 else 1] = "source"
+        return floats(*shape) if array.is_floating_point() else mask(*shape)
+
+    settings = decoders.settings_of(model, tokenizer, own, _context_of(model))
+    settings |= _first_tokens(model.generation_config)
+    stepping = decoders.step_program(model, step, settings, list(map(spec, rows)))
+    if reads_text:
+        stepping.example["source"] = 21
+        stepping.needed = [sizes | {"source": 5} for sizes in stepping.needed] + [
+            {"batch": batch, "start": start, "seq": 1, "capacity": 64, "source": length}
+            for length in lengths(reader.program.limits["seq"])
+            for batch, start in [(1, 0), (2, 5)]
+        ]
+    read = reader.program.function
+    encoding = dataclasses.replace(reader.program, function=lambda *args: begin(read(*args))[0])
+
+    def original(one: Any, prompt: list[int]) -> dict[str, Any]:
+        return reader.original(one) | {"decoder_input_ids": torch.tensor([prompt])}
+
+    return Recipe(
+        {"encode": encoding, "step": stepping},
+        {"text": text.describe(tokenizer, None), "generation": settings} | reader.description,
+        [decoders.check(label, model, given, original) for label, given in reader.samples.items()],
+        text.files_of(tokenizer),
+        decoders.notes_on(model),
+    )

@@ -1,0 +1,122 @@
+"""Exports a program with named sizes, and finds the sizes that its library refuses."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim
+
+from symtrace._errors import InputError
+from symtrace._export.recipe import Array, Program, Sizes, Unsupported
+from symtrace._model import Model
+from symtrace._names import save_with_names, symbols_of
+
+
+def _nested(program: Program, make: Callable[[Array | str], Any]) -> tuple[Any, ...]:
+    return tuple(
+        list(map(make, each)) if isinstance(each, list) else make(each)
+        for each in program.inputs.values()
+    )
+
+
+def _flat(values: Any) -> list[Any]:
+    return [leaf for each in values for leaf in (each if isinstance(each, list) else [each])]
+
+
+def _axes(spec: Array | str) -> list[int | str]:
+    return [spec] if isinstance(spec, str) else list(spec.shape)
+
+
+def _shape(spec: Array, sizes: Sizes) -> list[int]:
+    return [sizes[axis] if isinstance(axis, str) else axis for axis in spec.shape]
+
+
+class _Exported(torch.nn.Module):
+    """Has the program's argument names, and tells export which of their sizes are one."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.model = program.model
+
+        def forward(*args: Any) -> Any:
+            seen: dict[str, Any] = {}
+            for spec, value in zip(_flat(program.inputs.values()), _flat(args), strict=True):
+                if isinstance(spec, str):
+                    torch._check(value >= 0)  # or each sum with it would need a guard
+                for axis, size in zip(_axes(spec), getattr(value, "shape", [value]), strict=True):
+                    if isinstance(axis, str):
+                        torch._check(seen.setdefault(axis, size) == size)
+            return program.function(*args)
+
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature([inspect.Parameter(name, kind) for name in program.inputs])
+        forward.__signature__ = signature  # type: ignore[attr-defined]
+        self.forward = forward
+
+
+def export(program: Program, sizes: Sizes, path: Path) -> None:
+    """Export itself finds how far each size can vary. All that it assumes stays a check."""
+
+    def example(spec: Array | str) -> Any:
+        if isinstance(spec, str):
+            return sizes[spec]
+        if spec.dtype.is_floating_point:
+            return torch.randn(_shape(spec, sizes))
+        return torch.randint(spec.values.start, spec.values.stop, _shape(spec, sizes))
+
+    def dims(spec: Array | str) -> Any:
+        each = {
+            at: Dim.AUTO(max=program.limits.get(axis))
+            for at, axis in enumerate(_axes(spec))
+            if isinstance(axis, str) and (sizes[axis] > 1 or isinstance(spec, str))
+        }
+        return each[0] if isinstance(spec, str) else each
+
+    try:
+        exported = torch.export.export(
+            _Exported(program), _nested(program, example), dynamic_shapes=_nested(program, dims)
+        )
+    except Exception as error:
+        raise Unsupported(_why_not(program, error)) from error
+    names = {
+        str(size): axis
+        for spec, found in zip(_flat(program.inputs.values()), symbols_of(exported), strict=True)
+        for axis, size in zip(_axes(spec), found, strict=True)
+        if isinstance(axis, str) and str(size).isidentifier()
+    }
+    save_with_names(exported, path, names)
+
+
+def _why_not(program: Program, error: Exception) -> str:
+    frames = inspect.getinnerframes(error.__traceback__) if error.__traceback__ else []
+    own = [frame for frame in frames if "torch" not in Path(frame.filename).parts]
+    place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+    reason = str(error).strip().partition("\n")[0][:400]
+    return (
+        f"torch.export cannot trace {type(program.model).__name__}{place}: "
+        f"{type(error).__name__}: {reason}"
+    )
+
+
+def first_refused(program: Program, entries: list[Model]) -> tuple[Sizes, str] | None:
+    """The first of the needed sizes that no entry point takes, and why."""
+    for sizes in program.needed:
+
+        def blank(spec: Array | str, sizes: Sizes = sizes) -> Any:
+            if isinstance(spec, str):
+                return sizes[spec]
+            return np.empty(_shape(spec, sizes), str(spec.dtype).removeprefix("torch."))
+
+        arguments, refusals = _nested(program, blank), []
+        for entry in entries:
+            try:
+                entry.query(*arguments)
+                break
+            except InputError as refusal:
+                refusals.append(str(refusal))
+        else:
+            return sizes, refusals[0]
+    return None

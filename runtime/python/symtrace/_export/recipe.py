@@ -1,0 +1,99 @@
+"""What a task gives to the exporter: its programs, its description, and how to check them."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from symtrace._errors import CompileError
+
+Sizes = dict[str, int]
+
+
+class Unsupported(CompileError):
+    """A valid model, which has something that symtrace lacks."""
+
+    status = 3
+
+
+class Array(NamedTuple):
+    dtype: torch.dtype
+    shape: Sequence[int | str]
+    """A name stands for a size that varies."""
+    values: range = range(1)
+    """Of the example's integers, which `symtrace verify` takes for the valid ones."""
+
+
+def integers(*shape: int | str) -> Array:
+    return Array(torch.int64, shape)
+
+
+def tokens(*shape: int | str) -> Array:
+    return Array(torch.int64, shape, range(3, 10))
+
+
+def mask(*shape: int | str) -> Array:
+    return Array(torch.int64, shape, range(1, 2))
+
+
+def floats(*shape: int | str) -> Array:
+    return Array(torch.float32, shape)
+
+
+@dataclasses.dataclass
+class Program:
+    model: torch.nn.Module
+    """It holds the weights that `function` uses."""
+    function: Callable[..., Any]
+    inputs: dict[str, Array | list[Array] | str]
+    """A name stands for an int that is a size."""
+    example: Sizes
+    needed: list[Sizes]
+    """The library must take all of these. One that a guard refuses is exported as well."""
+    limits: dict[str, int | None] = dataclasses.field(default_factory=dict)
+    specialized: Sizes = dataclasses.field(default_factory=dict)
+
+
+class Check(NamedTuple):
+    label: str
+    run: Callable[[Any], tuple[Any, Any]]
+    """Takes the exported model. Gives its numbers, and those of the original."""
+    are_logits: bool = False
+
+
+@dataclasses.dataclass
+class Recipe:
+    programs: dict[str, Program]
+    description: dict[str, Any]
+    checks: list[Check]
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+BATCHES = (1, 2, 3, 32)
+
+
+def lengths(most: int | None) -> list[int]:
+    """Those at which a guard is likely to turn: the small, the round and the last."""
+    most = most or 4096
+    round_ones = (2**power + step for power in range(6, 13) for step in (-1, 0, 1))
+    return sorted(
+        {each for each in (*range(1, 40), *round_ones, most - 1, most) if 0 < each <= most}
+    )
+
+
+def logarithms(probabilities: Any) -> Any:
+    """Probabilities as logits, so that the small ones are compared too."""
+    return torch.as_tensor(probabilities, dtype=torch.float64).clamp_min(1e-30).log()
+
+
+class Reader(NamedTuple):
+    """How an encoder gets its input."""
+
+    description: dict[str, Any]
+    program: Program
+    """Its function gives the encoder's keyword arguments."""
+    samples: dict[str, list[Any]]
+    original: Callable[[Any], dict[str, Any]]
+    """The same arguments for one sample, from the model's own preprocessor."""

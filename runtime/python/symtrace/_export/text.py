@@ -1,0 +1,108 @@
+"""What the tasks on text share: the tokenizer, the limit on length, and texts to check with."""
+
+import inspect
+import itertools
+from typing import Any
+
+from symtrace._export.recipe import (
+    BATCHES,
+    Array,
+    Program,
+    Unsupported,
+    integers,
+    lengths,
+    mask,
+    tokens,
+)
+from symtrace._pretrained.text import TOKENIZER
+
+SENTENCES = [
+    "The ferry left Bergen at 7:45, an hour before the storm.",
+    "Yes",
+    "  Isn't a crème brûlée (£4.50) just custard?\nÅsa says so; 東京 disagrees.  ",
+    "Marta repaired the old radio with wire from a broken lamp, and it played all winter.",
+]
+_NO_LIMIT = 10**6  # transformers writes a huge number for that
+_MOST_CHECKED = 600
+
+
+def long_text(tokenizer: Any, limit: int | None, spare: int = 0) -> str:
+    """About the longest text that leaves `spare` tokens. A negative `spare` makes it too long."""
+    wanted = min(limit or _MOST_CHECKED, _MOST_CHECKED) - spare
+    source = itertools.cycle(f"{SENTENCES[0]} {SENTENCES[3]}".split())
+    words = list(itertools.islice(source, max(wanted, 1)))
+    while spare >= 0 and len(words) > 1:
+        excess = len(tokenizer(" ".join(words)).input_ids) - wanted
+        if excess <= 0:
+            break
+        del words[-min(max(1, excess // 8), len(words) - 1) :]
+    return " ".join(words)
+
+
+def within(tokenizer: Any, texts: list[str], limit: int | None, spare: int = 0) -> list[str]:
+    fit = [each for each in texts if len(tokenizer(each).input_ids) + spare <= (limit or _NO_LIMIT)]
+    return fit or [long_text(tokenizer, limit, spare)]
+
+
+def positions_of(model: Any) -> int | None:
+    """How many tokens the model has positions for. RoBERTa's start after its padding index."""
+    count = getattr(model.config, "max_position_embeddings", None)
+    if not isinstance(count, int) or count <= 0:
+        return None
+    for name, module in model.named_modules():
+        if name.endswith("position_embeddings") and getattr(module, "padding_idx", None):
+            return count - int(module.padding_idx) - 1
+    return count
+
+
+def limit_of(model: Any, tokenizer: Any) -> int | None:
+    limit = min(positions_of(model) or _NO_LIMIT, tokenizer.model_max_length)
+    return int(limit) if limit < _NO_LIMIT else None
+
+
+def takes(model: Any, name: str) -> bool:
+    return name in inspect.signature(model.forward).parameters
+
+
+def describe(tokenizer: Any, limit: int | None, has_types: bool = False) -> dict[str, Any]:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
+        raise Unsupported(
+            f"its {type(tokenizer).__name__} has no form that the tokenizers package can run"
+        )
+    if set(tokenizer.get_vocab().values()) <= set(tokenizer.all_special_ids):
+        raise Unsupported("its tokenizer has no vocabulary; save the tokenizer beside the model")
+    return {
+        "max_length": limit,
+        "pad_id": tokenizer.pad_token_id or 0,
+        "has_token_types": has_types,
+        "truncation_side": tokenizer.truncation_side,
+        "splits_special_tokens": bool(tokenizer.split_special_tokens),
+        "cleans_up_spaces": bool(tokenizer.clean_up_tokenization_spaces)
+        and type(backend.model).__name__ != "BPE",
+    }
+
+
+def files_of(tokenizer: Any) -> dict[str, str]:
+    """The tokenizer as transformers has set it up, which may differ from the model's own file."""
+    backend = tokenizer.backend_tokenizer
+    backend.no_padding()
+    backend.no_truncation()
+    return {TOKENIZER: backend.to_str()}
+
+
+def text_program(
+    model: Any, function: Any, limit: int | None, has_types: bool, **more: Array
+) -> Program:
+    """`function` takes its inputs by name."""
+    shape = "batch", "seq"
+    inputs: dict[str, Any] = {"input_ids": tokens(*shape), "attention_mask": mask(*shape)}
+    inputs |= ({"token_type_ids": integers(*shape)} if has_types else {}) | more
+    return Program(
+        model,
+        lambda *args: function(**dict(zip(inputs, args, strict=True))),
+        inputs,
+        example={"batch": 3, "seq": min(24, (limit or 25) - 1)},
+        needed=[{"batch": batch, "seq": seq} for seq in lengths(limit)[::-1] for batch in BATCHES],
+        limits={"seq": limit},
+    )

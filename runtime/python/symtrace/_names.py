@@ -1,0 +1,49 @@
+"""Keeps the names of an export's sizes, which torch.export.save leaves out."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from symtrace._errors import CompileError
+
+_ENTRY = "symtrace_sizes.json"
+
+
+def symbols_of(program: Any) -> list[Any]:
+    """For each of the user's inputs, the sizes of a tensor, or else the scalar itself."""
+    given = set(program.graph_signature.user_inputs)
+    values = [node.meta.get("val") for node in program.graph.nodes if node.name in given]
+    return [tuple(getattr(value, "shape", [value])) for value in values]
+
+
+def _dim_names(program: Any) -> dict[str, str]:
+    """They live in the exporter's shape environment, so a program that was loaded has none."""
+    names = {}
+    for sizes in symbols_of(program):
+        for size in (size.node for size in sizes if hasattr(size, "node")):
+            called = getattr(size.shape_env, "source_name_to_debug_name", {})
+            for symbol in size.expr.free_symbols:
+                for source in size.shape_env.var_to_sources.get(symbol, ()):
+                    place = source.name() if callable(source.name) else source.name
+                    # The root of `2 * Dim("k")` has no place in an input, and is its own source.
+                    if called and (name := called.get(place, place)).isidentifier():
+                        names[str(symbol)] = name
+    return names
+
+
+def save_with_names(program: Any, path: str | os.PathLike[str], names: Mapping[str, str]) -> None:
+    import torch
+
+    torch.export.save(program, os.fspath(path), extra_files={_ENTRY: json.dumps(names)})
+
+
+def save(program: Any, path: str | os.PathLike[str]) -> None:
+    """As torch.export.save, and also keeps the name of each `Dim` for symtracec."""
+    import torch
+
+    if not isinstance(program, torch.export.ExportedProgram):
+        raise CompileError(
+            f"got a {type(program).__name__}, expected what torch.export.export returns"
+        )
+    save_with_names(program, path, _dim_names(program))

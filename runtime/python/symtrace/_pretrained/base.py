@@ -1,0 +1,128 @@
+"""What every task shares: the library, and the four methods of which a task offers one or two."""
+
+import itertools
+import numbers
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from symtrace._errors import Error, InputError
+from symtrace._model import Model
+
+LIBRARY = "model.so"
+_METHODS = ("encode", "rank", "classify", "generate")
+
+
+class Pretrained:
+    """A compiled model with its tokenizer or preprocessor. Any number of threads may call it."""
+
+    __module__ = "symtrace"
+
+    def __init__(
+        self, folder: Path, description: dict[str, Any], library: Path, threads: int | None
+    ) -> None:
+        self.task: str = description["task"]
+        self.description = description
+        self.library = Model(library, threads)
+        self._folder, self._threads = folder, threads
+        self._programs = {
+            program: [self.library.entry(name) for name in names]
+            for program, names in description["programs"].items()
+        }
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Reads what the task needs from the folder."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By path, so that processes share the mapped weights."""
+        from symtrace._pretrained import pretrained
+
+        return pretrained, (self._folder, self._threads)
+
+    def __repr__(self) -> str:
+        return f"<symtrace.Pretrained: {self.task}, from {self.description['source']}>"
+
+    @property
+    def methods(self) -> list[str]:
+        """Those of encode, rank, classify and generate that this model has."""
+        return [
+            name for name in _METHODS if getattr(type(self), name) is not getattr(Pretrained, name)
+        ]
+
+    def encode(self, inputs: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives a float32 array with a row for each text or image."""
+        self._refuse("encode")
+
+    def rank(self, query: str, passages: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives a float32 array with a score for each passage."""
+        self._refuse("rank")
+
+    def classify(self, inputs: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives the labels of each input, with their probabilities."""
+        self._refuse("classify")
+
+    def generate(self, inputs: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives the text that follows a prompt, or that translates or transcribes the input."""
+        self._refuse("generate")
+
+    def attach(self, sentence_transformer: Any) -> Any:
+        """Makes a SentenceTransformer of the same model compute with this library."""
+        self._refuse("attach")
+
+    def _refuse(self, method: str) -> NoReturn:
+        raise Error(f"a model for {self.task} has no {method}; it has {' and '.join(self.methods)}")
+
+    def _run(self, program: str, *args: Any) -> Any:
+        """Sizes that the guards of one export refuse have an entry point of their own."""
+        refusals = []
+        for entry in self._programs[program]:
+            try:
+                return entry(*args)
+            except InputError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+
+def as_list(inputs: Any, is_one: Callable[[Any], bool], what: str) -> tuple[list[Any], bool]:
+    """Also says whether `inputs` was a single one, whose result is then given bare."""
+    if is_one(inputs):
+        return [inputs], True
+    if isinstance(inputs, str | bytes | Mapping | os.PathLike) or not isinstance(inputs, Iterable):
+        raise InputError(f"got a {type(inputs).__name__}, expected {what} or a list of them")
+    items = list(inputs)
+    for index, item in enumerate(items):
+        if not is_one(item):
+            raise InputError(f"input {index}: got a {type(item).__name__}, expected {what}")
+    return items, False
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name}: got {value!r}, expected an int of at least {least}")
+
+
+def batches(indices: Sequence[int], size: int) -> Iterator[list[int]]:
+    check_count("batch_size", size)
+    return (list(indices[start : start + size]) for start in range(0, len(indices), size))
+
+
+def runs_of_equals(
+    items: Iterable[Any], key: Callable[[Any], Hashable], size: int
+) -> Iterator[list[Any]]:
+    """Batches of neighbours with one key. No more than a batch is taken from `items` at a time."""
+    check_count("batch_size", size)
+    for _, run in itertools.groupby(items, key):
+        while batch := list(itertools.islice(run, size)):
+            yield batch
+
+
+def by_label(labels: Sequence[str], probabilities: Any, top_k: int | None) -> dict[str, float]:
+    """The most probable first. Classes that have one name are one label."""
+    if top_k is not None:
+        check_count("top_k", top_k)
+    summed: dict[str, float] = {}
+    for label, probability in zip(labels, probabilities.tolist(), strict=True):
+        summed[label] = summed.get(label, 0) + probability
+    return dict(sorted(summed.items(), key=lambda pair: -pair[1])[:top_k])

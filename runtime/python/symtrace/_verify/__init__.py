@@ -1,0 +1,172 @@
+"""Compares a library with the export that it was compiled from."""
+
+import collections
+import contextlib
+import copy
+import importlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from symtrace._errors import Error, InputError
+from symtrace._model import Model
+from symtrace._verify.compare import TOLERANCE, difference, lossy_difference
+from symtrace._verify.inputs import like, read_calls
+from symtrace._verify.layers import blame
+from symtrace._verify.sizes import Sizes, draw, evaluate
+
+_USUAL_COSINE = 0.99
+_MOST_LISTED = 6
+
+
+def _load_export(path: str) -> Any:
+    with contextlib.suppress(ImportError):  # registers the classes of its models' results
+        importlib.import_module("transformers.modeling_outputs")
+    try:
+        return torch.export.load(path)
+    except Exception as error:
+        raise Error(f"PyTorch cannot load {path!r}: {error}") from error
+
+
+def _label(sizes: Sizes) -> str:
+    return ", ".join(f"{symbol}={size}" for symbol, size in sizes.items())
+
+
+class _Trial:
+    def __init__(
+        self, program: Any, model: Model, entry: dict[str, Any], slack: float, cosine: float | None
+    ) -> None:
+        if program.example_inputs is None:
+            raise Error("the export has no example inputs, which give the range of the values")
+        self.program, self.model, self.ports = program, model, entry["inputs"]
+        self.example_sizes = {each["name"]: each["example"] for each in entry["symbols"]}
+        self.slack, self.cosine = slack, cosine
+        self.examples, self.structure = pytree.tree_flatten(program.example_inputs)
+        kinds = [port["kind"] == "tensor" for port in self.ports]
+        if kinds != [isinstance(each, torch.Tensor) for each in self.examples]:
+            raise Error("the library has other inputs than the export; was it compiled from it?")
+        # By the check that failed: each refusal's sizes, and its message.
+        self.refused: dict[str, dict[str, str]] = collections.defaultdict(dict)
+        self.restart()
+
+    def restart(self) -> None:
+        self.model.reset()
+        module = self.program.module()
+        self.reference = copy.deepcopy(module) if self.model.manifest["state"] else module
+
+    def inputs(self, sizes: Sizes, make: Any) -> list[Any]:
+        def one(port: dict[str, Any], example: Any) -> Any:
+            if port["kind"] == "tensor":
+                return make(example, [evaluate(size, sizes) for size in port["shape"]])
+            return evaluate(port["value"], sizes) if port["kind"] == "int" else example
+
+        return list(map(one, self.ports, self.examples))
+
+    def nested(self, inputs: list[Any]) -> Any:
+        return pytree.tree_unflatten(copy.deepcopy(inputs), self.structure)
+
+    def query(self, inputs: list[Any]) -> None:
+        args, kwargs = pytree.tree_unflatten(inputs, self.structure)
+        self.model.query(*args, **kwargs)
+
+    def admits(self, sizes: Sizes) -> bool:
+        try:
+            self.query(self.inputs(sizes, lambda x, shape: x.new_empty(shape)))
+        except InputError as refusal:
+            changed = dict(sizes.items() - self.example_sizes.items())
+            label = _label({name: size for name, size in sizes.items() if name in changed})
+            check = re.sub(r"\d+(?! of the export)", "", str(refusal))
+            self.refused[check][label] = str(refusal)
+            return False
+        except RuntimeError:  # a negative size
+            return False
+        return True
+
+    def run(self, inputs: list[Any]) -> tuple[str, str]:
+        """Gives the outcome, and why."""
+        ours, theirs = self.nested(inputs), self.nested(inputs)
+        try:
+            expected = self.reference(*theirs[0], **theirs[1])
+        except Exception as error:
+            self.restart()
+            return "skip", f"PyTorch refuses it: {str(error).partition(chr(10))[0]}"
+        try:
+            actual = self.model(*ours[0], **ours[1])
+        except InputError as error:
+            self.restart()
+            return "FAIL", f"the library refuses it: {error}"
+        if self.cosine is not None:
+            is_near, how_near = lossy_difference((actual, ours), (expected, theirs), self.cosine)
+            return "ok" if is_near else "FAIL", how_near
+        why = difference((actual, ours), (expected, theirs), self.slack)
+        return ("FAIL", why) if why else ("ok", "")
+
+    def blame(self, inputs: list[Any]) -> list[str]:
+        """Runs both again from their first state, and compares what each layer makes."""
+        self.restart()
+        args, kwargs = self.nested(inputs)
+        steps = self.model._inspect(*args, **kwargs)
+        lossy_limit = None if self.cosine is None else math.sqrt(2 - 2 * self.cosine)
+        limits = {dtype: lossy_limit or each * self.slack for dtype, each in TOLERANCE.items()}
+        return blame(self.reference, copy.deepcopy(inputs), steps, limits, lossy_limit is not None)
+
+
+def _refusals(refused: dict[str, dict[str, str]]) -> Iterator[str]:
+    for messages in refused.values():
+        (first, why), *others = messages.items()
+        yield f"refused {first or 'the sizes of the example'}: {why}"
+        if others:
+            more = len(others) - _MOST_LISTED
+            listed = "; ".join(label for label, _ in others[:_MOST_LISTED])
+            yield f"        likewise {listed}" + (f"; and {more} more" if more > 0 else "")
+
+
+def verify_library(
+    export: str,
+    library: str,
+    entry: str | None,
+    count: int,
+    seed: int,
+    largest: int,
+    slack: float,
+    inputs: Sequence[str] = (),
+    cosine: float | None = None,
+) -> bool:
+    """Prints a line for each call. True if some agree and none differs."""
+    if cosine is not None and not -1 <= cosine < 1:
+        raise Error(f"--cosine {cosine}: expected a number from -1 to below 1")
+    model = Model(library)
+    name = entry or model.entries[0]
+    model = model.entry(name)
+    description = model.manifest["entries"][model.entries.index(name)]
+    if cosine is None and model.manifest.get("lossy") and slack == 1:
+        cosine = _USUAL_COSINE
+    trial = _Trial(_load_export(export), model, description, slack, cosine)
+    torch.manual_seed(seed)
+    own = read_calls(inputs, trial.ports, trial.examples)
+    for _, call in own:
+        trial.query(call)
+    made_up = (
+        (_label(sizes) or "the static sizes", trial.inputs(sizes, like))
+        for sizes in draw(description["symbols"], trial.admits, count, seed, largest)
+    )
+    outcomes, failed = [], None
+    with torch.no_grad():
+        for label, call in own or made_up:
+            outcome, why = trial.run(call)
+            outcomes.append(outcome)
+            if outcome == "FAIL" and failed is None and "library refuses" not in why:
+                failed = label, call
+            print(f"{outcome:<5}{label}{': ' if why else ''}{why}", flush=True)
+        for line in _refusals(trial.refused):
+            print(line)
+        if failed is not None:
+            print(f"at {failed[0]}:", *trial.blame(failed[1]), sep="\n  ")
+    agree, differ, skipped = map(outcomes.count, ("ok", "FAIL", "skip"))
+    refused = sum(map(len, trial.refused.values()))
+    print(f"{agree} agree, {differ} differ, {skipped} skipped, {refused} refused")
+    return agree > 0 and differ == 0

@@ -1,0 +1,125 @@
+"""`symtrace export` and `symtrace run`: their flags, their refusals, and the folder."""
+
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+import transformers as hf
+
+import symtrace
+from support import tiny_models
+from support.compiled import run_tool, succeed
+from symtrace.__main__ import main
+from symtrace._export import building, flags, recipe
+
+
+@pytest.fixture
+def command(monkeypatch, capfd):
+    """In this process, which has imported PyTorch already."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["symtrace", *map(str, words)])
+        capfd.readouterr()
+        return main(), *capfd.readouterr()
+
+    return run
+
+
+def test_running_imports_no_torch(tiny):
+    script = """if True:
+        import sys, symtrace
+        assert "numpy" not in sys.modules
+        symtrace.pretrained(sys.argv[1]).encode(["a"])
+        symtrace.pretrained(sys.argv[2]).generate("a", 2)
+        assert not {"torch", "transformers"} & set(sys.modules)"""
+    succeed(sys.executable, "-c", script, tiny("sentences")[1], tiny("llama")[1])
+
+
+def test_run(tiny, command):
+    folder = tiny("llama")[1]
+    wanted = symtrace.pretrained(folder).generate("the", 6, temperature=2, seed=3, chat=True)
+    words = ["--max-new-tokens", 6, "the", "--temperature=2", "--seed=3", "--chat", "--json"]
+    assert json.loads(command("run", folder, *words)[1]) == wanted
+    status, _, said = command("run", folder, "the", "--threshold=0.5")
+    assert (status, said) == (2, "symtrace: --threshold does not apply to a model for generation\n")
+    assert "make one with: symtrace export" in command("run", folder.parent, "the")[2]
+
+    folder = tiny("sentences")[1]
+    piped = run_tool("symtrace", "run", folder, input="\ufeffthe storm\r\nradio\r\n").stdout
+    rows = symtrace.pretrained(folder).encode(["the storm", "radio"])
+    assert (
+        rows == [list(map(rows.dtype.type, json.loads(each))) for each in piped.splitlines()]
+    ).all()
+
+
+def test_flags_reach_the_compiler_and_other_files_stay(tiny, command, tmp_path):
+    source, earlier = tiny("classifier")
+    folder = shutil.copytree(earlier, tmp_path / "my model")
+    (folder / "notes.txt").write_text("mine")
+    lossy = ["--weights", "bf16", "--weights-file", "--rename", "seq=tokens"]
+    status, _, said = command("export", source, "-o", folder, *lossy)
+    assert status == 0, said
+    assert all(words in said for words in ("tokens <= 64", "cosine", "KL")), said
+    assert symtrace.pretrained(folder).library.manifest["lossy"]
+    assert {"notes.txt", "model.pt2", "model.so.weights"} < {each.name for each in folder.iterdir()}
+
+
+def test_what_is_wrong_is_named_and_nothing_is_lost(tiny, command, tmp_path):
+    source, earlier = tiny("tagger")
+    hf.BertConfig(architectures=["BertForMultipleChoice"]).save_pretrained(tmp_path / "choices")
+    mamba = hf.MambaConfig(vocab_size=400, hidden_size=16, num_hidden_layers=1)
+    for part in (hf.MambaForCausalLM(mamba), tiny_models.byte_pairs()):
+        part.save_pretrained(tmp_path / "mamba")
+    shutil.copytree(source, tmp_path / "mute", ignore=shutil.ignore_patterns("tok*", "vocab*"))
+    before = {each.name: each.stat().st_mtime_ns for each in earlier.iterdir()}
+    for words, code, message in [
+        ([tmp_path / "choices"], 3, "there is no task for a BertForMultipleChoice"),
+        ([tmp_path / "mamba"], 3, "only a cache of keys and values is supported"),
+        ([tmp_path / "mute"], 3, "its tokenizer has no vocabulary"),
+        ([source, "--task", "masked-words"], 3, "of the weights of a BertForMaskedLM"),
+        ([tmp_path / "absent"], 2, "there is no folder"),
+        ([source / "config.json"], 2, "is a file; name the folder"),
+        ([source, "--weights", "int3"], 2, "int3"),
+        ([source, "--emit=plan"], 2, "--emit makes no library"),
+    ]:
+        for output in (
+            tmp_path / "new",
+            shutil.copytree(earlier, tmp_path / "old", dirs_exist_ok=True),
+        ):
+            status, _, said = command("export", *words, "-o", output)
+            assert (status, message in said) == (code, True), said
+        assert not (tmp_path / "new").exists()
+        assert {each.name: each.stat().st_mtime_ns for each in output.iterdir()} == before
+    assert "is not an earlier export" in command("export", source, "-o", tmp_path)[2]
+
+
+def build(folder, function, checks=()):
+    sizes = [{"n": n} for n in (3, 9, 1)]
+    program = recipe.Program(
+        torch.nn.Identity(), function, {"x": recipe.floats("n")}, {"n": 4}, sizes
+    )
+    about = {"task": "ctc", "source": "a function"}
+    parts = recipe.Recipe({"forward": program}, {}, list(checks))
+    return building.build_and_verify(parts, about, folder, flags.Flags([]), print)
+
+
+def test_a_size_that_a_guard_refuses_gets_its_own_export(tmp_path):
+    def branching(x):
+        return x * 2 if x.shape[0] < 8 else x + 1
+
+    def check(n):
+        x = torch.randn(n)
+        return recipe.Check(f"n={n}", lambda ours: (ours._run("forward", x), branching(x)))
+
+    description = build(tmp_path, branching, map(check, (1, 7, 8, 30)))
+    assert description["programs"] == {"forward": ["forward", "forward_2"]}
+    assert len(description["checked"]) == 4
+
+
+def test_a_library_that_differs_from_the_original_is_refused(tmp_path):
+    x = torch.ones(3)
+    check = recipe.Check("ones", lambda ours: (ours._run("forward", x), x * 2.01))
+    with pytest.raises(building.Disagreement, match=r"differ on ones: error 5\.0e-03"):
+        build(tmp_path, lambda x: x * 2, [check])

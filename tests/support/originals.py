@@ -1,0 +1,143 @@
+"""Holds what `symtrace.pretrained` gives against the libraries that a model came from."""
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+
+def _load(kind, source):
+    return getattr(hf, kind).from_pretrained(source, dtype=torch.float32).eval()
+
+
+def _close(ours, theirs):
+    assert ours == pytest.approx(theirs, abs=1e-4)
+
+
+def assert_embeddings(ours, source, texts, **options):
+    from sentence_transformers import SentenceTransformer
+
+    rows = ours.encode(texts, batch_size=3, **options)
+    assert rows.dtype == np.float32
+    _close(rows, SentenceTransformer(str(source), device="cpu").encode(texts, **options))
+
+
+def assert_ranks(ours, source, query, passages):
+    from sentence_transformers import CrossEncoder
+
+    pairs = [(query, passage) for passage in passages]
+    _close(ours.rank(query, passages), CrossEncoder(str(source), device="cpu").predict(pairs))
+
+
+def assert_labels(ours, pipeline, inputs):
+    for found, one in zip(ours.classify(inputs), inputs, strict=True):
+        given = {"text": one[0], "text_pair": one[1]} if isinstance(one, tuple) else one
+        wanted = {}
+        for each in pipeline(given, top_k=len(pipeline.model.config.id2label)):
+            wanted[each["label"]] = wanted.get(each["label"], 0) + each["score"]
+        _close(found, wanted)
+        assert list(found.values()) == sorted(found.values(), reverse=True)
+
+
+def assert_tags(ours, source, texts):
+    pipeline = hf.pipeline("token-classification", str(source), ignore_labels=[], device="cpu")
+    for found, text in zip(ours.classify(texts), texts, strict=True):
+        wanted = pipeline(text)
+        assert [(each["label"], each["start"], each["end"]) for each in found] == [
+            (each["entity"], each["start"], each["end"]) for each in wanted
+        ]
+        _close([each["probability"] for each in found], [each["score"] for each in wanted])
+
+
+def assert_words(ours, source, texts):
+    pipeline = hf.pipeline("fill-mask", str(source), device="cpu")
+    for found, text in zip(ours.classify(texts), texts, strict=True):
+        wanted = pipeline(text)
+        pairs = zip(found, wanted, strict=True) if isinstance(found, list) else [(found, wanted)]
+        for words, best in pairs:
+            _close(words, {each["token_str"].strip(): each["score"] for each in best})
+
+
+def assert_greedy(ours, source, prompts, count):
+    """A batch gives each prompt the tokens that transformers gives it alone."""
+    is_causal = ours.task == "generation"
+    model = _load("AutoModelForCausalLM" if is_causal else "AutoModelForSeq2SeqLM", source)
+    tokenizer, wanted = hf.AutoTokenizer.from_pretrained(source), []
+    for prompt in prompts:
+        if isinstance(prompt, str):
+            ids = tokenizer(prompt).input_ids
+        else:
+            ids = tokenizer.apply_chat_template(prompt, add_generation_prompt=True)["input_ids"]
+        given = torch.tensor([ids])
+        made = model.generate(
+            given,
+            attention_mask=torch.ones_like(given),
+            max_new_tokens=count,
+            do_sample=False,
+            num_beams=1,
+        )
+        wanted.append(made[0, len(ids) if is_causal else 1 :].tolist())
+    assert ours.generate(prompts, count, tokens=True) == wanted
+    ends = np.ravel(model.generation_config.eos_token_id)
+    bare = [each[:-1] if each[-1] in ends else each for each in wanted]
+    assert ours.generate(prompts, count) == tokenizer.batch_decode(bare, skip_special_tokens=True)
+    return wanted
+
+
+def image_processor(source):
+    is_timm = hf.AutoConfig.from_pretrained(source).model_type == "timm_wrapper"
+    return AutoImageProcessor.from_pretrained(source, **{} if is_timm else {"backend": "pil"})
+
+
+def image_pipeline(source):
+    return hf.pipeline(
+        "image-classification", str(source), image_processor=image_processor(source), device="cpu"
+    )
+
+
+def assert_features(ours, source, images):
+    values = image_processor(source)(images, return_tensors="pt")
+    wanted = _load("AutoModel", source)(**values).pooler_output.detach().numpy()
+    assert ours.encode(images) == pytest.approx(wanted, abs=1e-4, rel=1e-4)
+
+
+def assert_objects(ours, model, source, images, threshold):
+    processor = image_processor(source)
+    for found, image in zip(ours.classify(images, threshold=threshold), images, strict=True):
+        with torch.no_grad():
+            result = model(**processor(image, return_tensors="pt"))
+        [wanted] = processor.post_process_object_detection(result, threshold, [image.size[::-1]])
+        order = wanted["scores"].argsort(descending=True)
+        assert len(found) == len(order) > 0
+        for each, at in zip(found, order, strict=True):
+            assert each["label"] == model.config.id2label[wanted["labels"][at].item()]
+            _close(each["probability"], wanted["scores"][at].item())
+            assert each["box"] == pytest.approx(wanted["boxes"][at].tolist(), abs=0.05)
+
+
+def assert_letters(ours, source, recordings):
+    model, processor = _load("AutoModelForCTC", source), hf.AutoProcessor.from_pretrained(source)
+    wanted = []
+    for each in recordings:
+        values = processor(audio=each, sampling_rate=16000, return_tensors="pt").input_values
+        wanted.append(processor.decode(model(values).logits[0].argmax(-1)))
+    assert ours.generate(recordings) == wanted
+
+
+def assert_speech(ours, source, recordings, count, **options):
+    model = _load("AutoModelForSpeechSeq2Seq", source)
+    extractor = hf.AutoFeatureExtractor.from_pretrained(source)
+    task = "translate" if options.get("translate") else "transcribe"
+    for found, each in zip(
+        ours.generate(recordings, count, tokens=True, **options), recordings, strict=True
+    ):
+        made = model.generate(
+            **extractor(each, sampling_rate=16000, return_tensors="pt"),
+            task=task,
+            language=options.get("language"),
+            max_new_tokens=count,
+            return_dict_in_generate=True,
+            force_unique_generate_call=True,
+        )
+        assert found == made["sequences"][0, 4:].tolist()

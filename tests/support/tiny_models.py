@@ -1,0 +1,182 @@
+"""A tiny random model for each task, saved as the hub would hold it. Nothing is downloaded."""
+
+import json
+import string
+
+import numpy as np
+import torch
+import transformers as hf
+from PIL import Image
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+PROSE = "the ferry left an hour before the storm and marta played the old radio all winter"
+TEXTS = ["The old radio played.", "storm", "", "Marta left before the ferry, in winter: 東京!"]
+WIDE = {"initializer_range": 0.3}  # so that a wrong mask or position changes the result
+LAYERS = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+LAYERS |= {"intermediate_size": 48, **WIDE}
+HALVES = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "init_std": 0.3}
+HALVES |= {f"{half}_attention_heads": 2 for half in ("encoder", "decoder")}
+HALVES |= {f"{half}_ffn_dim": 48 for half in ("encoder", "decoder")}
+CHAT = (
+    "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
+    "{{ bos_token }}{{ m.role }}: {% generation %}{{ m.content | tojson }}{% endgeneration %}\n"
+    "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+
+def word_pieces():
+    letters = string.ascii_lowercase + string.digits + string.punctuation
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *PROSE.split()]
+    words = dict.fromkeys(words + [f"##{letter}" for letter in letters[:36]])
+    return hf.BertTokenizer({word: at for at, word in enumerate(words)}, model_max_length=64)
+
+
+def byte_pairs(*special):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<s>", "<pad>", "</s>", *special],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([PROSE], trainer)
+    return hf.TokenizersBackend(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", pad_token="<pad>"
+    )
+
+
+def bert(kind, **settings):
+    tokenizer = word_pieces()
+    sizes = {"vocab_size": len(tokenizer), "max_position_embeddings": 64}
+    return kind(hf.BertConfig(**LAYERS, **sizes, **settings)), tokenizer
+
+
+def sentences(folder):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    _save(folder / "plain", bert(hf.BertModel))
+    parts = [
+        modules.Transformer(str(folder / "plain"), max_seq_length=40),
+        modules.Pooling(32, ("mean", "max"), include_prompt=False),
+        modules.Dense(64, 24),
+        modules.Normalize(),
+    ]
+    model = SentenceTransformer(modules=parts, prompts={"query": "the query: "}, device="cpu")
+    model.save(str(folder), create_model_card=False)
+    return ()
+
+
+def llama(_):
+    """Grouped heads, a sliding window, a chat template, and rules for its text."""
+    tokenizer = byte_pairs()
+    tokenizer.chat_template = CHAT
+    sizes = {"vocab_size": len(tokenizer), "num_key_value_heads": 1, "max_position_embeddings": 700}
+    ends = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": list(range(2, 8))}
+    config = hf.MistralConfig(
+        **LAYERS | {"num_hidden_layers": 2}, **sizes, **ends, sliding_window=9
+    )
+    model = hf.MistralForCausalLM(config)
+    model.generation_config.repetition_penalty = 1.2
+    return model, tokenizer
+
+
+def t5(_):
+    tokenizer = byte_pairs()
+    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 1, "num_heads": 2}
+    ends = {"decoder_start_token_id": 1, "pad_token_id": 1, "eos_token_id": 2}
+    model = hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=len(tokenizer), **sizes, **ends))
+    model.generation_config.update(no_repeat_ngram_size=2, bad_words_ids=[[1]])
+    return model, tokenizer
+
+
+def bart(_):
+    tokenizer = byte_pairs()
+    config = hf.BartConfig(vocab_size=len(tokenizer), max_position_embeddings=80, **HALVES)
+    model = hf.BartForConditionalGeneration(config)
+    model.generation_config.update(forced_bos_token_id=0, min_length=5, no_repeat_ngram_size=3)
+    return model, tokenizer
+
+
+def whisper(_):
+    tokenizer = byte_pairs("<|en|>", "<|de|>", "<|transcribe|>", "<|translate|>", "<|plain|>")
+    ends = {"decoder_start_token_id": 0, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    sizes = {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 40}
+    config = hf.WhisperConfig(vocab_size=len(tokenizer), **HALVES, **sizes, **ends)
+    model = hf.WhisperForConditionalGeneration(config)
+    model.generation_config = hf.GenerationConfig(
+        **ends,
+        lang_to_id={"<|en|>": 3, "<|de|>": 4},
+        task_to_id={"transcribe": 5, "translate": 6},
+        no_timestamps_token_id=7,
+        begin_suppress_tokens=[2],
+        suppress_tokens=[20, 21],
+    )
+    return model, tokenizer, hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1)
+
+
+def wav2vec2(folder):
+    letters = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ETAO"]
+    (folder / "vocab.json").write_text(json.dumps({each: at for at, each in enumerate(letters)}))
+    convolutions = {"conv_dim": (8, 8), "conv_stride": (10, 8), "conv_kernel": (20, 9)}
+    positions = {"num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}
+    config = hf.Wav2Vec2Config(vocab_size=len(letters), **LAYERS, **convolutions, **positions)
+    tokenizer = hf.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))
+    return hf.Wav2Vec2ForCTC(config), tokenizer, hf.Wav2Vec2FeatureExtractor()
+
+
+def resnet(**more):
+    sizes = {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "layer_type": "basic"}
+    return hf.ResNetConfig(**sizes, **more)
+
+
+def detr(_):
+    backbone = resnet(out_features=["stage2"])
+    config = hf.DetrConfig(backbone_config=backbone, num_queries=6, num_labels=3, **HALVES)
+    processor = hf.DetrImageProcessorPil(size={"shortest_edge": 64, "longest_edge": 120})
+    return hf.DetrForObjectDetection(config), processor
+
+
+MAKERS = {
+    "sentences": sentences,
+    "reranker": lambda _: bert(hf.BertForSequenceClassification, num_labels=1),
+    "classifier": lambda _: bert(hf.BertForSequenceClassification, num_labels=3),
+    "tagger": lambda _: bert(hf.BertForTokenClassification, num_labels=4),
+    "masked": lambda _: bert(hf.BertForMaskedLM),
+    "llama": llama,
+    "t5": t5,
+    "bart": bart,
+    "whisper": whisper,
+    "wav2vec2": wav2vec2,
+    "resnet": lambda _: (
+        hf.ResNetForImageClassification(resnet(num_labels=5)),
+        hf.ConvNextImageProcessorPil(size={"shortest_edge": 32}, crop_pct=0.8),
+    ),
+    "vit": lambda _: (
+        hf.ViTModel(hf.ViTConfig(**LAYERS, image_size=32, patch_size=8)),
+        hf.ViTImageProcessorPil(size={"height": 32, "width": 32}),
+    ),
+    "detr": detr,
+}
+
+
+def _save(folder, parts):
+    for part in parts:
+        part.save_pretrained(folder)
+
+
+def save(name, folder):
+    torch.manual_seed(0)
+    folder.mkdir(parents=True)
+    _save(folder, MAKERS[name](folder))
+    return folder
+
+
+def picture(width, height):
+    return Image.effect_mandelbrot((width, height), (-2, -1, 1, 1), 30).convert("P").convert("RGB")
+
+
+def sound(samples, rate=16000):
+    time = np.arange(samples) / rate
+    return (0.4 * np.sin(2500 * time + 30 * np.sin(20 * time))).astype(np.float32)
