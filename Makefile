@@ -4,7 +4,7 @@ ENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/symtrace/python
 PYTHON := $(ENV)/bin/python
 ACTIVATE := . $(BUILD)/activate &&
 
-.PHONY: all demo dev test sweep ship fuzz package bench lint format clean packages
+.PHONY: all demo dev test sweep pretrained ship fuzz package wheel bench lint format clean packages
 .NOTPARALLEL:
 
 all: packages
@@ -30,12 +30,18 @@ test: dev
 # Longer than CI allows: 5,000 random programs, the pretrained models, and the sanitizers.
 sweep: dev
 	$(BUILD)/tests/test_runtime "[long]"
-	$(ACTIVATE) python -m pytest -n auto -m "not ship" -k "slow or random_programs" --programs 5000
+	$(ACTIVATE) python -m pytest -n auto -m "not ship and not hub" -k "slow or random_programs" --programs 5000
+
+# `symtrace export` on pretrained models of every task, against their originals. It downloads 6 GB.
+pretrained: dev
+	$(ACTIVATE) python -m pytest -m hub -k "not timm" --verbose
+	$(ACTIVATE) vision=$$(scripts/install_vision.sh "$(ENV)" "$(ENV)-vision") && \
+	  "$$vision" -m pytest -m hub -k timm --verbose tests/end_to_end/test_hub_models.py
 
 # The packages, a bare root, an old C library, other processors, 3 GB of weights, and Ray.
-ship: dev
+ship: dev wheel
 	scripts/install_packages.sh ship
-	"$(PYTHON)" -m pip install --quiet 'ray[data]'
+	"$(PYTHON)" -m pip install --quiet 'ray[data,serve]' openai
 	$(ACTIVATE) python -m pytest -m ship
 
 FUZZ_SECONDS ?= 600
@@ -50,10 +56,20 @@ package: all
 	scripts/install_packages.sh dpkg-dev file
 	cd $(BUILD) && cpack
 
+# auditwheel only gives it the manylinux tag of this system. It is told of the libraries that the
+# wheel has already, since it does not see that the tools find them for libzip.
+wheel: packages
+	scripts/install_python.sh "$(ENV)"
+	"$(PYTHON)" -m pip install --quiet auditwheel patchelf
+	rm -rf $(BUILD)/wheel
+	"$(PYTHON)" -m pip wheel . --no-deps --wheel-dir $(BUILD)/wheel/plain --config-settings build-dir=$(BUILD)/for_wheel
+	PATH="$(ENV)/bin:$$PATH" auditwheel repair $(BUILD)/wheel/plain/*.whl --wheel-dir $(BUILD)/wheel \
+	  --exclude 'libcrypto.so*' --exclude 'libbz2.so*'
+
 bench: dev
 	"$(PYTHON)" -m pip install --quiet --requirement bench/requirements.txt
 	$(BUILD)/bench/ceilings
-	$(ACTIVATE) for each in peers precision kernels costs large_graphs compile_scaling; do \
+	$(ACTIVATE) for each in peers precision kernels costs large_graphs compile_scaling serving; do \
 	  PYTHONPATH=tests:$$PYTHONPATH python -m bench.$$each || exit; done
 	$(BUILD)/bin/symtracec bench/two_inputs.trace -o $(BUILD)/bench/two_inputs.so --quiet
 	$(BUILD)/bin/symtracec bench/checks_only.trace -o $(BUILD)/bench/checks_only.so --quiet

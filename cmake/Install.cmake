@@ -6,9 +6,13 @@ install(DIRECTORY runtime/include/ DESTINATION include)
 install(FILES "${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" DESTINATION include/symtrace/dlpack)
 if(SYMTRACE_COMPILER)
   install(TARGETS symtracec symtrace-run EXPORT symtrace RUNTIME_DEPENDENCY_SET tools DESTINATION bin)
-  # These two change their names between releases of a system, so the tools bring their own.
-  install(RUNTIME_DEPENDENCY_SET tools PRE_INCLUDE_REGEXES "^lib(fmt|zip)" PRE_EXCLUDE_REGEXES "."
-          DESTINATION lib/symtrace)
+  if(SKBUILD)
+    include(cmake/Wheel.cmake)
+  else()
+    # These two change their names between releases of a system, so the tools bring their own.
+    install(RUNTIME_DEPENDENCY_SET tools PRE_INCLUDE_REGEXES "^lib(fmt|zip)" PRE_EXCLUDE_REGEXES "."
+            DESTINATION lib/symtrace)
+  endif()
   install(DIRECTORY "${PROJECT_BINARY_DIR}/lib/symtrace" DESTINATION lib
           REGEX "symtrace/(runtime|libsymtrace_torch.so)$" EXCLUDE)
   install(DIRECTORY schemas DESTINATION share/symtrace)
@@ -21,6 +25,7 @@ endif()
 if(SKBUILD)
   install(TARGETS symtrace_python DESTINATION .)
 endif()
+include(cmake/Notices.cmake)
 
 install(EXPORT symtrace NAMESPACE symtrace:: FILE symtrace-targets.cmake DESTINATION lib/cmake/symtrace)
 write_basic_package_version_file(symtrace-config-version.cmake COMPATIBILITY AnyNewerVersion)
