@@ -17,6 +17,7 @@ import symtrace
 from conftest import ROOT
 from samples.demo import export as demo
 from samples.sentence_similarity import export as minilm
+from samples.serving.local_ray import local_ray
 from support.compiled import (
     BUILD,
     assert_matches_eager,
@@ -281,13 +282,10 @@ def test_three_gigabytes_of_weights(tmp_path):
 
 
 def test_batch_inference_with_ray(demo_library, monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{BUILD / 'python'}")
-    import ray
-
-    from samples.batch_inference.score_with_ray import score
-
     ids = torch.randint(100, (200, 20))
-    with ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1"):
+    with local_ray(cpus=2):
+        from samples.batch_inference.score_with_ray import score
+
         scores = score(str(demo_library), ids.numpy())
     assert_same(torch.tensor(scores), demo.build()(ids, torch.ones_like(ids))["scores"].detach())
