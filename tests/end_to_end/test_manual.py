@@ -1,4 +1,7 @@
-"""Runs each console session of the manual, in a folder that has the files which they name."""
+"""Runs each console session of the manual, and follows its links.
+
+A command must exit with 0, or with the code in its comment, and print the lines that follow it.
+"""
 
 import os
 import re
@@ -13,11 +16,31 @@ from conftest import ROOT
 from samples.demo import export as demo
 from support.compiled import run_tool, script
 
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    if "```console" in page.read_text()
-]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+PAGES = [ROOT / "README.md", ROOT / "samples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_SESSIONS = [page for page in PAGES if "```console" in page.read_text() and page != TUTORIAL]
+
+
+def run_sessions(text, folder):
+    for name, program in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", text, re.S):
+        (folder / name).write_text(program)
+    sessions = "".join(re.findall(r"```console\n(.*?)```", text.replace("\\\n", ""), re.S))
+    before, *steps = re.split(r"^\$ ", sessions, flags=re.M)
+    assert steps and not before
+    for command, *shown in map(str.splitlines, steps):
+        if "x86-64" in command and os.uname().machine != "x86_64":
+            continue
+        done = run_tool("bash", "-c", f"exec 2>&1; {command}", cwd=folder)
+        status = int(command.partition("# exits with ")[2] or 0)
+        assert done.returncode == status, f"{command}\n{done.stdout}"
+        lines = (".*".join(map(re.escape, line.split("..."))) for line in shown)
+        assert re.search(r"[\s\S]*".join(lines), done.stdout), f"{command}\n{done.stdout}"
+
+
+@pytest.mark.parametrize("session", ["$ echo a; false\na", "$ echo a\nb", "$ true  # exits with 2"])
+def test_a_session_that_is_untrue_fails(tmp_path, session):
+    with pytest.raises(AssertionError):
+        run_sessions(f"```console\n{session}\n```", tmp_path)
 
 
 class Sum(torch.nn.Module):
@@ -25,9 +48,8 @@ class Sum(torch.nn.Module):
         return a.sum(dims)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_SESSIONS, ids=lambda page: page.name)
 def test_sessions(tmp_path, page, demo_export, request):
-    text = page.read_text()
     if page.name == "cuda.md":
         request.getfixturevalue("emulator")
     for name in ("model", "prefill", "decode"):
@@ -36,10 +58,24 @@ def test_sessions(tmp_path, page, demo_export, request):
     save_model(demo.build(), tmp_path / "tuned.safetensors")
     np.save(tmp_path / "ids.npy", np.ones((2, 128), np.int64))
     np.save(tmp_path / "short.npy", np.ones((2, 77), np.int64))
-    for session in re.findall(r"```console\n(.*?)```", text.replace("\\\n", ""), re.S):
-        for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M):
-            if "x86-64" in command and os.uname().machine != "x86_64":
-                continue
-            done = run_tool("bash", "-c", command, cwd=tmp_path)
-            assert shown in done.stdout + done.stderr, command
-            assert done.returncode == 0 or shown, f"{command}\n{done.stderr}"
+    run_sessions(page.read_text(), tmp_path)
+
+
+@pytest.mark.parametrize("model", ["tiny", pytest.param("real", marks=pytest.mark.hub)])
+def test_the_tutorial(tmp_path, tiny, model):
+    if model == "tiny":  # a folder of that name is taken before the hub
+        shutil.copytree(tiny("sentences")[0], tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
+    run_sessions(TUTORIAL.read_text(), tmp_path)
+
+
+def test_links():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
