@@ -36,7 +36,7 @@ sweep: dev
 pretrained: dev
 	$(ACTIVATE) python -m pytest -m hub -k "not timm" --verbose
 	$(ACTIVATE) vision=$$(scripts/install_vision.sh "$(ENV)" "$(ENV)-vision") && \
-	  "$$vision" -m pytest -m hub -k timm --verbose tests/end_to_end/test_hub_models.py
+	  "$$vision" -m pytest -m hub -k "timm or detr" --verbose tests/end_to_end/test_hub_models.py
 
 # The packages, a bare root, an old C library, other processors, 3 GB of weights, and Ray.
 ship: dev wheel

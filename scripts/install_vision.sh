@@ -15,10 +15,9 @@ if [[ ! -d $main/conda-meta ]]; then
 elif ! cmp -s "$requirements" "$folder/requirements.txt"; then
   conda=$(command -v micromamba mamba conda | head -n 1 || true)
   [[ -d $folder/conda-meta ]] ||
-    "${conda:?a conda client is needed}" create --yes --quiet --prefix "$folder" --override-channels \
-      --channel conda-forge pip torchvision \
-      "python=$(version 'import sys; print(*sys.version_info[:2], sep=".")')" \
-      "pytorch-cpu=$(version 'import torch; print(torch.__version__.partition("+")[0])')" >&2
+    "${conda:?a conda client is needed}" create --yes --prefix "$folder" --override-channels \
+      --channel conda-forge pip pytorch-cpu torchvision \
+      "python=$(version 'import sys; print(*sys.version_info[:2], sep=".")')" >&2
   PIP_ROOT_USER_ACTION=ignore "$folder/bin/python" -m pip install --quiet --requirement "$requirements" timm >&2
   cp "$requirements" "$folder/requirements.txt"
 fi

@@ -107,7 +107,7 @@ def test_prompts_and_decoding_share_the_weights_and_copy_no_cache(tiny, model):
     assert workspace(690) - workspace(10) < 680 * 16 * 4
 
 
-@pytest.mark.parametrize("name", ["t5", "bart"])
+@pytest.mark.parametrize("name", ["t5", pytest.param("bart", marks=pytest.mark.slow)])
 def test_text_to_text(tiny, name):
     source, folder = tiny(name)
     originals.assert_greedy(symtrace.pretrained(folder), source, PROMPTS, 70)

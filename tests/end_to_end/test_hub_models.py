@@ -45,7 +45,7 @@ def sees(ours, name):
 
 def detects(ours, name):
     model = backbones.load(Source(name), "AutoModelForObjectDetection")
-    originals.assert_objects(ours, model, name, PICTURES[:1], 0.05)
+    originals.assert_objects(ours, model, name, PICTURES[:1], 0.0005)
 
 
 MODELS = {

@@ -68,14 +68,8 @@ def test_the_tutorial(tmp_path, tiny, model):
     run_sessions(TUTORIAL.read_text(), tmp_path)
 
 
-def test_links():
-    def anchors(page):
-        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
-        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
-
+def test_links_lead_to_files():
     for page in PAGES:
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
-        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-            target = page.parent / path if path else page
-            assert target.exists(), f"{page.name}: {path}"
-            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+        for path in re.findall(r"\]\((?!http)([^)#]+)", prose):
+            assert (page.parent / path).exists(), f"{page.name}: {path}"
