@@ -32,7 +32,7 @@ sweep: dev
 	$(BUILD)/tests/test_runtime "[long]"
 	$(ACTIVATE) python -m pytest -n auto -m "not ship and not hub" -k "slow or random_programs" --programs 5000
 
-# `symtrace export` on pretrained models of every task, against their originals. It downloads 6 GB.
+# `symtrace export` on pretrained models of every task, against their originals. It downloads them.
 pretrained: dev
 	$(ACTIVATE) python -m pytest -m hub -k "not timm" --verbose
 	$(ACTIVATE) vision=$$(scripts/install_vision.sh "$(ENV)" "$(ENV)-vision") && \
