@@ -1,5 +1,6 @@
 """Finds the layer at which a library parts from PyTorch, from what each of its steps made."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -71,8 +72,14 @@ def _is_operator(name: str) -> bool:
     return hasattr(torch.ops.aten, re.sub(r"_\d+$", "", name))
 
 
+def _is_float(value: Any) -> bool:
+    return not torch.is_tensor(value) or value.is_floating_point()
+
+
 def _has_weights(node: Node) -> bool:
-    return any(each.op == "get_attr" for each in node.all_input_nodes)
+    return any(
+        each.op == "get_attr" and _is_float(each.meta.get("val")) for each in node.all_input_nodes
+    )
 
 
 class _Findings:
@@ -129,7 +136,9 @@ def blame(
     own_limits = {
         node: limits[recorder.values[node][0].dtype] for node in errors if recorder.values[node]
     }
-    found = _Findings(module.graph, {node: errors[node] for node in own_limits}, own_limits)
+    # In a lossy build nothing agrees closely, so only the fall in the error tells a false alarm.
+    agreeing = dict.fromkeys(own_limits, math.inf) if is_lossy else own_limits
+    found = _Findings(module.graph, {node: errors[node] for node in own_limits}, agreeing)
     compared = sorted(found.errors, key=found.order.__getitem__)
     lines = []
     # A result may be out by more than its tolerance in a few elements, and not yet in its norm.
