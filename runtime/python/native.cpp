@@ -15,6 +15,7 @@
 
 #include "runtime/common/fork_safe_mutex.h"
 #include "runtime/python/interrupt.h"
+#include "runtime/python/recording.h"
 
 namespace nb = nanobind;
 
@@ -198,6 +199,18 @@ class Session {
     context_.set_stream(reinterpret_cast<void*>(stream_));
   }
 
+  /// Runs the model, and gives what its steps made in place of its results.
+  nb::list inspect(size_t entry, const nb::list& objects) {
+    symtrace::python::Recording recording;
+    call(entry, objects, [&](symtrace_context* context, auto... given) {
+      recording.start(context);
+      const symtrace_status status = symtrace_run(context, given...);
+      symtrace_context_inspect(context, nullptr, nullptr);
+      return status;
+    });
+    return recording.take();
+  }
+
   nb::tuple query(size_t entry, const nb::list& objects) {
     int64_t workspace_bytes = 0;
     nb::list results;
@@ -376,6 +389,7 @@ NB_MODULE(_native, module) {
       .def("manifest", &Session::manifest)
       .def("run", &Session::run)
       .def("follow", &Session::follow)
+      .def("inspect", &Session::inspect)
       .def("query", &Session::query)
       .def("explain", &Session::explain)
       .def("variant_hits", &Session::variant_hits)
