@@ -12,7 +12,7 @@ from torch import nn
 
 import symtrace
 from conftest import ROOT
-from support.compiled import assert_matches_eager, export, refusal, succeed, symtracec
+from support.compiled import assert_matches_eager, assert_same, export, refusal, succeed, symtracec
 from support.inputs import padded_text
 
 X86 = pytest.mark.skipif(os.uname().machine != "x86_64", reason="it is about x86-64")
@@ -91,10 +91,17 @@ def test_several_instruction_sets_share_the_weights(tmp_path, demo_export, demo_
     library = tmp_path / "a.so"
     symtracec(demo_export, "-o", library, "--target=x86-64-v4,x86-64-v2,x86-64-v3")
     model, native = symtrace.load(library), symtrace.load(demo_library)
-    assert model.manifest["targets"] == ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
+    targets = model.manifest["targets"]
+    assert targets == ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
     assert model.target == native.target
     call = padded_text(2, 19, 100).values()
-    assert torch.equal(model(*call)["scores"], native(*call)["scores"])
+    assert_same(model(*call)["scores"], native(*call)["scores"])
+
+    # Weights are laid out for the best target, which then has the kernels of a build for it alone.
+    library = tmp_path / "b.so"
+    up_to_native = targets[: targets.index(native.target) + 1]
+    symtracec(demo_export, "-o", library, "--target", ",".join(up_to_native))
+    assert torch.equal(symtrace.load(library)(*call)["scores"], native(*call)["scores"])
     succeed("objcopy", "-Obinary", "-j.symtrace_weights", demo_library, tmp_path / "weights")
     weights = (tmp_path / "weights").read_bytes()
     assert len(weights) >= native.manifest["weight_bytes"]

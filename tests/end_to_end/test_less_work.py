@@ -100,7 +100,7 @@ def test_skip_padding_returns_zeros_there_and_changes_nothing_else(tmp_path):
         ]
         assert_same(compiled(inputs), expected)
 
-    for flag, reason in [("--strict-math", "--strict-math"), ("--executors=reference", "the CPU")]:
+    for flag, reason in [("--strict-math", "--strict-math"), ("--executors=reference", "tuned")]:
         done = symtracec(path, "--emit=trace", "--explain", "--skip-padding", flag)
         assert "ragged_attention" not in done.stdout
         assert re.search(f"since .*{reason}", done.stdout + done.stderr)
