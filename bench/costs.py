@@ -11,6 +11,7 @@ import timeit
 import torch
 import transformers
 
+import symtrace
 from bench import cases, engines
 
 # Prints the private memory after the first result. Neither engine imports PyTorch here.
@@ -74,6 +75,24 @@ def new_size_cost():
     print(f"The first call at a new size takes {statistics.median(ratios):.2f} times the second")
 
 
+def stop_cost():
+    model, inputs, delays = engines.load_symtrace("BERT-base"), cases.text(8, 512), []
+    for step in range(1, 41):
+        model.timeout = step * 0.013
+        start = time.perf_counter()
+        try:
+            model(*inputs)
+        except symtrace.TimedOut:
+            delays.append(1000 * (time.perf_counter() - start - model.timeout))
+    print(f"A call stops {statistics.median(delays):.1f} ms late, and at most {max(delays):.1f} ms")
+
+
+def check_cost():
+    path = engines.FOLDER / "BERT-base.so"
+    seconds = timeit.repeat(lambda: symtrace.load(path, check=True), number=1, repeat=5)
+    print(f"Loading BERT-base with its weights checked takes {statistics.median(seconds):.2f} s")
+
+
 def small_call_cost():
     engines.compile_model("MLP")
     command = ["symtrace-run", engines.FOLDER / "MLP.so", "--random", "", "--bench"]
@@ -88,6 +107,6 @@ if __name__ == "__main__":
     for name in ("MLP", "MiniLM-L6", "BERT-base", "SmolLM2"):
         engines.prepare_peers(name)
     parts = [compile_costs, depth_costs, start_costs, new_size_cost, small_call_cost]
-    for part in parts:
+    for part in [*parts, stop_cost, check_cost]:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
