@@ -209,7 +209,7 @@ def test_no_kernel_spills_on_sm_80_or_sm_90(tmp_path, sample):
 @pytest.mark.parametrize("flags", [(), ("--strict-math",)], ids=["usual", "strict"])
 @pytest.mark.parametrize(
     ("dtype", "width"),
-    [(torch.float32, 128), (torch.float32, 176), (torch.float16, 128), (BF16, 256)],
+    [*((torch.float32, width) for width in (128, 160, 176)), (torch.float16, 128), (BF16, 256)],
 )
 def test_no_attention_spills(tmp_path, dtype, width, flags):
     def model(x, mask):

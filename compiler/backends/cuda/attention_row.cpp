@@ -10,7 +10,7 @@ namespace device = rt::device;
 
 Claim conditions(const Problem& problem) {
   // Wider sums would not stay in registers.
-  const int64_t widest = problem.operand(0).dtype == DType::F32 ? 176 : 256;
+  const int64_t widest = problem.operand(0).dtype == DType::F32 ? 160 : 256;
   const int64_t keys = problem.operand(0).shape[3].constant().value_or(0);
   const int64_t values = problem.operand(2).shape[3].constant().value_or(0);
   const bool fits =
