@@ -1,4 +1,4 @@
-"""Models under AddressSanitizer and UBSan, and the runtime under ThreadSanitizer."""
+"""Models and the runtime under AddressSanitizer, UBSan and ThreadSanitizer."""
 
 import os
 from pathlib import Path
@@ -19,7 +19,7 @@ def compiler(path, edit="", flags=""):
     """A C++ compiler that first runs a sed script on the model's source, and adds flags."""
     path.write_text(
         f"""#!/bin/sh
-case "$*" in *model.cpp*) sed -i -E '{edit}' model.cpp;; esac
+for word; do case $word in *.o.cpp) sed -i -E '{edit}' "$word";; esac; done
 case "$*" in *.cpp*) exec g++ "$@" {flags};; esac
 exec g++ "$@"
 """
@@ -42,19 +42,28 @@ def test_sanitize_sees_a_write_past_a_buffer_in_the_arena(tmp_path, demo_export)
     assert "ERROR: AddressSanitizer" in done.stderr
 
 
-def test_threads_do_not_race(tmp_path):
-    options = ["-GNinja", "-DSYMTRACE_COMPILER=OFF", "-DSYMTRACE_SANITIZE=thread"]
-    succeed("cmake", "-S", Path(__file__).parents[2], "-B", tmp_path, *options)
-    succeed("cmake", "--build", tmp_path, "--target", "symtrace")
-    preload = "LD_PRELOAD={} {}".format(found("libtsan.so"), tmp_path / "lib" / "libsymtrace.so")
+def sanitized_runtime(folder, sanitizer, library):
+    """Builds the runtime with a sanitizer, and gives a function that runs a command over it."""
+    options = ["-GNinja", "-DSYMTRACE_COMPILER=OFF", f"-DSYMTRACE_SANITIZE={sanitizer}"]
+    succeed("cmake", "-S", Path(__file__).parents[2], "-B", folder, *options)
+    succeed("cmake", "--build", folder, "--target", "symtrace")
+    preload = "LD_PRELOAD={} {}".format(found(library), folder / "lib" / "libsymtrace.so")
+    # A sanitizer may find its address ranges taken if they are randomised.
+    return lambda *command: run_tool("setarch", "-R", "env", preload, *command)
 
-    def watched(*command):
-        # ThreadSanitizer may find its address ranges taken if they are randomised.
-        return run_tool("setarch", "-R", "env", preload, *command)
 
-    # It cannot follow a fork of several threads.
+@pytest.mark.parametrize(
+    ("sanitizer", "library"), [("address", "libasan.so"), ("thread", "libtsan.so")]
+)
+def test_the_runtime_is_clean(tmp_path, sanitizer, library):
+    """Its tests cancel and trim under load. ThreadSanitizer cannot follow a fork."""
+    watched = sanitized_runtime(tmp_path, sanitizer, library)
     done = watched(BUILD / "tests" / "test_runtime", "~[fork]~[long]")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_threads_do_not_race(tmp_path):
+    watched = sanitized_runtime(tmp_path, "thread", "libtsan.so")
 
     # --sanitize has the kernels built from source, and these flags change the sanitizer.
     flags = "-fno-sanitize=all -fsanitize=thread"
