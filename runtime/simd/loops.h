@@ -58,6 +58,26 @@ class VectorAccumulator {
   Vector<T> total_ = splat(fn::identity<kHow, T>());
 };
 
+/// Keeps NaNs apart, so that a step waits for only one instruction of the step before.
+template <Combiner kHow>
+  requires(kHow == Combiner::Max || kHow == Combiner::Min)
+class VectorAccumulator<kHow, float> {
+ public:
+  void add(Floats value, AllLanes /*count*/ = {}) {
+    best_ = (kHow == Combiner::Max ? value > best_ : value < best_) ? value : best_;
+    is_nan_ |= value != value;
+  }
+  void add(Floats value, int64_t count) {
+    add(fn::where(first_lanes(count), value, splat(fn::identity<kHow, float>())));
+  }
+  Floats result() const { return is_nan_ ? splat(__builtin_nanf("")) : best_; }
+  float across_lanes() const { return combine_lanes<kHow>(result()); }
+
+ private:
+  Floats best_ = splat(fn::identity<kHow, float>());
+  Vector<int32_t> is_nan_{};
+};
+
 /// How many terms of a sum are added in float.
 inline constexpr int kFloatRun = 64;
 

@@ -25,6 +25,23 @@ TEST_CASE("f16 and bf16 round to the nearest value, and ties to even") {
   CHECK(std::isnan(fn::convert<BFloat16>(splat(__builtin_bit_cast(float, 0x7fffffffU)))[0]));
 }
 
+TEST_CASE("a NaN at any step wins the greatest and the least of its own lane") {
+  for (int spoilt = 0; spoilt < 3; ++spoilt) {
+    VectorAccumulator<Combiner::Max, float> greatest;
+    VectorAccumulator<Combiner::Min, float> least;
+    for (int step = 0; step < 3; ++step) {
+      Floats values = splat(static_cast<float>(step));
+      values[1] = step == spoilt ? NAN : values[1];
+      greatest.add(values);
+      least.add(values);
+    }
+    CHECK(greatest.result()[0] == 2);
+    CHECK(least.result()[0] == 0);
+    CHECK(std::isnan(greatest.across_lanes()));
+    CHECK(std::isnan(least.across_lanes()));
+  }
+}
+
 TEST_CASE("a loop's last vector touches nothing past the end") {
   std::mt19937 random(0);
   for (int64_t count = 0; count <= 2 * kLanes + 1; ++count) {
