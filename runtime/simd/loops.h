@@ -60,8 +60,7 @@ class VectorAccumulator {
 
 /// Keeps NaNs apart, so that a step waits for only one instruction of the step before.
 template <Combiner kHow>
-  requires(kHow == Combiner::Max || kHow == Combiner::Min)
-class VectorAccumulator<kHow, float> {
+requires(kHow == Combiner::Max || kHow == Combiner::Min) class VectorAccumulator<kHow, float> {
  public:
   void add(Floats value, AllLanes /*count*/ = {}) {
     best_ = (kHow == Combiner::Max ? value > best_ : value < best_) ? value : best_;
