@@ -45,6 +45,7 @@ class Source:
         if not path.exists() and name.startswith(("/", ".", "~")):
             raise Error(f"there is no folder '{name}'")
         self.name = str(path) if path.exists() else name.removeprefix("https://huggingface.co/")
+        self._references: dict[str, Any] = {}
         self.modules = self._json("modules.json")
         self._settings = self._json("config.json")
         if self._settings is None and self.modules is None:
@@ -142,7 +143,20 @@ class Source:
             )
         return model.eval()
 
+    def reference(self, auto_class: str) -> Any:
+        """The original for checks to call: loaded afresh, at the first call. Never change it.
+
+        A weight that transformers made up differs from that of `model`, so a check finds it.
+        """
+        if auto_class not in self._references:
+            with self.loading("the weights"):
+                self._references[auto_class] = getattr(transformers, auto_class).from_pretrained(
+                    self.name, dtype=torch.float32, trust_remote_code=False
+                )
+        return self._references[auto_class]
+
     def processor(self, auto_class: str, **options: Any) -> Any:
+        """Each call loads another, so a check can have one that no recipe has touched."""
         with self.loading("the tokenizer" if "Tokenizer" in auto_class else "the preprocessor"):
             # At its top level, transformers asks for torchvision even for Pillow's processors.
             home = image_processing_auto if auto_class == "AutoImageProcessor" else transformers

@@ -10,7 +10,7 @@ from symtrace._errors import Error
 from symtrace._pretrained.base import LIBRARY, Pretrained
 
 DESCRIPTION = "symtrace.json"
-VERSION = 1
+VERSION = 2
 
 # Each task's module and class. A module is imported only if its task is used.
 TASKS = {
