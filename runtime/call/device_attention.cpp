@@ -101,6 +101,8 @@ bool attend_as_graph(const Device& device, const device::Attention& a, int64_t w
   if (entry != nullptr && is_new) {
     describe(entry->graph, key);
     entry->graph.plan({.kernel_cache = &form->kernel_cache});
+    entry->graph.log({"cudnn.attention of ", outer_type(static_cast<DType>(dtype)), "[", a.batch,
+                      ", ", a.heads, ", ", a.queries, ", ", width, "] over ", a.keys, " keys"});
   }
   return Graphs::run(device, entry, call);
 }

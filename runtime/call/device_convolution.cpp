@@ -38,10 +38,18 @@ void describe(Graph& graph, const gpu::Filtering& layer, const device::Tail& tai
   }
 }
 
-/// cuDNN does not say which engines heed the request that a ReLU keep a NaN. So a new plan first
-/// runs with one in its bias, into the result that is about to be overwritten.
-bool keeps_nan(DeviceCall& model, const Device& device, const Graphs::Entry& entry,
-               gpu::Planned call, const gpu::Filtering& layer) {
+struct Trial {
+  DeviceCall& model;
+  const Device& device;
+  const Graphs::Entry& entry;
+  gpu::Planned call;
+  const gpu::Filtering& layer;
+};
+
+/// Some engines ignore the request that a ReLU keep a NaN. This runs the plan with one in its bias,
+/// into the result that is about to be overwritten.
+bool keeps_nan(const void* trial) {
+  auto [model, device, entry, call, layer] = *static_cast<const Trial*>(trial);
   static constexpr uint32_t kNan = ~0U;  // in each of the three types
   int64_t element = size_of(static_cast<DType>(layer.dtype));
   char* bias = nullptr;
@@ -82,12 +90,15 @@ bool convolve_as_graph(DeviceCall& model, const Device& device, const gpu::Filte
   Graphs::Entry* const entry = graphs->find(key, is_new);
   if (is_new) {
     describe(entry->graph, layer, tail);
-    entry->graph.plan({.allows_tensor_cores = static_cast<DType>(layer.dtype) != DType::F32 ||
-                                              layer.allows_tf32 != 0});
-    if (tail.rectifies != 0 && entry->graph.has_plan() &&
-        !keeps_nan(model, device, *entry, call, layer)) {
-      entry->graph.drop_plan();
-    }
+    const auto dtype = static_cast<DType>(layer.dtype);
+    const Trial trial{model, device, *entry, call, layer};
+    entry->graph.plan({.allows_tensor_cores = dtype != DType::F32 || layer.allows_tf32 != 0,
+                       .keeps_nan = tail.rectifies != 0 ? keeps_nan : nullptr,
+                       .layer = &trial});
+    entry->graph.log({"cudnn.conv of ", outer_type(dtype), "[", layer.batch, ", ", layer.channels,
+                      ", ", layer.height.input, ", ", layer.width.input, "] by ", layer.filters,
+                      " filters of ", layer.height.kernel, " by ", layer.width.kernel,
+                      tail.rectifies != 0 ? ", with a ReLU" : ""});
   }
   return Graphs::run(device, entry, call);
 }

@@ -64,6 +64,7 @@ using Descriptor = void*;
   X(kUsesFourier, NUMERICAL_NOTE_FFT, 3) \
   X(kVaries, NUMERICAL_NOTE_NONDETERMINISTIC, 4) \
   X(kUsesWinograd, NUMERICAL_NOTE_WINOGRAD, 5) \
+  X(kKeepsNan, NUMERICAL_NOTE_STRICT_NAN_PROP, 9) \
   X(kCompiles, BEHAVIOR_NOTE_RUNTIME_COMPILATION, 0)
 
 // X(name, NVIDIA's name after CUDNN_ATTR_, value, its type after CUDNN_TYPE_, value)
@@ -111,6 +112,7 @@ using Descriptor = void*;
   X(kNumbers, VARIANT_PACK_UNIQUE_IDS, 1000, INT64, 3) \
   X(kAddresses, VARIANT_PACK_DATA_POINTERS, 1001, VOID_PTR, 6) \
   X(kWorkspace, VARIANT_PACK_WORKSPACE, 1003, VOID_PTR, 6) \
+  X(kEngineNumber, ENGINE_GLOBAL_INDEX, 1301, INT64, 3) \
   X(kNumericalNotes, ENGINE_NUMERICAL_NOTE, 1303, NUMERICAL_NOTE, 11) \
   X(kBehaviorNotes, ENGINE_BEHAVIOR_NOTE, 1305, BEHAVIOR_NOTE, 19) \
   X(kProductType, MATMUL_COMP_TYPE, 1500, DATA_TYPE, 1) \

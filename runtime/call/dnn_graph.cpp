@@ -1,5 +1,10 @@
 #include "runtime/call/dnn_graph.h"
 
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
 #include "runtime/common/dtype.h"
 #include "runtime/device/arguments.h"
 
@@ -42,18 +47,12 @@ Descriptor Graph::try_making(int kind, Settings settings) const {
   return nullptr;
 }
 
-void Graph::keep_or_destroy(Descriptor descriptor, bool keeps) {
-  if (descriptor != nullptr && keeps) {
-    owned_[owned_count_++] = descriptor;
-  } else if (descriptor != nullptr) {
-    functions_.destroy(descriptor);
-  }
-}
-
 Descriptor Graph::make(int kind, Settings settings) {
   Descriptor made = try_making(kind, settings);
-  keep_or_destroy(made, true);
   has_failed_ = made == nullptr;
+  if (!has_failed_) {
+    owned_[owned_count_++] = made;
+  }
   return made;
 }
 
@@ -143,7 +142,6 @@ Tensor Graph::convolve(Tensor image, Tensor filters, const gpu::Filtering& geome
   return result;
 }
 
-/// As bits. All are set if the engine will not say.
 uint32_t Graph::notes_of(Descriptor engine, Attribute kind) const {
   constexpr int kMostNotes = 32;
   int notes[kMostNotes];
@@ -158,22 +156,72 @@ uint32_t Graph::notes_of(Descriptor engine, Attribute kind) const {
   return bits;
 }
 
-bool Graph::suits(Descriptor configuration, const Demands& demands) const {
+Graph::Engine Graph::engine_of(Descriptor configuration) const {
+  Engine found;
   Descriptor engine = try_making(kEngine);
   if (engine == nullptr) {
-    return false;
+    return found;
   }
+  int64_t count = 0;
+  if (functions_.get(configuration, kItsEngine.name, kItsEngine.type, 1, &count, &engine) == 0 &&
+      functions_.get(engine, kEngineNumber.name, kEngineNumber.type, 1, &count, &found.number) ==
+          0) {
+    found.numerical_notes = notes_of(engine, kNumericalNotes);
+    found.behavior_notes = notes_of(engine, kBehaviorNotes);
+  }
+  functions_.destroy(engine);
+  return found;
+}
+
+bool Graph::suits(const Engine& engine, const Demands& demands) {
   // The transforms would spread a NaN beyond its windows.
   const uint32_t unwanted = 1U << kNarrowsInputs | 1U << kNarrowsSums | 1U << kVaries |
                             1U << kUsesFourier | 1U << kUsesWinograd |
                             (demands.allows_tensor_cores ? 0 : 1U << kUsesTensorCores);
+  return (engine.numerical_notes & unwanted) == 0 &&
+         (demands.kernel_cache != nullptr || (engine.behavior_notes >> kCompiles & 1) == 0);
+}
+
+Descriptor Graph::try_planning(Descriptor configuration, const Demands& demands) const {
+  Descriptor* const cache = demands.kernel_cache;
+  Descriptor plan = try_making(kPlan, {{kPlanConfiguration, configuration},
+                                       {kPlanHandle, dnn_.handle},
+                                       {kPlanCache, cache, cache != nullptr ? 1 : 0}});
   int64_t count = 0;
-  const bool fits =
-      functions_.get(configuration, kItsEngine.name, kItsEngine.type, 1, &count, &engine) == 0 &&
-      (notes_of(engine, kNumericalNotes) & unwanted) == 0 &&
-      (demands.kernel_cache != nullptr || (notes_of(engine, kBehaviorNotes) >> kCompiles & 1) == 0);
-  functions_.destroy(engine);
-  return fits;
+  int64_t bytes = 0;
+  if (plan != nullptr &&
+      (functions_.get(plan, kWorkspaceBytes.name, kWorkspaceBytes.type, 1, &count, &bytes) != 0 ||
+       bytes > dnn_.workspace_bytes)) {
+    functions_.destroy(plan);
+    return nullptr;
+  }
+  return plan;
+}
+
+/// The candidate that is chosen becomes the graph's own, and leaves the list. An engine comes up in
+/// many configurations, and is not tried again once it has failed.
+void Graph::choose(Descriptor* candidates, int64_t count, const Demands& demands) {
+  int64_t failed[kMostCandidates];
+  for (int64_t index = 0; index < count; ++index) {
+    const Engine engine = engine_of(candidates[index]);
+    int64_t* const failed_end = failed + failed_trials_;
+    if (!suits(engine, demands) || std::find(failed, failed_end, engine.number) != failed_end) {
+      continue;
+    }
+    plan_ = try_planning(candidates[index], demands);
+    if (plan_ == nullptr) {
+      continue;
+    }
+    if (demands.keeps_nan == nullptr || (engine.numerical_notes >> kKeepsNan & 1) != 0 ||
+        demands.keeps_nan(demands.layer)) {
+      engine_ = engine.number;
+      owned_[owned_count_++] = std::exchange(candidates[index], nullptr);
+      owned_[owned_count_++] = plan_;
+      return;
+    }
+    failed[failed_trials_++] = engine.number;
+    functions_.destroy(std::exchange(plan_, nullptr));
+  }
 }
 
 void Graph::plan(const Demands& demands) {
@@ -199,22 +247,33 @@ void Graph::plan(const Demands& demands) {
                                   candidates) != 0) {
     found = 0;
   }
-  for (int64_t index = 0; index < room; ++index) {
-    Descriptor plan = plan_ == nullptr && index < found && suits(candidates[index], demands)
-                          ? try_making(kPlan, {{kPlanConfiguration, candidates[index]},
-                                               {kPlanHandle, dnn_.handle},
-                                               {kPlanCache, cache, if_cached}})
-                          : nullptr;
-    int64_t count = 0;
-    int64_t bytes = 0;
-    const bool is_taken =
-        plan != nullptr &&
-        functions_.get(plan, kWorkspaceBytes.name, kWorkspaceBytes.type, 1, &count, &bytes) == 0 &&
-        bytes <= dnn_.workspace_bytes;
-    plan_ = is_taken ? plan : plan_;
-    keep_or_destroy(is_taken ? candidates[index] : plan, is_taken);
-    keep_or_destroy(is_taken ? plan : candidates[index], is_taken);
+  choose(candidates, std::min(found, room), demands);
+  for (Descriptor candidate : candidates) {
+    if (candidate != nullptr) {
+      functions_.destroy(candidate);
+    }
   }
+}
+
+void Graph::log(Pieces layer) const {
+  const char* const path = secure_getenv("SYMTRACE_CUDA_LOG");
+  FILE* const file = path != nullptr ? std::fopen(path, "ae") : nullptr;
+  if (file == nullptr) {
+    return;
+  }
+  char line[256];
+  Message message(line, sizeof line);
+  message.append(layer);
+  if (has_plan()) {
+    message.append({": engine ", engine_});
+  } else {
+    message.append({": no engine"});
+  }
+  if (failed_trials_ > 0) {
+    message.append({" (", failed_trials_, " lost a NaN)"});
+  }
+  std::fprintf(file, "%s\n", line);
+  std::fclose(file);
 }
 
 int Graph::execute(const gpu::Planned& call) const {

@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "runtime/call/dnn_api.h"
+#include "runtime/common/message.h"
 #include "runtime/common/module.h"
 
 namespace symtrace::rt::dnn {
@@ -28,6 +29,10 @@ struct Demands {
   bool allows_tensor_cores = true;
   /// If set, the engine may compile kernels, which graphs that differ only in lengths share here.
   Descriptor* kernel_cache = nullptr;
+  /// If set, an engine that does not promise to keep NaNs must pass this trial of `layer`, during
+  /// which its plan is the graph's.
+  bool (*keeps_nan)(const void* layer) = nullptr;
+  const void* layer = nullptr;
 };
 
 /// The first call of cuDNN that fails makes the rest do nothing, and then there is no plan.
@@ -55,7 +60,8 @@ class Graph {
   /// Takes the first engine that cuDNN suggests and that meets the demands.
   void plan(const Demands& demands);
   bool has_plan() const { return plan_ != nullptr; }
-  void drop_plan() { plan_ = nullptr; }
+  /// Adds a line on the layer and its engine to the file that SYMTRACE_CUDA_LOG names, if any.
+  void log(Pieces layer) const;
   /// Gives cuDNN's status.
   int execute(const gpu::Planned& call) const;
 
@@ -78,14 +84,24 @@ class Graph {
   };
   using Settings = std::initializer_list<Setting>;
 
+  /// Its notes are bits, which are all set if it will not say.
+  struct Engine {
+    int64_t number = -1;
+    uint32_t numerical_notes = ~0U;
+    uint32_t behavior_notes = ~0U;
+  };
+
   /// Null if it fails. Without settings, it is left for cuDNN to fill.
   Descriptor try_making(int kind, Settings settings = {}) const;
   Descriptor make(int kind, Settings settings);
-  void keep_or_destroy(Descriptor descriptor, bool keeps);
   Tensor tensor(int64_t number, int type, const Sizes& shape, const Sizes& strides);
   void add_node(int kind, Settings settings) { nodes_[node_count_++] = make(kind, settings); }
   uint32_t notes_of(Descriptor engine, Attribute kind) const;
-  bool suits(Descriptor configuration, const Demands& demands) const;
+  Engine engine_of(Descriptor configuration) const;
+  static bool suits(const Engine& engine, const Demands& demands);
+  /// Null if it fails, or needs more workspace than there is.
+  Descriptor try_planning(Descriptor configuration, const Demands& demands) const;
+  void choose(Descriptor* candidates, int64_t count, const Demands& demands);
 
   const Functions& functions_;
   const gpu::Dnn& dnn_;
@@ -99,6 +115,8 @@ class Graph {
   int64_t next_number_ = kSlots;
   bool has_failed_ = false;
   Descriptor plan_ = nullptr;
+  int64_t engine_ = -1;
+  int failed_trials_ = 0;
 };
 
 }  // namespace symtrace::rt::dnn

@@ -139,11 +139,15 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 
 /// The method that it gives relies on all the alignment and workspace that was promised.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
-    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t /*product*/, cublasLtMatrixLayout_t /*a*/,
+    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t product, cublasLtMatrixLayout_t /*a*/,
     cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
     cublasLtMatmulPreference_t preference, int /*wanted*/,
     cublasLtMatmulHeuristicResult_t results[], int* found) {
   return call(__func__, [&] {
+    const auto& attributes = *reinterpret_cast<const Attributes*>(product);
+    insist(attributes.get(CUBLASLT_MATMUL_DESC_EPILOGUE, 0) != CUBLASLT_EPILOGUE_BIAS ||
+               attributes.get(CUBLASLT_MATMUL_DESC_BIAS_POINTER, 0) != 0,
+           "the heuristic cannot see how the bias is aligned");
     const auto& promised = *reinterpret_cast<const Attributes*>(preference);
     const size_t workspace = promised.get(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 0);
     results[0] = {{{promised.get(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 256),

@@ -14,8 +14,9 @@ struct Descriptor : Object {
   void* real = nullptr;
 };
 
-/// In the order in which they are suggested.
-enum Engine { kWinograd, kTensorCores, kHungry, kCompiled, kPlain, kEngines };
+/// In the order in which they are suggested. With the setting "dnn_drops_nan", a ReLU loses a NaN
+/// in all but the last, which is there only with "has_strict_engine".
+enum Engine { kWinograd, kTensorCores, kHungry, kCompiled, kPlain, kStrict };
 
 cudnnStatus_t call(const char* name, const std::function<void()>& body) {
   return enter(name, body) == CUDA_SUCCESS ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
@@ -44,6 +45,9 @@ std::vector<int> notes_of(const Description& engine, cudnnBackendAttributeName_t
   if (index == kWinograd || index == kTensorCores) {
     notes.push_back(index == kWinograd ? CUDNN_NUMERICAL_NOTE_WINOGRAD
                                        : CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  }
+  if (index == kStrict) {
+    notes.push_back(CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP);
   }
   return notes;
 }
@@ -129,7 +133,8 @@ cudnnStatus_t cudnnBackendGetAttribute(void* descriptor, cudnnBackendAttributeNa
     insist(own.is_final, "a descriptor is read before it is finalized");
     *count = 1;
     if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
-      *count = value("has_dnn_engines") != 0 ? std::min<int64_t>(room, kEngines) : 0;
+      const int64_t engines = kStrict + value("has_strict_engine");
+      *count = value("has_dnn_engines") != 0 ? std::min(room, engines) : 0;
       for (int64_t index = 0; index < *count; ++index) {
         description_of(static_cast<void**>(values)[index]) = {
             CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
@@ -140,6 +145,8 @@ cudnnStatus_t cudnnBackendGetAttribute(void* descriptor, cudnnBackendAttributeNa
       }
     } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
       description_of(*static_cast<void**>(values)) = own;
+    } else if (name == CUDNN_ATTR_ENGINE_GLOBAL_INDEX) {
+      *static_cast<int64_t*>(values) = own.number(name);
     } else if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
       const Description& engine = own.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
       *static_cast<int64_t*>(values) =
@@ -161,7 +168,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, void* plan, void* bindin
     const int64_t workspace = description_of(bindings).number(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
     insist(is_on_device(reinterpret_cast<void*>(workspace), 4096), "the workspace is too small");
     value("tf32") = index == kTensorCores ? 1 : 0;
-    enqueue(stream_of(handle),
-            bind_graph(graph_of(engine), description_of(bindings), value("dnn_drops_nan") != 0));
+    const bool drops_nan = value("dnn_drops_nan") != 0 && index != kStrict;
+    enqueue(stream_of(handle), bind_graph(graph_of(engine), description_of(bindings), drops_nan));
   });
 }

@@ -61,7 +61,9 @@ def on_emulator(request, cuda):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, BF16])
-def test_a_convolution_takes_its_norm_residual_and_relu(tmp_path, cuda, on_emulator, dtype):
+def test_a_convolution_takes_its_norm_residual_and_relu(
+    tmp_path, cuda, on_emulator, dtype, monkeypatch
+):
     model, image = Block().to(dtype), randn(2, 3, 15, 11).to(dtype)
     path = export(tmp_path, model, (image,), ({0: ANY},))
     plan = symtracec(path, "--emit=plan", *cuda).stdout.split("\nplan of")[0]
@@ -81,8 +83,14 @@ def test_a_convolution_takes_its_norm_residual_and_relu(tmp_path, cuda, on_emula
             0,
         ]  # each ReLU is tried
         assert on_emulator.count(CALLS, lambda: check(image[1:])) == [4, 0]
+        monkeypatch.setenv("SYMTRACE_CUDA_LOG", str(log := tmp_path / "log"))
+        trials = 2 if dtype == torch.float32 else 4  # bf16 may use the tensor cores' engine too
         with on_emulator.setting("dnn_drops_nan", 1):
-            assert on_emulator.count(CALLS, lambda: check(image[[0, 1, 1]])) == [2 + 2, 2]
+            assert on_emulator.count(CALLS, lambda: check(image[[0, 1, 1]])) == [2 + trials, 2]
+            assert log.read_text().count(f"with a ReLU: no engine ({trials // 2} lost a NaN)") == 2
+            with on_emulator.setting("has_strict_engine", 1):
+                assert on_emulator.count(CALLS, lambda: check(image[[1] * 5])) == [4 + trials, 0]
+            assert log.read_text().count("with a ReLU: engine 5") == 2
         with on_emulator.setting("has_dnn_engines", 0):
             assert on_emulator.count(CALLS, lambda: check(image.repeat(2, 1, 1, 1))) == [0, 4]
 

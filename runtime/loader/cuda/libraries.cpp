@@ -128,6 +128,8 @@ Libraries::Plan Libraries::plan(const gpu::Gemm& gemm) const {
                        gemm.rows, gemm.columns, 0, {kAlignmentOfC, kAlignmentOfD});
   if (gemm.bias != nullptr) {
     set(blas.set_product, plan.operation, kEpilogue, uint32_t{kAddsBias});
+    // The heuristic reads the alignment of this pointer. Each call sets the real one.
+    set(blas.set_product, plan.operation, kBiasPointer, gemm.bias);
   }
   int found = 0;
   blas.choose(cublas_.get(), plan.operation.get(), plan.first.get(), plan.second.get(),
