@@ -24,6 +24,7 @@ from support.compiled import compile_file
 
 ON_GPU = "--gpu" in sys.argv
 DEVICE = "cuda" if ON_GPU else "cpu"
+PROFILES = "--profile" in sys.argv
 ROUNDS, CALLS = (5, 10) if ON_GPU else (1, 1)
 ENGINES = ["eager", "torch.compile", "AOTInductor", "symtrace"]
 # A peer that has not compiled by then is left out, so that the others are still timed.
@@ -122,6 +123,8 @@ def engines(case, model, calls, dtype, folder):
         raise OutOfTime(f"no result in {COMPILE_SECONDS} s")
 
     end, runs = time.monotonic() + COMPILE_SECONDS, {"eager": model, "symtrace": ours()}
+    if PROFILES:
+        return runs
     signal.signal(signal.SIGALRM, give_up)
     for name, make in [
         ("AOTInductor", ahead_of_time),
@@ -158,6 +161,20 @@ def measure(runs, exact, call):
     return dict(zip(runs, map(statistics.median, zip(*rounds[1:], strict=True)), strict=True))
 
 
+def print_kernels(row, run, call):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        milliseconds(run, call)
+    kernels = [each for each in profile.key_averages() if each.device_time_total > 0]
+    kernels.sort(key=lambda each: -each.device_time_total)
+    total, count = (
+        sum(getattr(each, field) for each in kernels) / CALLS
+        for field in ("device_time_total", "count")
+    )
+    print(f"\n{row}\n{total:9.0f} us in {count:.0f} launches")
+    for each in kernels[:12]:
+        print(f"{each.device_time_total / CALLS:9.0f} us {each.count / CALLS:4.0f} {each.key[:90]}")
+
+
 def compare(name, precision, results, compiled, turn):
     """Has a process of its own. All compile at once, and then take turns to be timed."""
     torch.set_grad_enabled(False)
@@ -174,9 +191,12 @@ def compare(name, precision, results, compiled, turn):
             compiled.wait(None if not ON_GPU else COMPILE_SECONDS + 60)
         with turn:
             for size, call in zip(sizes, calls, strict=True):
-                row = {"model": name, "type": precision, "size": size}
+                row = {"model": name, "type": precision, "size": size} | measure(runs, exact, call)
+                if PROFILES:
+                    print_kernels(row, runs["symtrace"], call)
+                    continue
                 with results.open("a") as file:
-                    print(json.dumps(row | measure(runs, exact, call)), file=file)
+                    print(json.dumps(row), file=file)
 
 
 def table(results):
@@ -202,6 +222,7 @@ def main():
     parser.add_argument("results", type=Path, help="a file that gains a line of JSON for each size")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--only", default="", help="some words of 'MODEL TYPE', such as 'BERT'")
+    parser.add_argument("--profile", action="store_true", help="time our kernels, and no compiler")
     options = parser.parse_args()
     types = ("float32", "bfloat16")
     jobs = [(name, each) for name in CASES for each in types if options.only in f"{name} {each}"]
@@ -219,7 +240,8 @@ def main():
         worker.join()
     machine = torch.cuda.get_device_name() if ON_GPU else "A rehearsal, with no GPU"
     print(f"{machine}; torch {torch.__version__}, transformers {transformers.__version__}\n")
-    print(table(options.results))
+    if not PROFILES:
+        print(table(options.results))
     return any(worker.exitcode for worker in workers)
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks the CUDA back end on a machine with a GPU and no network; see docs/cuda.md. Usage:
 #   gpu_check.sh pack [SUITES]
-#   gpu_check.sh [rehearse] [build | smoke | tests [PART] | bench [WORDS] | run]
+#   gpu_check.sh [rehearse] [build | smoke | tests [PART] | bench [WORDS] | profile [WORDS] | run]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 kit=$PWD/build/kit
@@ -89,7 +89,16 @@ step_tests() {
 }
 
 step_bench() {
-  in_time env --unset OMP_NUM_THREADS python3 -m bench.gpu "$results/bench.jsonl" "${gpu[@]}" --only "${1:-}"
+  in_time env --unset OMP_NUM_THREADS python3 -m bench.gpu "$results/bench.jsonl" "${gpu[@]}" --only "${1:-}" "${@:2}"
+}
+
+step_profile() {
+  step_bench "${1:-}" --profile
+}
+
+count_fallbacks() {
+  awk '/: no engine/ { slow++ }
+       END { printf "== cuDNN had no engine for %d of %d graphs\n", slow, NR }' "$SYMTRACE_CUDA_LOG"
 }
 
 step() {
@@ -97,7 +106,9 @@ step() {
   SECONDS=0
   [[ $1 == build || -x $build/bin/symtracec ]] || { echo "run the build step first" >&2 && return 2; }
   mkdir -p "$results"
+  export SYMTRACE_CUDA_LOG=$results/$1.cudnn.log
   "step_$1" "${@:2}" 2>&1 | tee --append "$results/$1.log" || status=$?
+  [[ ! -e $SYMTRACE_CUDA_LOG ]] || count_fallbacks | tee --append "$results/$1.log"
   echo "== $1 $( ((status == 0)) && echo passed || echo FAILED) in $SECONDS s$where" | tee --append "$results/$1.log"
   return $status
 }
@@ -117,7 +128,7 @@ if [[ ${1:-} == rehearse ]]; then
 else
   emulates=OFF gpu=(--gpu) models='*' limit=560 where=""
 fi
-[[ ${1:-} =~ ^(build|smoke|tests|bench|run)$ ]] || { sed -n '2,4s/^# //p' "$0" >&2 && exit 2; }
+[[ ${1:-} =~ ^(build|smoke|tests|bench|profile|run)$ ]] || { sed -n '2,4s/^# //p' "$0" >&2 && exit 2; }
 capability=8.0
 if [[ $emulates == OFF && $1 != build ]]; then
   capability=$(python3 -c 'import torch; print("%d.%d" % torch.cuda.get_device_capability())')
