@@ -35,6 +35,19 @@ configure_file(cmake/symtrace.pc.in symtrace.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/symtrace.pc" DESTINATION lib/pkgconfig)
 
 if(PROJECT_IS_TOP_LEVEL)
+  # The build folder is a prefix too, which `symtrace prefix` names after `make dev`.
+  export(EXPORT symtrace NAMESPACE symtrace:: FILE lib/cmake/symtrace/symtrace-targets.cmake)
+  write_basic_package_version_file(lib/cmake/symtrace/symtrace-config-version.cmake
+                                   COMPATIBILITY AnyNewerVersion)
+  configure_file(cmake/symtrace-config.cmake lib/cmake/symtrace/symtrace-config.cmake COPYONLY)
+  configure_file(cmake/AddModel.cmake lib/cmake/symtrace/AddModel.cmake COPYONLY)
+  configure_file(cmake/symtrace.pc.in lib/pkgconfig/symtrace.pc @ONLY)
+  configure_file("${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" include/symtrace/dlpack/dlpack.h COPYONLY)
+  file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/runtime" runtime/include/symtrace/*)
+  foreach(header IN LISTS headers)
+    file(CREATE_LINK "${PROJECT_SOURCE_DIR}/runtime/${header}" "${PROJECT_BINARY_DIR}/${header}" SYMBOLIC)
+  endforeach()
+
   set(CPACK_GENERATOR TGZ DEB)
   set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR}" symtrace Unspecified /)
   set(CPACK_PACKAGE_FILE_NAME "symtrace-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR}")
