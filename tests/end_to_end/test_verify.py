@@ -13,6 +13,7 @@ import symtrace
 from support.compiled import as_module, export, run_tool, symtracec
 from support.inputs import padded_text
 from symtrace._verify import verify_library
+from symtrace._verify.compare import difference, lossy_difference
 
 
 def verify(path, capsys, **options):
@@ -150,6 +151,88 @@ def test_a_lossy_build_is_measured(tmp_path, capsys):
     agrees, printed = verify(path, capsys, cosine=1 - 1e-8)
     assert not agrees
     assert printed.partition(" is added by ")[2].startswith("2 (aten.linear)"), printed
+
+
+class Scores(nn.Module):
+    """As a language model's, its logits have a large part in common."""
+
+    def __init__(self, spread):
+        super().__init__()
+        self.head = nn.Linear(64, 300)
+        nn.init.normal_(self.head.weight, std=spread / 8)
+        nn.init.constant_(self.head.bias, -100)
+
+    def forward(self, x):
+        return self.head(x)
+
+
+@pytest.mark.parametrize("spread", [3, 0.1])
+def test_a_shuffled_vocabulary_fails_a_lossy_build(tmp_path, capsys, spread):
+    model, x = Scores(spread), torch.randn(9, 64)
+    path = export(tmp_path, model, (x,))
+    symtracec(path, "-o", path.with_suffix(".so"), "--weights=int8")
+    assert verify(path, capsys)[0]
+    model.head.weight.data = model.head.weight[torch.randperm(300)]
+    agrees, printed = verify(export(tmp_path, model, (x,)), capsys)
+    assert not agrees
+    assert "cosine 0.99" in printed or "cosine 1.0" in printed
+    assert "where the KL may be at most" in printed
+    assert "where the KL may be at most" in verify(path, capsys, cosine=0.5)[1]
+
+
+ROWS = torch.randn(40, 50, generator=torch.Generator().manual_seed(0))
+LED = torch.tensor([1.0, 0.2, *[0] * 15, *[-9] * 200]).expand(5, -1)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "faulty", "message"),
+    [
+        (ROWS, ROWS + ROWS.flip(0) / 3, "the cosine must be at least 0.99"),
+        (ROWS, ROWS * 1.5, "the error may be at most 0.28"),
+        (ROWS * 3 - 50, ROWS * 6 - 50, "the KL may be at most 0.1"),
+        (LED, LED[:, [1, 0, *range(2, 217)]], "the agreement must be at least 90%"),
+        (ROWS * 5000, ROWS.flip(1) * 5000, "the cosine must be"),
+        (ROWS, ROWS.where(ROWS < 2, torch.nan), "the cosine must be"),
+        (ROWS, ROWS[1:], "shape"),
+        (ROWS, (ROWS, ROWS), "got 2 values, expected 1"),
+    ],
+)
+def test_each_bound_of_a_lossy_build_can_fail(wanted, faulty, message):
+    rounded = wanted + 0.005 * wanted.std() * torch.randn(wanted.shape)
+    assert lossy_difference(rounded, wanted, 0.99, 0.1)[0]
+    is_near, why = lossy_difference(faulty, wanted, 0.99, 0.1)
+    assert not is_near and message in why, why
+
+
+def test_each_exact_comparison_can_fail():
+    ids = torch.arange(4)
+    assert difference((ROWS + 1e-6, ids, 3), (ROWS, ids, 3), 1) is None
+    for faulty in [
+        (ROWS + 1e-3, ids, 3),
+        (ROWS.double(), ids, 3),
+        (ROWS[:1], ids, 3),
+        (ROWS, ids + 1, 3),
+        (ROWS, ids, 4),
+        (ROWS, ids),
+    ]:
+        assert difference(faulty, (ROWS, ids, 3), 1)
+    assert not lossy_difference((ROWS, ids + 1), (ROWS, ids), 0.99, 0.1)[0]
+
+
+@pytest.mark.parametrize(
+    ("compiled", "exported", "message"),
+    [
+        (lambda x, at: x.add_(1).sum() * 0, lambda x, at: x.add_(2).sum() * 0, "FAIL"),
+        (lambda x, at: x[at], lambda x, at: x[at % 3], "the library refuses it"),
+        (lambda x, at: x[at % 3], lambda x, at: x[at], "0 agree, 0 differ, 1 skipped"),
+    ],
+    ids=["a written input", "a refusal", "nothing compared"],
+)
+def test_a_call_that_shows_no_agreement_fails(tmp_path, capsys, compiled, exported, message):
+    example = torch.ones(3), torch.tensor([7])
+    symtracec(export(tmp_path, compiled, example), "-o", tmp_path / "model.so")
+    agrees, printed = verify(export(tmp_path, exported, example), capsys)
+    assert not agrees and message in printed, printed
 
 
 def test_compile_says_why_it_failed(tmp_path):

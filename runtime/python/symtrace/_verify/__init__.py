@@ -7,7 +7,7 @@ import importlib
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils import _pytree as pytree
@@ -20,6 +20,7 @@ from symtrace._verify.layers import blame
 from symtrace._verify.sizes import Sizes, draw, evaluate
 
 _USUAL_COSINE = 0.99
+_DIVERGENCE_PER_COSINE = 10  # 0.1 nats at the usual cosine
 _MOST_LISTED = 6
 
 
@@ -36,15 +37,25 @@ def _label(sizes: Sizes) -> str:
     return ", ".join(f"{symbol}={size}" for symbol, size in sizes.items())
 
 
+class _Lossy(NamedTuple):
+    least_cosine: float
+    most_divergence: float
+
+
 class _Trial:
     def __init__(
-        self, program: Any, model: Model, entry: dict[str, Any], slack: float, cosine: float | None
+        self,
+        program: Any,
+        model: Model,
+        entry: dict[str, Any],
+        slack: float,
+        lossy: _Lossy | None,
     ) -> None:
         if program.example_inputs is None:
             raise Error("the export has no example inputs, which give the range of the values")
         self.program, self.model, self.ports = program, model, entry["inputs"]
         self.example_sizes = {each["name"]: each["example"] for each in entry["symbols"]}
-        self.slack, self.cosine = slack, cosine
+        self.slack, self.lossy = slack, lossy
         self.examples, self.structure = pytree.tree_flatten(program.example_inputs)
         kinds = [port["kind"] == "tensor" for port in self.ports]
         if kinds != [isinstance(each, torch.Tensor) for each in self.examples]:
@@ -99,8 +110,8 @@ class _Trial:
         except InputError as error:
             self.restart()
             return "FAIL", f"the library refuses it: {error}"
-        if self.cosine is not None:
-            is_near, how_near = lossy_difference((actual, ours), (expected, theirs), self.cosine)
+        if self.lossy is not None:
+            is_near, how_near = lossy_difference((actual, ours), (expected, theirs), *self.lossy)
             return "ok" if is_near else "FAIL", how_near
         why = difference((actual, ours), (expected, theirs), self.slack)
         return ("FAIL", why) if why else ("ok", "")
@@ -110,7 +121,7 @@ class _Trial:
         self.restart()
         args, kwargs = self.nested(inputs)
         steps = self.model._inspect(*args, **kwargs)
-        lossy_limit = None if self.cosine is None else math.sqrt(2 - 2 * self.cosine)
+        lossy_limit = None if self.lossy is None else math.sqrt(2 - 2 * self.lossy.least_cosine)
         limits = {dtype: lossy_limit or each * self.slack for dtype, each in TOLERANCE.items()}
         return blame(self.reference, copy.deepcopy(inputs), steps, limits, lossy_limit is not None)
 
@@ -135,17 +146,21 @@ def verify_library(
     slack: float,
     inputs: Sequence[str] = (),
     cosine: float | None = None,
+    kl: float | None = None,
 ) -> bool:
     """Prints a line for each call. True if some agree and none differs."""
     if cosine is not None and not -1 <= cosine < 1:
         raise Error(f"--cosine {cosine}: expected a number from -1 to below 1")
+    if kl is not None and not kl > 0:
+        raise Error(f"--kl {kl}: expected a positive number of nats")
     model = Model(library)
     name = entry or model.entries[0]
     model = model.entry(name)
     description = model.manifest["entries"][model.entries.index(name)]
-    if cosine is None and model.manifest.get("lossy") and slack == 1:
+    if cosine is None and (kl is not None or (model.manifest.get("lossy") and slack == 1)):
         cosine = _USUAL_COSINE
-    trial = _Trial(_load_export(export), model, description, slack, cosine)
+    lossy = None if cosine is None else _Lossy(cosine, kl or _DIVERGENCE_PER_COSINE * (1 - cosine))
+    trial = _Trial(_load_export(export), model, description, slack, lossy)
     torch.manual_seed(seed)
     own = read_calls(inputs, trial.ports, trial.examples)
     for _, call in own:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from symtrace._distance import Distance, distance
+from symtrace._distance import Distance, distance, fault_in_scores
 
 TOLERANCE = {
     torch.float64: 1e-9,
@@ -16,6 +16,7 @@ TOLERANCE = {
     torch.float16: 4e-3,
     torch.bfloat16: 3e-2,
 }
+_WIDEST_LEAD = 20  # of the best logit over the next: a probability of 1 - 2e-9
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -54,29 +55,48 @@ def _are_floats(got: Any, wanted: Any) -> bool:
     )
 
 
-def lossy_difference(actual: Any, expected: Any, least_cosine: float) -> tuple[bool, str]:
-    """Whether they are near enough, and how near. KL takes a value's last axis for logits."""
+def _as_logits(got: torch.Tensor, wanted: torch.Tensor) -> list[torch.Tensor]:
+    """Nothing says which values are scores, so the last axis of each is read as scores would be."""
+    if wanted.ndim == 0 or wanted.shape[-1] == 1:
+        return [got, wanted]
+    if wanted.min() >= 0 and (wanted.sum(-1) - 1).abs().max() < 1e-3:
+        return [each.clamp_min(1e-30).log() for each in (got, wanted)]
+    # Values in the thousands are no logits, and a softmax would magnify their rounding.
+    best = wanted.topk(2).values
+    lead = (best[..., 0] - best[..., 1]).nan_to_num(0, 0).median().item()
+    return [each / max(1, lead / _WIDEST_LEAD) for each in (got, wanted)]
+
+
+def _lossy_fault(apart: Distance, least_cosine: float, most_divergence: float) -> str | None:
+    # A cosine does not see a wrong scale. This is twice the error of a turn by that angle.
+    most_error = 2 * (2 - 2 * least_cosine) ** 0.5
+    if not apart.cosine >= least_cosine:
+        return f"the cosine must be at least {least_cosine}"
+    if not apart.error <= most_error:
+        return f"the error may be at most {most_error:.2g}"
+    return fault_in_scores(apart, most_divergence)
+
+
+def lossy_difference(
+    actual: Any, expected: Any, least_cosine: float, most_divergence: float
+) -> tuple[bool, str]:
+    """Whether they are near enough, and how near."""
     ours, theirs = _leaves(actual), _leaves(expected)
     if len(ours) != len(theirs):
         return False, f"got {len(ours)} values, expected {len(theirs)}"
     found: dict[int, Distance] = {}
     for index, (got, wanted) in enumerate(zip(ours, theirs, strict=True)):
-        if _are_floats(got, wanted) and wanted.numel():
-            are_probabilities = bool(wanted.min() >= 0 and (wanted.sum(-1) - 1).abs().max() < 1e-3)
-            pair = [each.detach().cpu().double() for each in (got, wanted)]
-            logits = [each.clamp_min(1e-30).log() if are_probabilities else each for each in pair]
-            divergence = distance(logits[0], logits[1], are_logits=True).divergence
-            found[index] = distance(pair[0], pair[1], are_logits=False)._replace(
-                divergence=divergence
-            )
+        if _are_floats(got, wanted) and wanted.numel() and got.shape == wanted.shape:
+            got, wanted = (each.detach().cpu().double() for each in (got, wanted))
+            plain = distance(got, wanted, are_logits=False)
+            logits = _as_logits(got, wanted)
+            scores = distance(logits[0], logits[1], are_logits=True)
+            found[index] = scores._replace(error=plain.error, cosine=plain.cosine)
+            if fault := _lossy_fault(found[index], least_cosine, most_divergence):
+                return False, f"value {index}: {found[index]}, where {fault}"
         elif why := difference(got, wanted, 1):
             return False, why.replace("value 0", f"value {index}", 1)
     if not found:
         return True, ""
     worst = min(found, key=lambda index: (found[index].cosine, -found[index].error))
-    # A cosine does not see a wrong scale. This is twice the error of a turn by that angle.
-    most_error = 2 * (2 - 2 * least_cosine) ** 0.5
-    is_near = all(
-        each.cosine >= least_cosine and each.error <= most_error for each in found.values()
-    )
-    return is_near, f"value {worst}: {found[worst]}"
+    return True, f"value {worst}: {found[worst]}"
