@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from filelock import FileLock
 
 from support.compiled import BUILD, succeed, symtracec
 from support.emulator import FOLDER, Emulator
+from support.extras import Installation
 
 ROOT = Path(__file__).parents[1]
 
@@ -76,6 +78,12 @@ def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
     succeed("cmake", "--install", BUILD, "--prefix", folder / "first")
     return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """Gives an installation of the package with one extra, or with none."""
+    return functools.cache(lambda extra: Installation(tmp_path_factory.mktemp("site"), extra))
 
 
 @pytest.fixture(scope="session")

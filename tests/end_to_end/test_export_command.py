@@ -12,7 +12,8 @@ import symtrace
 from support import tiny_models
 from support.compiled import run_tool, succeed
 from symtrace.__main__ import main
-from symtrace._export import building, flags, recipe
+from symtrace._export import building, flags, janitor, recipe
+from symtrace._export.staging import staging
 
 
 @pytest.fixture
@@ -95,6 +96,21 @@ def test_what_is_wrong_is_named_and_nothing_is_lost(tiny, command, tmp_path):
     assert "is not an earlier export" in command("export", source, "-o", tmp_path)[2]
 
 
+def test_what_a_killed_export_left_is_finished_or_removed(tmp_path):
+    with staging(tmp_path) as stage:
+        (tmp_path / ".export-dead").mkdir()
+        with staging(tmp_path) as second:
+            assert set(tmp_path.iterdir()) == {stage.folder, second.folder}
+    # This one was killed between two of its moves.
+    (staged := tmp_path / ".export-whole").mkdir()
+    for path in (tmp_path / "moved", staged / "waiting", tmp_path / "waiting", tmp_path / "stale"):
+        path.write_text(path.parent.name)
+    (staged / janitor.MOVES).write_text(json.dumps([["moved", "waiting"], ["stale"]]))
+    succeed(sys.executable, janitor.__file__, staged, input="")
+    assert {each.name for each in tmp_path.iterdir()} == {"moved", "waiting"}
+    assert (tmp_path / "waiting").read_text() == staged.name
+
+
 def build(folder, function, checks=()):
     sizes = [{"n": n} for n in (3, 9, 1)]
     program = recipe.Program(
@@ -102,7 +118,8 @@ def build(folder, function, checks=()):
     )
     about = {"task": "ctc", "source": "a function"}
     parts = recipe.Recipe({"forward": program}, {}, list(checks))
-    return building.build_and_verify(parts, about, folder, flags.Flags([]), print)
+    with staging(folder) as stage:
+        return building.build_and_verify(parts, about, stage, flags.Flags([]), print)
 
 
 def test_a_size_that_a_guard_refuses_gets_its_own_export(tmp_path):

@@ -34,9 +34,11 @@ def assert_labels(ours, pipeline, inputs):
     for found, one in zip(ours.classify(inputs), inputs, strict=True):
         given = {"text": one[0], "text_pair": one[1]} if isinstance(one, tuple) else one
         wanted = {}
-        for each in pipeline(given, top_k=len(pipeline.model.config.id2label)):
-            wanted[each["label"]] = wanted.get(each["label"], 0) + each["score"]
-        _close(found, wanted)
+        ranked = pipeline(given, top_k=len(pipeline.model.config.id2label))
+        for each in ranked:
+            wanted.setdefault(each["label"], each["score"])
+        _close({label: found[label] for label in wanted}, wanted)
+        _close(list(found.values()), [each["score"] for each in ranked])
         assert list(found.values()) == sorted(found.values(), reverse=True)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers as hf
 from PIL import Image
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 PROSE = "the ferry left an hour before the storm and marta played the old radio all winter"
 TEXTS = ["The old radio played.", "storm", "", "Marta left before the ferry, in winter: 東京!"]
@@ -17,6 +17,8 @@ LAYERS |= {"intermediate_size": 48, **WIDE}
 HALVES = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "init_std": 0.3}
 HALVES |= {f"{half}_attention_heads": 2 for half in ("encoder", "decoder")}
 HALVES |= {f"{half}_ffn_dim": 48 for half in ("encoder", "decoder")}
+T5 = {"d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 1, "num_heads": 2}
+GPT2 = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 200, **WIDE}
 CHAT = (
     "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
     "{{ bos_token }}{{ m.role }}: {% generation %}{{ m.content | tojson }}{% endgeneration %}\n"
@@ -68,6 +70,40 @@ def sentences(folder):
     return ()
 
 
+def bare_sentences(folder):
+    """Its tokenizer adds no token, and its pooling leaves the prompt out."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    tokenizer = byte_pairs()
+    config = hf.BertConfig(**LAYERS, vocab_size=len(tokenizer), max_position_embeddings=200)
+    _save(folder / "plain", [hf.BertModel(config), tokenizer])
+    parts = [modules.Transformer(str(folder / "plain")), modules.Pooling(32, include_prompt=False)]
+    SentenceTransformer(modules=parts, device="cpu").save(str(folder), create_model_card=False)
+    return ()
+
+
+def classifier_of(kind, template="$A", has_pad_token=True, **settings):
+    tokenizer = byte_pairs()
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        template, f"{template} $B </s>", [("<s>", 0), ("</s>", 2)]
+    )
+    if not has_pad_token:
+        tokenizer.pad_token = None
+    ends = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "num_labels": 3}
+    config = hf.AutoConfig.for_model(kind, vocab_size=len(tokenizer), **ends | settings)
+    return hf.AutoModelForSequenceClassification.from_config(config), tokenizer
+
+
+def convbert(_):
+    """Its convolutions reach into the padding, and two of its classes have one name."""
+    tokenizer = word_pieces()
+    labels = dict(enumerate(["crane", "crow", "crane"]))
+    sizes = {"vocab_size": len(tokenizer), "embedding_size": 32, "max_position_embeddings": 64}
+    config = hf.ConvBertConfig(**LAYERS, **sizes, id2label=labels)
+    return hf.ConvBertForSequenceClassification(config), tokenizer
+
+
 def llama(_):
     """Grouped heads, a sliding window, a chat template, and rules for its text."""
     tokenizer = byte_pairs()
@@ -84,9 +120,8 @@ def llama(_):
 
 def t5(_):
     tokenizer = byte_pairs()
-    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 1, "num_heads": 2}
     ends = {"decoder_start_token_id": 1, "pad_token_id": 1, "eos_token_id": 2}
-    model = hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=len(tokenizer), **sizes, **ends))
+    model = hf.T5ForConditionalGeneration(hf.T5Config(vocab_size=len(tokenizer), **T5, **ends))
     model.generation_config.update(no_repeat_ngram_size=2, bad_words_ids=[[1]])
     return model, tokenizer
 
@@ -142,6 +177,12 @@ MAKERS = {
     "sentences": sentences,
     "reranker": lambda _: bert(hf.BertForSequenceClassification, num_labels=1),
     "classifier": lambda _: bert(hf.BertForSequenceClassification, num_labels=3),
+    "bare sentences": bare_sentences,
+    "gpt2 classifier": lambda _: classifier_of("gpt2", "$A", False, **GPT2, pad_token_id=None),
+    "bart classifier": lambda _: classifier_of("bart", "<s> $A </s>", **HALVES),
+    "t5 classifier": lambda _: classifier_of("t5", "$A </s>", **T5, decoder_start_token_id=1),
+    "llama reranker": lambda _: classifier_of("llama", **LAYERS, pad_token_id=None, num_labels=1),
+    "convbert": convbert,
     "tagger": lambda _: bert(hf.BertForTokenClassification, num_labels=4),
     "masked": lambda _: bert(hf.BertForMaskedLM),
     "llama": llama,

@@ -3,6 +3,7 @@
 import argparse
 import os
 import signal
+import subprocess
 import sys
 from typing import Any
 
@@ -39,9 +40,12 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     )
     for flag, kind, meaning in [
         ("--max-new-tokens", int, "the most tokens to generate"),
-        ("--temperature", float, "sample; the default is greedy"),
+        ("--temperature", float, "0 is greedy; the default is the model's own"),
         ("--top-k", int, "sample among so many tokens, or print so many labels (5)"),
         ("--top-p", float, "sample among the best tokens that have this much probability"),
+        ("--min-p", float, "sample among the tokens with this share of the best's probability"),
+        ("--repetition-penalty", float, "1 is none; the default is the model's own"),
+        ("--num-beams", int, "1 does without the beams that a model asks for"),
         ("--seed", int, "makes sampling repeatable"),
         ("--language", str, "the code of the speech's language; the default is to detect it"),
         ("--prompt-name", str, "one of an embedding model's prompts, such as query"),
@@ -50,6 +54,9 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         ("--threads", int, "the default is one for each CPU"),
     ]:
         parser.add_argument(flag, type=kind, help=meaning)
+    parser.add_argument(
+        "--stop", action="append", help="a string that ends the text; may be repeated"
+    )
     switch: dict[str, Any] = {"action": "store_true", "default": None}
     parser.add_argument("--chat", **switch, help="each text is a user's message")
     parser.add_argument("--translate", **switch, help="translate speech to English")
@@ -75,20 +82,34 @@ def _verify_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cosine", type=float, help="the least that passes; for a lossy build the default is 0.99"
     )
+    parser.add_argument(
+        "--kl",
+        type=float,
+        help="the most KL divergence that passes; the default is 10 (1 - cosine)",
+    )
 
 
 _COMMANDS = {
     "export": ("compile a Hugging Face, sentence-transformers or timm model", _export_flags),
     "run": ("run a model that was exported so", _run_flags),
     "verify": ("compare a library with PyTorch, and find the layer that differs", _verify_flags),
-    "prefix": ("print the folder that holds bin, include and lib", lambda _: None),
+    "prefix": ("print the folder for CMAKE_PREFIX_PATH", lambda _: None),
 }
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        """A build folder has no metadata of a package, so the tools are asked."""
+        asked = subprocess.check_output([find_tool("symtracec"), "--version"], text=True)
+        print("symtrace", asked.split()[1])
+        parser.exit()
 
 
 def _parse(words: list[str]) -> tuple[str, dict[str, Any]]:
     parser = argparse.ArgumentParser(
         "symtrace", epilog=EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, (meaning, add_flags) in _COMMANDS.items():
         # symtracec's flags must not be taken for short forms of export's own.
@@ -121,7 +142,12 @@ def _act(command: str, options: dict[str, Any]) -> bool:
 
         run(**options)
     else:
-        from symtrace._verify import verify_library
+        try:
+            from symtrace._verify import verify_library
+        except ModuleNotFoundError as error:
+            raise Error(
+                f"verifying needs the package {error.name}: pip install 'symtrace[export]'"
+            ) from error
 
         return verify_library(**options)
     return True

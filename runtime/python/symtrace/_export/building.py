@@ -6,31 +6,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from symtrace._distance import distance
-from symtrace._errors import CompileError, Error
+from symtrace._errors import Error
 from symtrace._export import programs
 from symtrace._export.flags import Flags
 from symtrace._export.recipe import Recipe, Sizes, Unsupported
+from symtrace._export.staging import Stage
+from symtrace._export.verdict import Disagreement, verify
 from symtrace._model import Model
 from symtrace._pretrained import open_folder
 from symtrace._pretrained.base import LIBRARY
-from symtrace._tools import run_compiler
+
+__all__ = ["Disagreement", "build_and_verify"]
 
 Say = Callable[[str], Any]
 
 _MOST_EXPORTS = 5  # of one program
-_MOST_ERROR = 1e-3
-# Below this a lossy build has lost the model, and not just its last digits.
-_LEAST_COSINE = 0.5
-
-
-class Disagreement(CompileError):
-    status = 1
 
 
 class _Build:
-    def __init__(self, recipe: Recipe, folder: Path, flags: Flags, say: Say) -> None:
-        self.recipe, self.folder, self.flags, self.say = recipe, folder, flags, say
+    def __init__(self, recipe: Recipe, stage: Stage, flags: Flags, say: Say) -> None:
+        self.recipe, self.stage, self.flags, self.say = recipe, stage, flags, say
+        self.folder = stage.folder
         self.entries: dict[str, list[str]] = {name: [] for name in recipe.programs}
         self.files: dict[str, str] = {}
 
@@ -49,11 +45,11 @@ class _Build:
             for name, program in self.recipe.programs.items()
             for size, value in program.specialized.items()
         ]
-        return run_compiler([*models, "-o", str(library), *variants, *flags], echoes=True)
+        return self.stage.compile([*models, "-o", str(library), *variants, *flags])
 
     def export_what_is_refused(self, library: Path) -> bool:
         """A guard may stand for a branch in the model's Python, so it is never dropped."""
-        model, found = Model(library), False
+        model, found = Model(library, check=False), False
         for name, program in self.recipe.programs.items():
             refused = programs.first_refused(program, list(map(model.entry, self.entries[name])))
             if refused is None:
@@ -70,20 +66,6 @@ class _Build:
         return found
 
 
-def _verify(recipe: Recipe, model: Any, say: Say) -> dict[str, Any]:
-    found, is_lossy = {}, model.library.manifest.get("lossy", False)
-    for check in recipe.checks:
-        apart = found[check.label] = distance(*check.run(model), check.are_logits)
-        agrees = apart.cosine >= _LEAST_COSINE if is_lossy else apart.error <= _MOST_ERROR
-        if not agrees:
-            advice = "--keep-float spares layers" if is_lossy else "please report this"
-            raise Disagreement(
-                f"the library and the original model differ on {check.label}: {apart}; {advice}"
-            )
-        say(f"  checked  {check.label}: {apart}")
-    return {label: apart._asdict() for label, apart in found.items()}
-
-
 def _abridged(summary: str) -> str:
     """A decoder has two arrays for each layer, of which the first will do. The task keeps within
     the guards, so they are no concern of its user."""
@@ -94,10 +76,10 @@ def _abridged(summary: str) -> str:
 
 
 def build_and_verify(
-    recipe: Recipe, about: dict[str, Any], folder: Path, flags: Flags, say: Say
+    recipe: Recipe, about: dict[str, Any], stage: Stage, flags: Flags, say: Say
 ) -> dict[str, Any]:
-    """Fills `folder`, and gives its description."""
-    build = _Build(recipe, folder, flags, say)
+    """Fills the stage, and gives its description."""
+    build, folder = _Build(recipe, stage, flags, say), stage.folder
     for file, contents in recipe.files.items():
         (folder / file).write_text(contents, encoding="utf-8")
     for name, program in recipe.programs.items():
@@ -107,7 +89,7 @@ def build_and_verify(
             say("compiling")
             summary, library = build.compile(folder / LIBRARY, flags.words), folder / LIBRARY
             try:
-                Model(library)
+                Model(library, check=False)
             except Error as error:
                 say(f"it cannot run here ({error}), so a build for this machine is checked instead")
                 library = Path(scratch, f"{attempt}.so")
@@ -118,5 +100,5 @@ def build_and_verify(
         description = (
             about | {"programs": build.entries, "exports": build.files} | recipe.description
         )
-        model = open_folder(folder, description, library, None)
-        return description | {"checked": _verify(recipe, model, say)}
+        model = open_folder(folder, description, library, None, check=True)
+        return description | {"checked": verify(recipe.checks, model, say)}

@@ -6,21 +6,20 @@ import json
 import logging
 import os
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from symtrace._errors import Error
+from symtrace._errors import CompileError, Error
 from symtrace._export.flags import Flags
-from symtrace._pretrained import DESCRIPTION, TASKS, VERSION, read_description
+from symtrace._export.staging import staging
+from symtrace._pretrained import DESCRIPTION, TASKS, VERSION
 
-_STAGED = ".export-"  # a process that is killed leaves such a folder
 _RECIPES = {
-    "embedding": "encoders",
-    "reranking": "encoders",
+    "embedding": "sentences",
+    "reranking": "sentences",
     "text-classification": "encoders",
     "token-classification": "encoders",
     "masked-words": "encoders",
@@ -33,55 +32,51 @@ _RECIPES = {
 }
 
 
-def _earlier_files(output: Path) -> list[str]:
-    """Those of an export that is to be replaced. Any other file is somebody's own."""
-    if output.exists() and not output.is_dir():
-        raise Error(f"'{output}' is a file; -o names the folder to write")
-    if (output / DESCRIPTION).exists():
-        return [Path(name).name for name in read_description(output).get("files", ())]
-    if output.exists() and any(not name.startswith(_STAGED) for name in os.listdir(output)):
-        raise Error(f"'{output}' has files, and is not an earlier export; name a new folder")
-    return []
-
-
 @contextlib.contextmanager
-def _staging(output: Path) -> Iterator[Path]:
-    """A folder on the same disk, whose files then take their places by renaming."""
-    earlier, is_new = _earlier_files(output), not output.exists()
+def _explained(name: str) -> Iterator[None]:
+    """A model's own code raises what it likes when it is called as it was not made to be."""
+    from symtrace._export.recipe import Unsupported, cause_of
+
     try:
-        output.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=_STAGED, dir=output) as name:
-            yield Path(name)
-            made = sorted(os.listdir(name), key=lambda file: file == DESCRIPTION)
-            for file in made:
-                os.replace(Path(name, file), output / file)
-        for file in set(earlier) - set(made):
-            (output / file).unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write '{output}': {error}") from error
-    finally:
-        if is_new:
-            with contextlib.suppress(OSError):
-                output.rmdir()  # it is empty only after a failure
+        yield
+    except (Error, OSError):
+        raise
+    except MemoryError as error:
+        shortage = CompileError(f"there is too little memory to export {name}")
+        shortage.status = 1
+        raise shortage from error
+    except Exception as error:
+        raise Unsupported(
+            f"{name} cannot be exported, since it does not run as its task calls it, "
+            f"{cause_of(error)}"
+        ) from error
 
 
 @contextlib.contextmanager
-def _hushed() -> Iterator[None]:
-    """What the libraries warn of is either checked here, or about inputs that are made up here."""
-    from transformers.utils import logging as theirs
-
-    had_bars = theirs.is_progress_bar_enabled()
-    if not sys.stderr.isatty():
-        theirs.disable_progress_bar()
+def _libraries() -> Iterator[None]:
+    """Imports them. What they warn of is checked here, or is about inputs that are made up here."""
     logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+    with contextlib.ExitStack() as stack:
+        stack.callback(logging.disable, logging.NOTSET)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        try:
+            import torch
+            from transformers.utils import logging as theirs
+        except ModuleNotFoundError as error:
+            raise Error(
+                f"exporting needs the package {error.name}: pip install 'symtrace[export]'"
+            ) from error
+        if theirs.is_progress_bar_enabled() and not sys.stderr.isatty():
+            theirs.disable_progress_bar()
+            stack.callback(theirs.enable_progress_bar)
+        with torch.no_grad():
             yield
-    finally:
-        logging.disable(logging.NOTSET)
-        if had_bars:
-            theirs.enable_progress_bar()
+
+
+def recipe_for(source: Any, task: str) -> Any:
+    module = importlib.import_module(f"symtrace._export.{_RECIPES[task]}")
+    return getattr(module, task.replace("-", "_"))(source)
 
 
 def export_model(
@@ -94,24 +89,18 @@ def export_model(
     if task is not None and task not in TASKS:
         raise Error(f"--task {task}: expected one of {', '.join(TASKS)}")
     chosen, folder = Flags(flags), Path(output).expanduser()
-    with _staging(folder) as staged:
-        try:
-            import torch
-
+    with staging(folder) as stage:
+        with _libraries(), _explained(name):
             from symtrace._export.building import build_and_verify
             from symtrace._export.source import Source
-        except ModuleNotFoundError as error:
-            raise Error(
-                f"exporting needs the package {error.name}: pip install 'symtrace[export]'"
-            ) from error
-        with _hushed(), torch.no_grad():
+
             source = Source(name)
             task = task or source.task()
             say(f"loading {name}, for {task}")
-            module = importlib.import_module(f"symtrace._export.{_RECIPES[task]}")
-            recipe = getattr(module, task.replace("-", "_"))(source)
-            about = {"version": VERSION, "task": task, "source": name}
-            description = build_and_verify(recipe, about, staged, chosen, say)
-        description["files"] = sorted(os.listdir(staged))
-        (staged / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
+            recipe = recipe_for(source, task)
+            recipe.notes += source.notes()
+            about = {"version": VERSION, "task": task, "source": source.title}
+            description = build_and_verify(recipe, about, stage, chosen, say)
+        description["files"] = sorted(os.listdir(stage.folder))
+        (stage.folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
     say(f"wrote {output} in {time.monotonic() - started:.0f} s")

@@ -1,126 +1,45 @@
-"""Recipes for the tasks that read a text once."""
+"""Recipes for the models of transformers that label a text or its tokens."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+import transformers
 
-from symtrace._export import text
+from symtrace._export import heads, scores, text
 from symtrace._export.recipe import Check, Recipe, Unsupported, integers, logarithms
-from symtrace._export.source import Source, labels_of, probabilities
+from symtrace._export.source import Source, labels_of
 from symtrace._export.text import SENTENCES
 
-
-def _has_types(model: Any, tokenizer: Any) -> bool:
-    return "token_type_ids" in tokenizer.model_input_names and text.takes(model, "token_type_ids")
-
-
-def _cut_samples(tokenizer: Any, limit: int | None) -> dict[str, list[str]]:
-    """For the tasks that cut a long text."""
-    return {
-        "one word": SENTENCES[1:2],
-        "a padded batch": SENTENCES,
-        "a long text": [text.long_text(tokenizer, limit, spare=-5)],
-    }
-
-
-def _inner(outer: Any) -> tuple[Any, Any, int | None]:
-    """The transformer and tokenizer inside a model of sentence-transformers, and its limit."""
-    first = outer[0]
-    if type(first).__name__ != "Transformer" or getattr(first, "tokenizer", None) is None:
-        raise Unsupported(
-            f"its first module is a {type(first).__name__}, not a Transformer of text"
-        )
-    if "message" in first.modality_config:
-        raise Unsupported("it lays out its inputs with a chat template")
-    first.auto_model.config.use_cache = False
-    return first.auto_model, first.tokenizer, text.limit_of(first.auto_model, first.tokenizer)
-
-
-def embedding(source: Source) -> Recipe:
-    outer = source.sentence_model("SentenceTransformer")
-    model, tokenizer, limit = _inner(outer)
-    outer.max_seq_length = limit or outer.max_seq_length
-    has_types = _has_types(model, tokenizer)
-    skips_prompt = not all(getattr(module, "include_prompt", True) for module in outer)
-
-    def embed(prompt_length: Any = None, **features: Any) -> torch.Tensor:
-        mask = features["attention_mask"]
-        for module in outer:
-            if not getattr(module, "include_prompt", True):
-                features["attention_mask"] = mask * (torch.arange(mask.shape[1]) >= prompt_length)
-            features = module(features)
-        rows: torch.Tensor = features["sentence_embedding"][:, : outer.truncate_dim]
-        return rows
-
-    def check(label: str, texts: list[str], **options: Any) -> Check:
-        return Check(
-            label, lambda ours: (ours.encode(texts, **options), outer.encode(texts, **options))
-        )
-
-    more = {"prompt_length": integers()} if skips_prompt else {}
-    description = {
-        "text": text.describe(tokenizer, limit, has_types),
-        "width": outer.encode(SENTENCES[0]).size,
-        "prompts": outer.prompts,
-        "default_prompt": outer.default_prompt_name,
-        "skips_prompt": skips_prompt,
-    }
-    checks = [check(*sample) for sample in _cut_samples(tokenizer, limit).items()]
-    checks.append(check("a prompt", SENTENCES[:2], prompt="query: "))
-    # A SentenceTransformer that this is attached to may be set to read more than it does now.
-    program = text.text_program(outer, embed, text.positions_of(model), has_types, **more)
-    return Recipe({"forward": program}, description, checks, text.files_of(tokenizer))
-
-
-def reranking(source: Source) -> Recipe:
-    if source.modules is None:
-        source.model("AutoModelForSequenceClassification")  # refuses one that has no trained head
-    outer = source.sentence_model("CrossEncoder")
-    model, tokenizer, limit = _inner(outer)
-    if outer.num_labels != 1:
-        raise Unsupported(f"it gives {outer.num_labels} scores; use --task text-classification")
-    outer.max_seq_length = limit or outer.max_seq_length
-    has_types = _has_types(model, tokenizer)
-
-    def score(**features: Any) -> Any:
-        return outer.activation_fn(outer(features)["scores"].reshape(-1, 1))
-
-    def check(label: str, passages: list[str]) -> Check:
-        query = "When did the ferry leave?"
-        pairs = [(query, passage) for passage in passages]
-        # The 1 keeps a lone score near zero from being held to its last bits.
-        return Check(
-            label, lambda ours: ([1, *ours.rank(query, passages)], [1, *outer.predict(pairs)])
-        )
-
-    description = {
-        "text": text.describe(tokenizer, limit, has_types),
-        "width": 1,
-        "prompt": outer.prompts.get(outer.default_prompt_name) or "",
-    }
-    checks = [check(*sample) for sample in _cut_samples(tokenizer, limit).items()]
-    program = text.text_program(outer, score, limit, has_types)
-    return Recipe({"forward": program}, description, checks, text.files_of(tokenizer))
+_CHECKED_WORDS = 5
 
 
 class _Head:
     """A model of transformers with its tokenizer."""
 
-    def __init__(self, source: Source, auto_class: str) -> None:
+    def __init__(self, source: Source, auto_class: str, pipeline: str) -> None:
+        self._source, self._auto_class, self._pipeline = source, auto_class, pipeline
         self.model, self.tokenizer = source.model(auto_class), source.processor("AutoTokenizer")
         self.model.config.use_cache = False
         self.limit = text.limit_of(self.model, self.tokenizer)
-        self.has_types = _has_types(self.model, self.tokenizer)
+        self.has_types = text.has_types(self.model, self.tokenizer)
         self.settings = text.describe(self.tokenizer, self.limit, self.has_types)
 
-    def original(self, one: Any) -> tuple[Any, torch.Tensor]:
-        """The tokens and logits of one text or pair, with no padding."""
-        features = self.tokenizer(
-            [one], truncation=self.limit is not None, max_length=self.limit, return_tensors="pt"
+    @functools.cached_property
+    def original(self) -> Any:
+        """The pipeline, which has nothing in common with what is exported."""
+        return getattr(transformers, self._pipeline)(
+            model=self._source.reference(self._auto_class),
+            tokenizer=self._source.processor("AutoTokenizer"),
+            device="cpu",
         )
-        if not self.has_types:
-            features.pop("token_type_ids", None)
-        return features, self.model(**features).logits[0]
+
+    def logits(self, **features: Any) -> Any:
+        if not text.takes(self.model, "attention_mask"):
+            del features["attention_mask"]
+        return self.model(**features).logits
 
     def whole_samples(self, spare: int = 0) -> dict[str, list[str]]:
         return {
@@ -129,82 +48,104 @@ class _Head:
             "a long text": [text.long_text(self.tokenizer, self.limit, spare)],
         }
 
+    def token_check(self, label: str, texts: list[str], only: int | None = None) -> Check:
+        """Of all the scores at each token, or at each that has the id `only`."""
+
+        def wanted(one: str) -> Any:
+            features = self.original.tokenizer(one, return_tensors="pt")
+            rows = self.original.model(**features).logits[0]
+            return (rows if only is None else rows[features.input_ids[0] == only]).softmax(-1)
+
+        def run(ours: Any) -> tuple[Any, Any]:
+            found = {number: rows for number, _, rows in ours._probabilities(texts, len(texts))}
+            mine = np.concatenate([found[number] for number in range(len(texts))])
+            return logarithms(mine), logarithms(torch.cat(list(map(wanted, texts))))
+
+        return Check(label, run, are_logits=True)
+
     def recipe(
-        self, function: Any, description: dict[str, Any], checks: list[Check], **more: Any
+        self,
+        function: Callable[..., Any],
+        description: dict[str, Any],
+        checks: list[Check],
+        **more: Any,
     ) -> Recipe:
         program = text.text_program(self.model, function, self.limit, self.has_types, **more)
+        self.settings["pads"] = not text.hears_padding(self.logits, self.tokenizer, self.settings)
         description["text"] = self.settings
         return Recipe({"forward": program}, description, checks, text.files_of(self.tokenizer))
 
 
 def text_classification(source: Source) -> Recipe:
-    head = _Head(source, "AutoModelForSequenceClassification")
+    head = _Head(source, "AutoModelForSequenceClassification", "TextClassificationPipeline")
     config = head.model.config
-    if config.pad_token_id is None:  # a decoder finds its last token by the padding
-        config.pad_token_id = head.settings["pad_id"] = head.tokenizer.eos_token_id or 0
-    head.settings["pad_id"] = config.pad_token_id
-    are_probabilities = config.problem_type != "regression"
+    head.settings["pad_id"] = heads.adapt_to_padding(head.model)
 
-    def check(label: str, texts: list[Any]) -> Check:
-        def run(ours: Any) -> tuple[Any, Any]:
-            rows = ours._rows(ours._text.tokenize(texts), len(texts))
-            wanted = torch.stack([probabilities(head.original(each)[1], config) for each in texts])
-            return (logarithms(rows), logarithms(wanted)) if are_probabilities else (rows, wanted)
+    def labels(one: Any) -> Any:
+        given = {"text": one[0], "text_pair": one[1]} if isinstance(one, tuple) else one
+        return head.original(given, top_k=None, truncation=True)
 
-        return Check(label, run, are_probabilities)
+    def tokens(one: Any) -> Any:
+        return head.original.tokenizer([one], truncation=True).input_ids[0]
 
-    samples: dict[str, list[Any]] = {"a pair": [tuple(SENTENCES[:2])]}
-    samples |= _cut_samples(head.tokenizer, head.limit)
+    samples: dict[str, list[Any]] = {"a pair": [(SENTENCES[1], "Yes, it did.")]}
+    samples |= text.cut_samples(head.tokenizer, head.limit)
+    checks = [scores.label_check(*sample, config, labels) for sample in samples.items()]
     return head.recipe(
-        lambda **features: probabilities(head.model(**features).logits, config),
+        lambda **features: scores.probabilities(head.logits(**features), config),
         {"labels": labels_of(config), "width": config.num_labels},
-        [check(*sample) for sample in samples.items()],
+        checks + text.cut_checks(head.tokenizer, head.limit, tokens, as_pair=False),
     )
 
 
 def token_classification(source: Source) -> Recipe:
-    head = _Head(source, "AutoModelForTokenClassification")
+    head = _Head(source, "AutoModelForTokenClassification", "TokenClassificationPipeline")
+    samples = head.whole_samples()
 
-    def check(label: str, texts: list[str]) -> Check:
-        def run(ours: Any) -> tuple[Any, Any]:
-            arrays = ours._text.arrays(ours._text.tokenize(texts))
-            rows = ours._run("forward", *arrays)[arrays[1] == 1]
-            wanted = torch.cat([head.original(each)[1].softmax(-1) for each in texts])
-            return logarithms(rows), logarithms(wanted)
+    def places(ours: Any) -> tuple[Any, Any]:
+        texts = samples["a padded batch"]
+        found = [each for tokens in ours.classify(texts) for each in tokens]
+        wanted = [each for one in texts for each in head.original(one, ignore_labels=[])]
+        if [(each["label"], each["start"], each["end"]) for each in found] != [
+            (str(each["entity"]), each["start"], each["end"]) for each in wanted
+        ]:
+            return [0], [1]
+        return [each["probability"] for each in found], [each["score"] for each in wanted]
 
-        return Check(label, run, are_logits=True)
-
+    checks = [head.token_check(*sample) for sample in samples.items()]
     return head.recipe(
-        lambda **features: head.model(**features).logits.softmax(-1),
+        lambda **features: head.logits(**features).softmax(-1),
         {"labels": labels_of(head.model.config)},
-        [check(*sample) for sample in head.whole_samples().items()],
+        [*checks, Check("the labels and their places", places, suits_lossy=False)],
     )
 
 
 def masked_words(source: Source) -> Recipe:
-    head = _Head(source, "AutoModelForMaskedLM")
+    head = _Head(source, "AutoModelForMaskedLM", "FillMaskPipeline")
     mask, mask_id = head.tokenizer.mask_token, head.tokenizer.mask_token_id
     if mask is None:
         raise Unsupported("its tokenizer has no mask token")
 
     def fill(places: torch.Tensor, **features: Any) -> Any:
         """The compiler moves this choice of rows ahead of the product by the vocabulary."""
-        logits = head.model(**features).logits
+        logits = head.logits(**features)
         return logits.gather(1, places[..., None].expand(-1, -1, logits.shape[2])).softmax(-1)
 
-    def check(label: str, texts: list[str]) -> Check:
-        def run(ours: Any) -> tuple[Any, Any]:
-            masked = [f"{each} {mask}" for each in texts]
-            arrays = ours._text.arrays(ours._text.tokenize(masked))
-            rows = ours._run("forward", *arrays, (arrays[0] == mask_id).argmax(1)[:, None])[:, 0]
-            wanted = [
-                logits[each.input_ids[0] == mask_id] for each, logits in map(head.original, masked)
-            ]
-            return logarithms(rows), logarithms(torch.cat(wanted).softmax(-1))
+    def words(ours: Any) -> tuple[Any, Any]:
+        one = f"{mask} is {mask}."
+        found = ours.classify(one, top_k=2 * _CHECKED_WORDS)  # the last may be a near tie
+        pairs = [
+            scores.by_name(mine, [(each["token_str"].strip(), each["score"]) for each in theirs])
+            for mine, theirs in zip(found, head.original(one, top_k=_CHECKED_WORDS), strict=True)
+        ]
+        mine, theirs = np.concatenate(pairs, axis=1)
+        return mine, theirs
 
-        return Check(label, run, are_logits=True)
-
-    checks = [check(*sample) for sample in head.whole_samples(spare=2).items()]
+    checks = [
+        head.token_check(label, [f"{each} {mask}" for each in texts], mask_id)
+        for label, texts in head.whole_samples(spare=2).items()
+    ]
+    checks.append(Check("the words for two masks", words, suits_lossy=False))
     recipe = head.recipe(fill, {"mask_id": mask_id}, checks, places=integers("batch", "masks"))
     program = recipe.programs["forward"]
     program.example["masks"] = 2

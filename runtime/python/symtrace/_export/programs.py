@@ -1,6 +1,7 @@
 """Exports a program with named sizes, and finds the sizes that its library refuses."""
 
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch.export import Dim
 
 from symtrace._errors import InputError
-from symtrace._export.recipe import Array, Program, Sizes, Unsupported
+from symtrace._export.recipe import Array, Program, Sizes, Unsupported, cause_of
 from symtrace._model import Model
 from symtrace._names import save_with_names, symbols_of
 
@@ -80,7 +81,10 @@ def export(program: Program, sizes: Sizes, path: Path) -> None:
             _Exported(program), _nested(program, example), dynamic_shapes=_nested(program, dims)
         )
     except Exception as error:
-        raise Unsupported(_why_not(program, error)) from error
+        raise Unsupported(
+            f"torch.export cannot trace {type(program.model).__name__} {cause_of(error)}"
+        ) from error
+    _drop_folders(exported)
     names = {
         str(size): axis
         for spec, found in zip(_flat(program.inputs.values()), symbols_of(exported), strict=True)
@@ -90,15 +94,18 @@ def export(program: Program, sizes: Sizes, path: Path) -> None:
     save_with_names(exported, path, names)
 
 
-def _why_not(program: Program, error: Exception) -> str:
-    frames = inspect.getinnerframes(error.__traceback__) if error.__traceback__ else []
-    own = [frame for frame in frames if "torch" not in Path(frame.filename).parts]
-    place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
-    reason = str(error).strip().partition("\n")[0][:400]
-    return (
-        f"torch.export cannot trace {type(program.model).__name__}{place}: "
-        f"{type(error).__name__}: {reason}"
-    )
+def _drop_folders(exported: Any) -> None:
+    """Each node has the lines that made it. Where their files lie is this machine's business."""
+
+    def short(frame: re.Match[str]) -> str:
+        path = Path(frame[1])
+        # symtracec knows PyTorch's own frames by this folder.
+        return f'File "{".../torch/" * ("torch" in path.parts)}{path.name}"'
+
+    for module in exported.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if frames := node.meta.get("stack_trace"):
+                node.meta["stack_trace"] = re.sub(r'File "(.*)"(?=, line)', short, frames)
 
 
 def first_refused(program: Program, entries: list[Model]) -> tuple[Sizes, str] | None:

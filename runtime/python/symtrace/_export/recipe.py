@@ -1,7 +1,9 @@
 """What a task gives to the exporter: its programs, its description, and how to check them."""
 
 import dataclasses
+import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,15 @@ class Unsupported(CompileError):
     """A valid model, which has something that symtrace lacks."""
 
     status = 3
+
+
+def cause_of(error: BaseException) -> str:
+    """One line: what an exception says, and the last place outside PyTorch that it left."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "torch" not in Path(frame.filename).parts]
+    place = f"at {Path(own[-1].filename).name}:{own[-1].lineno}: " if own else ""
+    reason = str(error).strip().partition("\n")[0][:400]
+    return f"{place}{type(error).__name__}: {reason}"
 
 
 class Array(NamedTuple):
@@ -60,6 +71,8 @@ class Check(NamedTuple):
     run: Callable[[Any], tuple[Any, Any]]
     """Takes the exported model. Gives its numbers, and those of the original."""
     are_logits: bool = False
+    suits_lossy: bool = True
+    """False for one that compares choices, which a lossy build may rightly make otherwise."""
 
 
 @dataclasses.dataclass

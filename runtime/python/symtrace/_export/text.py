@@ -2,11 +2,16 @@
 
 import inspect
 import itertools
+from collections.abc import Callable
 from typing import Any
 
+import torch
+
+from symtrace._distance import distance
 from symtrace._export.recipe import (
     BATCHES,
     Array,
+    Check,
     Program,
     Unsupported,
     integers,
@@ -24,6 +29,7 @@ SENTENCES = [
 ]
 _NO_LIMIT = 10**6  # transformers writes a huge number for that
 _MOST_CHECKED = 600
+_ROUNDING = 5e-5  # by which PyTorch's own results differ between two lengths
 
 
 def long_text(tokenizer: Any, limit: int | None, spare: int = 0) -> str:
@@ -42,6 +48,43 @@ def long_text(tokenizer: Any, limit: int | None, spare: int = 0) -> str:
 def within(tokenizer: Any, texts: list[str], limit: int | None, spare: int = 0) -> list[str]:
     fit = [each for each in texts if len(tokenizer(each).input_ids) + spare <= (limit or _NO_LIMIT)]
     return fit or [long_text(tokenizer, limit, spare)]
+
+
+def end_token(tokenizer: Any) -> str:
+    return str(tokenizer.eos_token or tokenizer.sep_token or tokenizer.unk_token or "")
+
+
+def _cuts(tokenizer: Any, limit: int | None) -> bool:
+    """Whether the original cuts a long text. If its positions end first, it fails instead."""
+    return limit is not None and tokenizer.model_max_length == limit
+
+
+def cut_samples(tokenizer: Any, limit: int | None, beside: str = "") -> dict[str, list[str]]:
+    """For the tasks that cut a long text. The model reads each of these with the text `beside`."""
+    is_cut = _cuts(tokenizer, limit)
+    spare = len(tokenizer(beside).input_ids) + 2
+    batch = [*SENTENCES, "a", SENTENCES[1] + end_token(tokenizer)]
+    return {
+        "one word": SENTENCES[1:2],
+        "a padded batch": batch if is_cut else within(tokenizer, batch, limit, spare),
+        "a long text": [long_text(tokenizer, limit, -5 if is_cut else spare)],
+    }
+
+
+def cut_checks(
+    tokenizer: Any, limit: int | None, original: Callable[[Any], list[int]], as_pair: bool
+) -> list[Check]:
+    """Of the tokens alone, since a model of a long context would be slow on these texts."""
+    if limit is None or not _cuts(tokenizer, limit):
+        return []
+    prose = " ".join(SENTENCES)
+    long = prose * (limit // 10 + 8)
+    given = (prose, long) if as_pair else long
+
+    def run(ours: Any) -> tuple[Any, Any]:
+        return [ours._text.tokenize([given])[0].ids == original(given)], [True]
+
+    return [Check("the tokens that are kept of a longer text", run)]
 
 
 def positions_of(model: Any) -> int | None:
@@ -64,6 +107,10 @@ def takes(model: Any, name: str) -> bool:
     return name in inspect.signature(model.forward).parameters
 
 
+def has_types(model: Any, tokenizer: Any) -> bool:
+    return "token_type_ids" in tokenizer.model_input_names and takes(model, "token_type_ids")
+
+
 def describe(tokenizer: Any, limit: int | None, has_types: bool = False) -> dict[str, Any]:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if backend is None:
@@ -75,12 +122,38 @@ def describe(tokenizer: Any, limit: int | None, has_types: bool = False) -> dict
     return {
         "max_length": limit,
         "pad_id": tokenizer.pad_token_id or 0,
+        "special_ids": sorted(tokenizer.all_special_ids),
         "has_token_types": has_types,
         "truncation_side": tokenizer.truncation_side,
         "splits_special_tokens": bool(tokenizer.split_special_tokens),
         "cleans_up_spaces": bool(tokenizer.clean_up_tokenization_spaces)
         and type(backend.model).__name__ != "BPE",
     }
+
+
+def hears_padding(function: Callable[..., Any], tokenizer: Any, settings: dict[str, Any]) -> bool:
+    """Whether padding changes a result in spite of the mask, as in FNet, ConvBERT and XLNet."""
+    limit = settings["max_length"] or _NO_LIMIT
+
+    def result(ids: torch.Tensor, padding: int) -> Any:
+        def padded(values: torch.Tensor, fill: int) -> torch.Tensor:
+            return torch.nn.functional.pad(values, (0, padding), value=fill)
+
+        features = {"input_ids": padded(ids, settings["pad_id"])}
+        features["attention_mask"] = padded(torch.ones_like(ids), 0)
+        if settings["has_token_types"]:
+            features["token_type_ids"] = torch.zeros_like(features["input_ids"])
+        return function(**features)
+
+    # Padding that reaches only its neighbours changes only the result of a short text.
+    for one in ("a", SENTENCES[0]):
+        ids = torch.tensor([tokenizer(one).input_ids])[:, -max(1, limit // 2) :]
+        alone = result(ids, 0)
+        for padding in {1, min(21, limit - ids.shape[1])}:
+            found = result(ids, padding)[:, : alone.shape[1]]
+            if distance(found, alone, are_logits=False).error > _ROUNDING:
+                return True
+    return False
 
 
 def files_of(tokenizer: Any) -> dict[str, str]:
@@ -103,6 +176,11 @@ def text_program(
         lambda *args: function(**dict(zip(inputs, args, strict=True))),
         inputs,
         example={"batch": 3, "seq": min(24, (limit or 25) - 1)},
-        needed=[{"batch": batch, "seq": seq} for seq in lengths(limit)[::-1] for batch in BATCHES],
+        # An export at a size of 1 takes only that size, so the others are tried first.
+        needed=[
+            {"batch": batch, "seq": seq}
+            for batch in sorted(BATCHES, key=lambda each: each == 1)
+            for seq in lengths(limit)[::-1]
+        ],
         limits={"seq": limit},
     )

@@ -50,12 +50,12 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 
 def open_folder(
-    folder: Path, description: dict[str, Any], library: Path, threads: int | None
+    folder: Path, description: dict[str, Any], library: Path, threads: int | None, check: bool
 ) -> Pretrained:
     module, _, name = TASKS[description["task"]].partition(".")
     try:
         kind = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        model: Pretrained = kind(folder, description, library, threads)
+        model: Pretrained = kind(folder, description, library, threads, check)
     except ModuleNotFoundError as error:
         raise Error(
             f"this model needs the package {error.name}: pip install 'symtrace[pretrained]'"
@@ -65,7 +65,12 @@ def open_folder(
     return model
 
 
-def pretrained(path: str | os.PathLike[str], threads: int | None = None) -> Pretrained:
-    """Opens a folder that `symtrace export` wrote. By default it uses every CPU."""
+def pretrained(
+    path: str | os.PathLike[str], threads: int | None = None, check: bool = True
+) -> Pretrained:
+    """Opens a folder that `symtrace export` wrote. By default it uses every CPU.
+
+    It reads all the weights, and raises Error if they are damaged. `check=False` skips that.
+    """
     folder = Path(path).expanduser().absolute()
-    return open_folder(folder, read_description(folder), folder / LIBRARY, threads)
+    return open_folder(folder, read_description(folder), folder / LIBRARY, threads, check)

@@ -20,12 +20,17 @@ class Pretrained:
     __module__ = "symtrace"
 
     def __init__(
-        self, folder: Path, description: dict[str, Any], library: Path, threads: int | None
+        self,
+        folder: Path,
+        description: dict[str, Any],
+        library: Path,
+        threads: int | None,
+        check: bool,
     ) -> None:
         self.task: str = description["task"]
         self.description = description
-        self.library = Model(library, threads)
-        self._folder, self._threads = folder, threads
+        self.library = Model(library, threads, check=check)
+        self._folder, self._threads, self._check = folder, threads, check
         self._programs = {
             program: [self.library.entry(name) for name in names]
             for program, names in description["programs"].items()
@@ -39,7 +44,7 @@ class Pretrained:
         """By path, so that processes share the mapped weights."""
         from symtrace._pretrained import pretrained
 
-        return pretrained, (self._folder, self._threads)
+        return pretrained, (self._folder, self._threads, self._check)
 
     def __repr__(self) -> str:
         return f"<symtrace.Pretrained: {self.task}, from {self.description['source']}>"
@@ -103,11 +108,6 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name}: got {value!r}, expected an int of at least {least}")
 
 
-def batches(indices: Sequence[int], size: int) -> Iterator[list[int]]:
-    check_count("batch_size", size)
-    return (list(indices[start : start + size]) for start in range(0, len(indices), size))
-
-
 def runs_of_equals(
     items: Iterable[Any], key: Callable[[Any], Hashable], size: int
 ) -> Iterator[list[Any]]:
@@ -118,11 +118,19 @@ def runs_of_equals(
             yield batch
 
 
+def named(classes: Iterable[tuple[int, str, float]]) -> dict[str, float]:
+    """From each class's number, name and probability. A name that is taken gets the number too."""
+    found: dict[str, float] = {}
+    for number, name, probability in classes:
+        while name in found:
+            name = f"{name} ({number})"
+        found[name] = probability
+    return found
+
+
 def by_label(labels: Sequence[str], probabilities: Any, top_k: int | None) -> dict[str, float]:
-    """The most probable first. Classes that have one name are one label."""
+    """The most probable first."""
     if top_k is not None:
         check_count("top_k", top_k)
-    summed: dict[str, float] = {}
-    for label, probability in zip(labels, probabilities.tolist(), strict=True):
-        summed[label] = summed.get(label, 0) + probability
-    return dict(sorted(summed.items(), key=lambda pair: -pair[1])[:top_k])
+    classes = zip(range(len(labels)), labels, probabilities.tolist(), strict=True)
+    return named(sorted(classes, key=lambda each: -each[2])[:top_k])

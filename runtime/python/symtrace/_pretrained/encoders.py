@@ -8,13 +8,10 @@ import numpy as np
 from tokenizers import Encoding
 
 from symtrace._errors import InputError
-from symtrace._pretrained.base import Pretrained, as_list, batches, by_label, check_count
+from symtrace._pretrained.base import Pretrained, as_list, by_label, check_count, named
 from symtrace._pretrained.text import Text, is_text
 
-
-def _longest_first(encodings: Sequence[Encoding], size: int) -> Iterator[list[int]]:
-    """Texts of like length share a batch, and the first batch sizes the workspace for all."""
-    return batches(sorted(range(len(encodings)), key=lambda at: -len(encodings[at])), size)
+_COUNTED_AT_ONCE = 32
 
 
 class _Encoder(Pretrained):
@@ -23,13 +20,8 @@ class _Encoder(Pretrained):
     def _prepare(self) -> None:
         self._text = Text(self._folder, self.description["text"], self._truncates)
 
-    def _rows(self, encodings: Sequence[Encoding], batch_size: int, *more: Any) -> Any:
-        """The library's result for each text, in the order of the texts."""
-        rows = np.empty((len(encodings), self.description["width"]), np.float32)
-        for batch in _longest_first(encodings, batch_size):
-            arrays = self._text.arrays([encodings[index] for index in batch])
-            rows[batch] = self._run("forward", *arrays, *more)
-        return rows
+    def _empty(self, count: int) -> Any:
+        return np.empty((count, self.description["width"]), np.float32)
 
 
 class Embedder(_Encoder):
@@ -46,17 +38,20 @@ class Embedder(_Encoder):
         """As SentenceTransformer.encode, which also cuts a text that is too long."""
         texts, is_one = as_list(inputs, is_text, "a string")
         prompt = self._prompt(prompt, prompt_name)
-        encodings = self._text.tokenize([prompt + text for text in texts])
         more = [self._prompt_length(prompt)] if self.description["skips_prompt"] else []
-        rows = self._rows(encodings, batch_size, *more)
+        rows = self._empty(len(texts))
+        for numbers, encodings in self._text.batches(texts, batch_size, prompt):
+            rows[numbers] = self._run("forward", *self._text.arrays(encodings), *more)
         if normalize_embeddings:
             rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
         return rows[0] if is_one else rows
 
     def count_tokens(self, texts: Sequence[str]) -> list[int]:
         """How many tokens of each text `encode` reads."""
-        prompt = self._prompt(None, None)
-        return [len(each) for each in self._text.tokenize([prompt + text for text in texts])]
+        counts: dict[int, int] = {}
+        for numbers, found in self._text.batches(texts, _COUNTED_AT_ONCE, self._prompt(None, None)):
+            counts.update(zip(numbers, map(len, found), strict=True))
+        return [counts[number] for number in range(len(texts))]
 
     def attach(self, sentence_transformer: Any) -> Any:
         from symtrace._pretrained.adapter import attach
@@ -76,9 +71,23 @@ class Embedder(_Encoder):
         return prompt
 
     def _prompt_length(self, prompt: str) -> Any:
-        """The tokens that pooling leaves out: the prompt's, and special ones before it."""
-        special = self._text.tokenize([prompt])[0].special_tokens_mask if prompt else []
-        return np.array(len(special) - sum(special[-1:]), np.int64)
+        """The tokens that pooling leaves out: the prompt's alone, less a special one at its end."""
+        ids = self._text.tokenize([prompt])[0].ids if prompt else []
+        return np.array(len(ids) - bool(ids and ids[-1] in self._text.special_ids()), np.int64)
+
+
+class _Scorer(_Encoder):
+    def _scores(self, texts: Sequence[Any], batch_size: int) -> tuple[Any, list[int]]:
+        """A row for each text or pair, and the numbers of those that were cut."""
+        rows, cut = self._empty(len(texts)), []
+        for numbers, encodings in self._text.batches(texts, batch_size):
+            for number, encoding in zip(numbers, encodings, strict=True):
+                if len(encoding) == 0:
+                    raise InputError(f"input {number} has no tokens, so the model cannot score it")
+                if encoding.overflowing:
+                    cut.append(number)
+            rows[numbers] = self._run("forward", *self._text.arrays(encodings))
+        return rows, sorted(cut)
 
 
 def _is_text_or_pair(value: Any) -> bool:
@@ -86,31 +95,30 @@ def _is_text_or_pair(value: Any) -> bool:
     return is_pair or is_text(value)
 
 
-class TextClassifier(_Encoder):
+class TextClassifier(_Scorer):
     def classify(self, inputs: Any, /, *, batch_size: int = 32, top_k: int | None = None) -> Any:
         """For each text, or tuple of two, a dict from label to probability."""
         given = list(inputs) if isinstance(inputs, tuple) else inputs  # a pair lies in a list
         texts, is_one = as_list(given, _is_text_or_pair, "a string or a tuple of two")
-        encodings = self._text.tokenize(texts)
-        if cut := [index for index, each in enumerate(encodings) if each.overflowing]:
+        rows, cut = self._scores(texts, batch_size)
+        if cut:
             warnings.warn(
                 f"only {self._text.limit} tokens of input {cut[0]} were classified "
                 f"({len(cut)} of {len(texts)} inputs are longer than that)",
                 stacklevel=2,
             )
-        rows = self._rows(encodings, batch_size)
         results = [by_label(self.description["labels"], row, top_k) for row in rows]
         return results[0] if is_one else results
 
 
-class Reranker(_Encoder):
+class Reranker(_Scorer):
     def rank(self, query: str, passages: Any, /, *, batch_size: int = 32) -> Any:
         """The scores of CrossEncoder.predict, in the order of the passages. Higher is better."""
         if not isinstance(query, str):
             raise InputError(f"query: got a {type(query).__name__}, expected a string")
         texts, _ = as_list(passages, is_text, "a string")
-        pairs = [(self.description["prompt"] + query, text) for text in texts]
-        return self._rows(self._text.tokenize(pairs), batch_size)[:, 0]
+        query = self.description["prompt"] + query
+        return self._scores([(query, text) for text in texts], batch_size)[0][:, 0]
 
 
 class TokenClassifier(_Encoder):
@@ -119,13 +127,16 @@ class TokenClassifier(_Encoder):
     def classify(self, inputs: Any, /, *, batch_size: int = 32) -> Any:
         """For each text, a dict for each token: its text, start, end, label and probability."""
         texts, is_one = as_list(inputs, is_text, "a string")
-        encodings = self._text.tokenize(texts)
         results: list[Any] = [None] * len(texts)
-        for batch in _longest_first(encodings, batch_size):
-            rows = self._run("forward", *self._text.arrays([encodings[index] for index in batch]))
-            for index, row in zip(batch, rows, strict=True):
-                results[index] = self._tokens(texts[index], encodings[index], row)
+        for number, encoding, rows in self._probabilities(texts, batch_size):
+            results[number] = self._tokens(texts[number], encoding, rows)
         return results[0] if is_one else results
+
+    def _probabilities(self, texts: list[str], size: int) -> Iterator[tuple[int, Encoding, Any]]:
+        for numbers, encodings in self._text.batches(texts, size):
+            found = self._run("forward", *self._text.arrays(encodings))
+            for number, encoding, rows in zip(numbers, encodings, found, strict=True):
+                yield number, encoding, rows[: len(encoding)]
 
     def _tokens(self, text: str, encoding: Encoding, probabilities: Any) -> list[dict[str, Any]]:
         return [
@@ -137,7 +148,7 @@ class TokenClassifier(_Encoder):
                 "probability": float(row.max()),
             }
             for (start, end), is_special, row in zip(
-                encoding.offsets, encoding.special_tokens_mask, probabilities, strict=False
+                encoding.offsets, encoding.special_tokens_mask, probabilities, strict=True
             )
             if not is_special
         ]
@@ -150,23 +161,28 @@ class MaskFiller(_Encoder):
         """For each text, a dict from word to probability; for several masks, a list of those."""
         texts, is_one = as_list(inputs, is_text, "a string")
         check_count("top_k", top_k)
-        encodings, mask = self._text.tokenize(texts), self.description["mask_id"]
-        places = [np.flatnonzero(np.array(each.ids) == mask) for each in encodings]
-        for index, found in enumerate(places):
-            if not found.size:
-                raise InputError(f"input {index} has no {self._text.tokenizer.id_to_token(mask)}")
         results: list[Any] = [None] * len(texts)
-        for batch in _longest_first(encodings, batch_size):
-            most = max(places[index].size for index in batch)
-            wanted = np.stack([np.resize(places[index], most) for index in batch])
-            arrays = self._text.arrays([encodings[index] for index in batch])
-            for index, rows in zip(batch, self._run("forward", *arrays, wanted), strict=True):
-                words = [self._words(row, top_k) for row in rows[: places[index].size]]
-                results[index] = words[0] if len(words) == 1 else words
+        for number, _, rows in self._probabilities(texts, batch_size):
+            words = [self._words(row, top_k) for row in rows]
+            results[number] = words[0] if len(words) == 1 else words
         return results[0] if is_one else results
+
+    def _probabilities(self, texts: list[str], size: int) -> Iterator[tuple[int, Encoding, Any]]:
+        """A row for each mask."""
+        mask = self.description["mask_id"]
+        for numbers, encodings in self._text.batches(texts, size):
+            places = [np.flatnonzero(np.array(each.ids) == mask) for each in encodings]
+            for number, own in zip(numbers, places, strict=True):
+                if not own.size:
+                    name = self._text.tokenizer.id_to_token(mask)
+                    raise InputError(f"input {number} has no {name}")
+            wanted = np.stack([np.resize(own, max(map(len, places))) for own in places])
+            found = self._run("forward", *self._text.arrays(encodings), wanted)
+            for number, encoding, own, rows in zip(numbers, encodings, places, found, strict=True):
+                yield number, encoding, rows[: own.size]
 
     def _words(self, probabilities: Any, top_k: int) -> dict[str, float]:
         best = np.argsort(-probabilities, kind="stable")[:top_k]
         decode = self._text.tokenizer.decode
         words = [decode([token], skip_special_tokens=False).strip() for token in best.tolist()]
-        return by_label(words, probabilities[best], None)
+        return named(zip(best.tolist(), words, probabilities[best].tolist(), strict=True))

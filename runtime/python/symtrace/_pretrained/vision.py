@@ -67,4 +67,5 @@ class Detector(_Vision):
             }
             for query, label in np.argwhere(probabilities > threshold)
         ]
-        return sorted(found, key=lambda each: -each["probability"])
+        found.sort(key=lambda each: -each["probability"])
+        return found[: self.description.get("most_objects")]

@@ -1,0 +1,101 @@
+"""Where an export is made: a hidden folder inside its own, whose files then take their places."""
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from symtrace._errors import CompileError, Error
+from symtrace._export import janitor
+from symtrace._pretrained import DESCRIPTION, read_description
+from symtrace._tools import find_tool
+
+_STAGED = ".export-"
+
+
+class Stage:
+    def __init__(self, folder: Path, to_janitor: IO[bytes]) -> None:
+        self.folder, self._to_janitor = folder, to_janitor
+
+    def compile(self, arguments: list[str]) -> str:
+        """Runs symtracec, which does not outlive this process. Gives its summary."""
+        with subprocess.Popen(
+            [find_tool("symtracec"), *arguments],
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        ) as compiler:
+            try:
+                self._to_janitor.write(b"%d\n" % compiler.pid)
+                summary = compiler.communicate()[1]
+            finally:
+                compiler.terminate()
+                compiler.wait()
+                self._to_janitor.write(b"0\n")
+        if compiler.returncode != 0:
+            error = CompileError(
+                summary.strip() or f"symtracec ended with status {compiler.returncode}"
+            )
+            error.status = max(compiler.returncode, 1)
+            raise error
+        return summary
+
+
+def _earlier_files(output: Path) -> set[str]:
+    """Those of an export that is to be replaced. Any other file is somebody's own."""
+    if output.exists() and not output.is_dir():
+        raise Error(f"'{output}' is a file; -o names the folder to write")
+    if (output / DESCRIPTION).exists():
+        return {Path(name).name for name in read_description(output).get("files", ())}
+    if output.exists() and any(not name.startswith(_STAGED) for name in os.listdir(output)):
+        raise Error(f"'{output}' has files, and is not an earlier export; name a new folder")
+    return set()
+
+
+def _sweep(output: Path) -> None:
+    """Removes what is left of exports that died together with their janitors."""
+    for folder in output.glob(f"{_STAGED}*/"):
+        with contextlib.suppress(FileNotFoundError), janitor.locked(folder, waits=False) as is_idle:
+            if is_idle:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mark_whole(staged: Path, earlier: set[str]) -> None:
+    made = sorted(os.listdir(staged), key=lambda file: file == DESCRIPTION)
+    draft = staged / f"{janitor.MOVES}.draft"
+    draft.write_text(json.dumps([made, sorted(earlier - set(made))]))
+    draft.rename(staged / janitor.MOVES)
+
+
+@contextlib.contextmanager
+def staging(output: Path) -> Iterator[Stage]:
+    """`output` changes only if the block succeeds. Nothing else is left, even after a kill."""
+    try:
+        earlier, place = _earlier_files(output), output.absolute()
+        new = list(itertools.takewhile(lambda each: not each.exists(), [place, *place.parents]))
+        place.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            with janitor.locked(place):
+                _sweep(place)
+                staged = Path(tempfile.mkdtemp(prefix=_STAGED, dir=place))
+                stack.enter_context(janitor.locked(staged))
+            watcher = subprocess.Popen(
+                [sys.executable, "-I", "-S", janitor.__file__, staged, *new],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                start_new_session=True,
+            )
+            stack.enter_context(watcher)
+            stack.callback(janitor.finish, staged, new)
+            assert watcher.stdin is not None
+            yield Stage(staged, watcher.stdin)
+            _mark_whole(staged, earlier)
+    except OSError as error:
+        raise Error(f"cannot write '{output}': {error}") from error

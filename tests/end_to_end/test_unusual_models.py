@@ -1,0 +1,89 @@
+"""Models that differ from BERT and ViT in which token or patch they read, or in what they hear."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+import symtrace
+from support import originals, tiny_models
+from support.tiny_models import TEXTS, picture
+from symtrace._export.command import export_model
+
+ENDED = ["storm", "the old radio</s>", "the ferry</s> left<pad>", ("an hour", "before the storm")]
+
+
+@pytest.mark.parametrize("name", ["gpt2 classifier", "bart classifier", "t5 classifier"])
+def test_a_classifier_reads_the_token_that_it_reads_alone(tiny, name):
+    source, folder = tiny(name)
+    model = symtrace.pretrained(folder)
+    originals.assert_labels(model, hf.pipeline("text-classification", str(source)), ENDED)
+    assert model.description["text"]["pads"]
+    assert len(model.library.entries) <= 2  # each export holds all the weights
+
+
+def test_a_decoder_that_reranks(tiny):
+    source, folder = tiny("llama reranker")
+    from sentence_transformers import CrossEncoder
+
+    wanted = [CrossEncoder(str(source)).predict([("ferry", each)])[0] for each in ENDED[:3]]
+    assert symtrace.pretrained(folder).rank("ferry", ENDED[:3]) == pytest.approx(wanted, abs=1e-4)
+
+
+def test_a_text_of_no_tokens_is_not_scored(tiny):
+    with pytest.raises(symtrace.InputError, match="input 1 has no tokens"):
+        symtrace.pretrained(tiny("gpt2 classifier")[1]).classify(["storm", ""])
+
+
+def test_a_model_that_hears_its_padding_gets_none(tiny):
+    source, folder = tiny("convbert")
+    pipeline = hf.pipeline("text-classification", str(source))
+    originals.assert_labels(symtrace.pretrained(folder), pipeline, [*TEXTS, "radio"])
+
+
+def test_classes_of_one_name_keep_their_own_probabilities(tiny):
+    source, folder = tiny("convbert")
+    found = symtrace.pretrained(folder).classify("storm")
+    ranked = hf.pipeline("text-classification", str(source))("storm", top_k=None)
+    assert list(found.values()) == pytest.approx([each["score"] for each in ranked], abs=1e-4)
+    assert set(found) in ({"crane", "crow", f"crane ({second})"} for second in (0, 2))
+
+
+def test_a_model_with_no_class_token_gives_the_mean_of_its_patches(tmp_path):
+    model = hf.IJepaModel(hf.IJepaConfig(**tiny_models.LAYERS, image_size=16, patch_size=8))
+    processor = hf.ViTImageProcessorPil(size={"height": 16, "width": 16})
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "source")
+    export_model(str(tmp_path / "source"), str(tmp_path / "out"))
+    with torch.no_grad():
+        patches = model(**processor(picture(30, 20), return_tensors="pt")).last_hidden_state[0]
+    found = symtrace.pretrained(tmp_path / "out").encode(picture(30, 20))
+    assert found == pytest.approx(patches.mean(0).numpy(), abs=1e-4)
+
+
+@pytest.mark.parametrize("prompt", ["the storm</s>", "the storm<pad>", "<s>", "the storm "])
+def test_a_prompt_is_left_out_of_the_pooling_as_the_original_does(tiny, prompt):
+    source, folder = tiny("bare sentences")
+    originals.assert_embeddings(symtrace.pretrained(folder), source, TEXTS[:2], prompt=prompt)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("bare sentences", lambda model: model.encode(TEXTS[:2], prompt="so</s>").tolist()),
+        ("classifier", lambda model: model.classify(TEXTS)),
+        ("detr", lambda model: model.classify(picture(70, 45), threshold=0.01)),
+    ],
+)
+def test_a_folder_of_version_1_opens(tiny, tmp_path, name, call):
+    folder = shutil.copytree(tiny(name)[1], tmp_path / "old")
+    description = json.loads((folder / "symtrace.json").read_text()) | {"version": 1}
+    description.pop("most_objects", None)
+    for key in ("pads", "special_ids"):
+        description.get("text", {}).pop(key, None)
+    (folder / "symtrace.json").write_text(json.dumps(description))
+    found = call(symtrace.pretrained(folder))
+    assert np.size(found) and found == call(symtrace.pretrained(tiny(name)[1]))
