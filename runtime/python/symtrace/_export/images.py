@@ -1,15 +1,20 @@
 """Works out what an image processor does, as steps that need only Pillow."""
 
+import io
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
+from transformers.image_utils import load_image
 
 from symtrace._export.recipe import BATCHES, Program, Reader, Unsupported, floats
 from symtrace._export.source import Source
-from symtrace._pretrained.images import pixels
+from symtrace._export.verdict import Disagreement
+from symtrace._pretrained.images import pixels, read_image
+
+_MODES = {1: "L", 3: "RGB"}  # by the count of channels
 
 
 def _picture(width: int, height: int) -> Image.Image:
@@ -49,33 +54,41 @@ def _geometries(processor: Any) -> Iterator[dict[str, Any]]:
         yield {"crop": [side, side]} | steps | {"shortest": int(side / share)}
 
 
-def _colors(prepare: Any) -> dict[str, Any]:
-    """The affine map of each pixel, read from what becomes of four plain images."""
+def _colors(prepare: Any, mode: str) -> dict[str, Any]:
+    """The affine map of each pixel, read from what becomes of plain images."""
 
-    def middle(color: tuple[int, int, int]) -> Any:
-        result = prepare(Image.new("RGB", (64, 64), color))["pixel_values"][0].double()
+    def middle(color: Any) -> Any:
+        result = prepare(Image.new(mode, (64, 64), color))["pixel_values"][0].double()
         return result[:, result.shape[1] // 2, result.shape[2] // 2]
 
-    black = middle((0, 0, 0))
-    primaries = torch.stack([middle((255, 0, 0)), middle((0, 255, 0)), middle((0, 0, 255))])
+    black = middle(0)
+    primaries = torch.stack(
+        list(map(middle, ["white"] if mode == "L" else ["red", "lime", "blue"]))
+    )
+    if len(black) != len(primaries):
+        raise Unsupported(
+            f"its preprocessor gives {len(black)} channels, and the model takes {len(primaries)}"
+        )
     return {"black": black.tolist(), "colors": ((primaries - black) / 255).tolist()}
 
 
-def _find_steps(processor: Any, prepare: Any) -> dict[str, Any]:
+def _agree(ours: Any, theirs: Any, steps: dict[str, Any]) -> bool:
+    half_a_level = np.abs(steps["colors"]).max() / 2
+    return bool(ours.shape == theirs.shape and np.abs(ours - theirs).max() < half_a_level)
+
+
+def _find_steps(processor: Any, prepare: Any, mode: str) -> dict[str, Any]:
     probes = [
         _picture(*size) for size in [(333, 250), (201, 467), (97, 97), (1290, 403), (302, 300)]
     ]
     wanted = [prepare(probe)["pixel_values"][0].numpy() for probe in probes]
-    colors = _colors(prepare)
-    half_a_level = np.abs(colors["colors"]).max() / 2
+    colors = _colors(prepare, mode)
     for geometry in _geometries(processor):
         for rounds in (False, True):
             steps = geometry | colors | {"rounds_crop": rounds}
             if all(
-                ours.shape == theirs.shape and np.abs(ours - theirs).max() < half_a_level
-                for ours, theirs in zip(
-                    (pixels(each, steps) for each in probes), wanted, strict=True
-                )
+                _agree(pixels(probe, steps), theirs, steps)
+                for probe, theirs in zip(probes, wanted, strict=True)
             ):
                 return steps
     raise Unsupported(
@@ -83,14 +96,58 @@ def _find_steps(processor: Any, prepare: Any) -> dict[str, Any]:
     )
 
 
-def reader(source: Source, model: Any) -> Reader:
-    is_timm = model.config.model_type == "timm_wrapper"
-    processor = source.processor("AutoImageProcessor", **({} if is_timm else {"backend": "pil"}))
+def _check_steps(steps: dict[str, Any], prepare: Any) -> None:
+    """On files that the steps were not fitted to. A model's result could hide a small shift."""
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    for size, mode in [
+        ((413, 271), "RGB"),
+        ((123, 350), "P"),
+        ((45, 38), "L"),
+        ((500, 375), "RGBA"),
+    ]:
+        _picture(*size).convert(mode).save(file := io.BytesIO(), "PNG", exif=turned)
+        ours = pixels(read_image(file.getvalue()), steps)
+        if not _agree(ours, prepare(Image.open(file))["pixel_values"][0].numpy(), steps):
+            raise Disagreement(
+                "the library and the original model differ in how they prepare an image of "
+                f"{size[0]} by {size[1]} pixels in mode {mode}; please report this"
+            )
+
+
+def _mode_of(model: Any, processor: Any) -> str:
+    if hasattr(processor, "data_config"):
+        channels = processor.data_config["input_size"][0]
+    else:
+        channels = getattr(getattr(model.config, "encoder", model.config), "num_channels", 3)
+    if channels not in _MODES:
+        raise Unsupported(f"it takes images of {channels} channels; only 1 or 3 are supported")
+    return _MODES[channels]
+
+
+def _preparer(source: Source, processor: Any, mode: str) -> Any:
+    """As a pipeline does, which knows only RGB."""
 
     def prepare(image: Image.Image) -> dict[str, Any]:
-        return {"pixel_values": processor(image, return_tensors="pt")["pixel_values"]}
+        try:
+            values = processor(load_image(image).convert(mode), return_tensors="pt")
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise Unsupported(
+                f"the preprocessor of {source.name} fails on an image in mode {mode}, "
+                f"which the model takes: {error}"
+            ) from error
+        return {"pixel_values": values["pixel_values"]}
 
-    steps = _find_steps(processor, prepare)
+    return prepare
+
+
+def reader(source: Source, model: Any) -> Reader:
+    options = {} if model.config.model_type == "timm_wrapper" else {"backend": "pil"}
+    processor, theirs = (source.processor("AutoImageProcessor", **options) for _ in range(2))
+    mode = _mode_of(model, processor)
+    steps = _find_steps(processor, _preparer(source, processor, mode), mode)
+    prepare = _preparer(source, theirs, mode)
+    _check_steps(steps, prepare)
     samples = {"one image": [_picture(320, 240)]}
     channels, height, width = pixels(samples["one image"][0], steps).shape
     program = Program(

@@ -1,45 +1,96 @@
 """Reads an image, and prepares it as the model's own processor does."""
 
-import io
-import os
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from symtrace._errors import InputError
+from symtrace._pretrained.files import is_file, name_of, opened
 
 WHAT = "a path, the bytes of a file, a PIL image or an array of height, width and channels"
+_OVERSHOOT = 0.1  # of white: filters leave some floats outside the range
 
 
 def is_image(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.ndim in (2, 3)
-    return isinstance(value, str | bytes | os.PathLike | Image.Image)
+    if hasattr(value, "__array__"):
+        return np.ndim(value) in (2, 3)
+    return isinstance(value, Image.Image) or is_file(value)
 
 
 def read_image(source: Any) -> Image.Image:
-    """Upright, and in RGB."""
+    """Upright, and in RGB of 8 bits."""
     try:
-        if isinstance(source, np.ndarray):
-            if source.dtype != np.uint8 or source.shape[2:] not in [(), (3,), (4,)]:
-                raise ValueError(
-                    f"got {source.dtype}{list(source.shape)}, expected uint8[height, width, 3]"
-                )
-            image = Image.fromarray(source)
-        elif isinstance(source, Image.Image):
-            image = ImageOps.exif_transpose(source)
-        else:
-            with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
-                image = ImageOps.exif_transpose(file)
-        if 0 in image.size:
-            raise ValueError("it has no pixels")
-        if image.mode.startswith("I;16"):  # Pillow would clip it at 255
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if isinstance(source, Image.Image):
+            return _in_rgb(source)
+        if not is_file(source):
+            return _in_rgb(_from_array(np.asarray(source)))
+        with opened(source) as stream, Image.open(stream) as image:
+            return _in_rgb(image)
+    except UnidentifiedImageError as error:
+        reason = "it is in no format that Pillow knows, such as JPEG, PNG, TIFF or WebP"
+        raise InputError(f"cannot read the image{name_of(source)}: {reason}") from error
+    except Exception as error:  # Pillow's decoders raise many classes
+        raise InputError(f"cannot read the image{name_of(source)}: {error}") from error
+
+
+def _from_array(array: Any) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] not in (1, 3, 4) and array.shape[0] in (1, 3):
+        array = array.transpose(1, 2, 0)
+    if array.dtype.kind not in "buif" or array.shape[2:] not in [(), (1,), (3,), (4,)]:
+        raise ValueError(
+            f"got {array.dtype}{list(array.shape)}, expected numbers of [height, width], or of "
+            "[height, width, channels] with 1, 3 or 4 channels"
+        )
+    if not array.size:
+        raise ValueError("it has no pixels")
+    return Image.fromarray(_levels(array[..., 0] if array.shape[2:] == (1,) else array))
+
+
+def _in_rgb(source: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(source)
+    if 0 in image.size:
+        raise ValueError("it has no pixels")
+    if image.mode[0] in "IF":  # Pillow would clip these to 0..255
+        values = np.asarray(image)
+        # Such a file states its white, which Pillow has made 65535.
+        is_full = source.format == "PPM" and image.mode != "F"
+        image = Image.fromarray((values >> 8).astype(np.uint8) if is_full else _levels(values))
+    if not image.has_transparency_data:
         return image.convert("RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        name = f" '{source}'" if isinstance(source, str | os.PathLike) else ""
-        raise InputError(f"cannot read the image{name}: {error}") from error
+    image = image.convert("RGBA")
+    *colors, alpha = (least != most for least, most in cast(Any, image.getextrema()))
+    if alpha and not any(colors):
+        raise ValueError(
+            "it is drawn in its transparency alone, which the model does not see; "
+            "put it on a background"
+        )
+    return image.convert("RGB")
+
+
+def _levels(values: Any) -> Any:
+    """As uint8. A deep or float image does not say what white is, so its range must show that."""
+    if values.dtype == np.uint8:
+        return values
+    least, most, is_float = float(values.min()), float(values.max()), values.dtype.kind == "f"
+    spare = _OVERSHOOT if is_float else 0
+
+    def fits(white: int) -> bool:
+        return -spare * white <= least <= most <= (1 + spare) * white
+
+    # Past 1, floats may be radiances or normalised. Past 255, a sensor may have had 10 or 12 bits.
+    if values.dtype.kind in "bf" and fits(1):
+        levels = values.astype(np.float32) * 255
+    elif fits(255) and (most >= 16 or not is_float):
+        levels = values
+    elif fits(65535) and most >= 4096:
+        levels = values // 256
+    else:
+        raise ValueError(
+            f"its values of {values.dtype.name} run from {least:g} to {most:g}, so it is not clear "
+            "what is black and white; scale them to 0..1, 0..255 or 0..65535"
+        )
+    return levels.round().clip(0, 255).astype(np.uint8)
 
 
 def _resized_shape(height: int, width: int, steps: dict[str, Any]) -> tuple[int, int]:
@@ -61,6 +112,8 @@ def pixels(image: Image.Image, steps: dict[str, Any]) -> Any:
     height, width = _resized_shape(image.height, image.width, steps)
     if height * width > (Image.MAX_IMAGE_PIXELS or np.inf):
         raise InputError(f"an image of {image.width} by {image.height} pixels is too narrow")
+    if len(steps["colors"]) == 1:
+        image = image.convert("L")
     image = image.resize((width, height), steps["resample"])
     if "crop" in steps:
         rows, columns = steps["crop"]
@@ -68,6 +121,6 @@ def pixels(image: Image.Image, steps: dict[str, Any]) -> Any:
         top, left = (round(gap / 2) if steps["rounds_crop"] else gap // 2 for gap in gaps)
         image = image.crop((left, top, left + columns, top + rows))
     # One affine map covers rescaling, normalising and the order of the channels.
-    mapped = np.asarray(image, np.float32) @ np.array(steps["colors"], np.float32)
+    mapped = np.atleast_3d(np.asarray(image, np.float32)) @ np.array(steps["colors"], np.float32)
     mapped += np.array(steps["black"], np.float32)
     return np.ascontiguousarray(mapped.transpose(2, 0, 1))
