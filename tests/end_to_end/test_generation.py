@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import symtrace
 from support import originals
-from support.tiny_models import PROSE, sound, word_pieces
-from symtrace._export.text import describe, files_of
+from support.tiny_models import HALVES, PROSE, byte_pairs, sound, word_pieces
+from symtrace._export import generation
+from symtrace._export.command import export_model
+from symtrace._export.source import Source
+from symtrace._pretrained.chat import Chat
+from symtrace._pretrained.pieces import Pieces, Speller, Watch
 from symtrace._pretrained.sampling import Sampler
-from symtrace._pretrained.text import Pieces, Text
 
 PROMPTS = ["the", "Marta played the old radio", "東京 in winter", "an hour before the storm"]
 
@@ -36,6 +40,52 @@ def test_the_limit_of_the_context(model):
         assert len(model.generate("x" * 699, 9, tokens=True)) == 2
     with pytest.raises(symtrace.InputError, match="got 701 tokens, expected at most 700"):
         model.generate("x" * 701, stream=True)
+
+
+@pytest.mark.parametrize("name", ["llama", "t5"])
+def test_a_huge_prompt_is_refused_by_its_start(tiny, name):
+    with pytest.raises(
+        symtrace.InputError, match=r"input 1: got at least \d{3,5} tokens, expected"
+    ):
+        symtrace.pretrained(tiny(name)[1]).generate(["the", PROSE * 200_000])
+
+
+def test_a_final_answer_is_continued(tiny, model):
+    talk = [{"role": "user", "content": "the storm"}, {"role": "assistant", "content": "an hour"}]
+    pipeline = hf.pipeline("text-generation", str(tiny("llama")[0]), device="cpu")
+    for options in [{}, {"continue_final_message": False}]:
+        [made] = pipeline(talk, max_new_tokens=8, do_sample=False, return_tensors=True, **options)
+        found = model.generate(talk, 8, tokens=True, **options)
+        assert found == made["generated_token_ids"][-len(found) :]
+    with pytest.raises(symtrace.InputError, match="no text to continue"):
+        model.generate([talk[0], {"role": "assistant", "tool_calls": []}])
+
+
+@pytest.mark.parametrize(
+    ("shown", "content"),
+    [
+        ("m.content", "Well, "),
+        ("m.content | trim", "Well, "),
+        ("m.content", ""),
+        ("m.content[0].text", [{"type": "text", "text": "Well"}, {"type": "image"}]),
+    ],
+)
+def test_a_continued_message_ends_as_in_transformers(shown, content):
+    tokenizer, talk = byte_pairs(), [{"role": "assistant", "content": content}]
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ X }}</s>{% endfor %}"
+    tokenizer.chat_template = tokenizer.chat_template.replace("X", shown)
+    wanted = tokenizer.apply_chat_template(talk, continue_final_message=True, tokenize=False)
+    assert Chat(generation._chat_of(tokenizer)).render(talk, True) == wanted
+
+
+def test_a_stop_string_cuts_the_text(model):
+    whole = model.generate(PROMPTS[1], 40)
+    for start in range(1, len(whole) - 3, 5):
+        stop = whole[start : start + 3]
+        assert model.generate(PROMPTS[1], 40, stop=[stop, "never"]) == whole[: whole.index(stop)]
+    assert model.generate(PROMPTS[1], 40, stop=whole[-1] + "never") == whole
+    with pytest.raises(symtrace.InputError, match="stop: got"):
+        model.generate("the", stop=[""])
 
 
 def test_chat(tiny, model):
@@ -64,35 +114,125 @@ def test_a_seed_repeats_a_sample(model):
     assert sample(top_k=1) == sample(top_p=0) == [model.generate("the", 10)] * 3
     with pytest.raises(symtrace.InputError, match="top_p: got 2"):
         sample(top_p=2)
-    with pytest.raises(symtrace.InputError, match="no option 'num_beams'"):
+    with pytest.raises(symtrace.InputError, match="num_beams: got 2, but only 1"):
         sample(num_beams=2)
+    with pytest.raises(symtrace.InputError, match="no option 'language'"):
+        sample(language="en")
 
 
-@pytest.mark.parametrize(("top_k", "top_p"), [(12, 1), (4, 1), (12, 0.7), (5, 0.8)])
-def test_samples_have_the_distribution_of_transformers(top_k, top_p):
-    scores, sampler = torch.randn(1, 12), Sampler(0.8, top_k, top_p, seed=0)
-    warpers = [
-        hf.TemperatureLogitsWarper(0.8),
-        hf.TopKLogitsWarper(top_k),
-        hf.TopPLogitsWarper(top_p),
-    ]
-    wanted = hf.LogitsProcessorList(warpers)(None, scores).softmax(-1)[0].numpy()
-    generator = sampler.generator(0)
-    drawn = np.bincount(
-        [sampler.choose(scores[0].numpy(), generator) for _ in range(3000)], None, 12
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"top_k": 0},
+        {"top_k": 4},
+        {"top_k": 0, "top_p": 0.7},
+        {"top_k": 5, "top_p": 0.8},
+        {"top_k": 50, "min_p": 0.2},
+        {"top_k": 50, "typical_p": 0.4},
+        {"top_k": 0, "epsilon_cutoff": 0.01},
+        {"top_k": 0, "eta_cutoff": 0.02},
+        {"top_k": 3, "top_h": 0.4},
+        {"top_k": 0, "top_h": 0.6, "top_p": 0.9, "min_p": 0.1, "typical_p": 0.9},
+    ],
+    ids=str,
+)
+def test_samples_have_the_distribution_of_transformers(fields):
+    scores, sampler = 1.5 * torch.randn(1, 150), Sampler(0.8, **fields)
+    config = hf.GenerationConfig(do_sample=True, temperature=0.8, **fields)
+    warpers = hf.GenerationMixin()._get_logits_processor(config, device="cpu")
+    wanted = warpers(None, scores).softmax(-1)[0].numpy()
+    tokens, chances = sampler.candidates(scores[0].numpy())
+    assert sorted(tokens) == np.flatnonzero(wanted).tolist()
+    assert chances == pytest.approx(wanted[tokens], abs=1e-5)
+    generator = np.random.default_rng(0)
+    drawn = [sampler.choose(scores[0].numpy(), generator) for _ in range(2000)]
+    assert np.bincount(drawn, None, 150) / 2000 == pytest.approx(wanted, abs=0.04)
+
+
+def byte_fallback():
+    """As Llama 2's: a token for each byte of what it lacks, and no space before the first word."""
+    names = ["<unk>", "<s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "▁the", "▁storm"]
+    names += "abcdef"
+    backend = Tokenizer(models.Unigram([(name, -1.0) for name in names], 0, byte_fallback=True))
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
+    steps = decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    return hf.TokenizersBackend(tokenizer_object=backend, unk_token="<unk>", bos_token="<s>")
+
+
+def streamed(tokenizer, prompt, ids):
+    speller = Speller(tokenizer.backend_tokenizer, tokenizer.clean_up_tokenization_spaces)
+    pieces = Pieces(speller, prompt)
+    return "".join(map(pieces.add, ids)) + pieces.finish()
+
+
+@pytest.mark.parametrize("make", [byte_fallback, byte_pairs, word_pieces])
+def test_pieces_add_up_to_the_text_of_any_tokens(make):
+    tokenizer, generator = make(), np.random.default_rng(0)
+    tokenizer.clean_up_tokenization_spaces = make is word_pieces
+    usual = tokenizer("the storm é東京 ' s n ' t , . ' the storm").input_ids
+    usual += [*tokenizer.all_special_ids, len(tokenizer) + 3]
+    for _ in range(300):
+        start = generator.integers(len(usual))
+        ids = [*usual[start:], *generator.choice(usual, 12), *generator.integers(0, 260, 2)]
+        ids = [int(each) for each in np.roll(ids, generator.integers(9))]
+        assert streamed(tokenizer, [], ids) == tokenizer.decode(ids, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("prompt", ["the", "the 東京タワー", "東京", "\ufffd", "the" + "<s>" * 20])
+def test_a_first_word_keeps_its_space(prompt):
+    tokenizer = byte_fallback()
+    given, word = tokenizer(prompt).input_ids, tokenizer.convert_tokens_to_ids("▁storm")
+    assert streamed(tokenizer, given, [word]) == " storm"
+    assert streamed(tokenizer, given, [2 + 0xFF, word]) == "\ufffd storm"
+
+
+@pytest.mark.parametrize("stop", ["storm", "e st", "\n", "he", "<s>"])
+def test_stop_strings_are_found_as_by_transformers(stop):
+    tokenizer, generator = byte_fallback(), np.random.default_rng(0)
+    theirs, seen = hf.StopStringCriteria(tokenizer, [stop]), set()
+    speller = Speller(tokenizer.backend_tokenizer, False)
+    for _ in range(60):
+        ids = generator.choice([1, 2 + 10, 2 + 0xFF, 258, 259, 260], 6).tolist()
+        found = Watch(speller, [stop], ids[:-1]).is_stop(ids[-1])
+        assert found == theirs(torch.tensor([ids]), None).item()
+        seen.add(found)
+    assert seen == {False, True}
+
+
+def test_a_decoder_that_hears_its_padding_is_not_padded(tiny, monkeypatch):
+    def pads():
+        with torch.no_grad():
+            recipe = generation.generation(Source(str(tiny("llama")[0])))
+        return recipe.description["generation"]["pads"]
+
+    assert pads()
+    forward = hf.MistralModel.forward
+    monkeypatch.setattr(
+        hf.MistralModel, "forward", lambda self, attention_mask, **rest: forward(self, **rest)
     )
-    assert drawn / 3000 == pytest.approx(wanted, abs=0.03)
-    assert not drawn[wanted == 0].any()
+    assert not pads()
 
 
-def test_pieces_add_up_to_the_cleaned_text(tmp_path):
-    tokenizer = word_pieces()
-    tokenizer.clean_up_tokenization_spaces = True
-    (tmp_path / "tokenizer.json").write_text(files_of(tokenizer)["tokenizer.json"])
-    pieces = Pieces(Text(tmp_path, describe(tokenizer, None)), [])
-    ids = tokenizer("Marta's radio isn't old, is it? Yes.").input_ids
-    streamed = "".join(map(pieces.add, ids)) + pieces.finish()
-    assert streamed == tokenizer.decode(ids, skip_special_tokens=True)
+@pytest.mark.slow
+def test_an_encoder_that_hears_its_padding_is_not_padded(tmp_path):
+    tokenizer = byte_pairs()
+    config = hf.BartConfig(vocab_size=len(tokenizer), max_position_embeddings=80, **HALVES)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "intermediate_size": 48}
+    encoder = hf.ConvBertConfig(
+        vocab_size=len(tokenizer), embedding_size=32, num_attention_heads=4, **sizes
+    )
+    encoder.initializer_range = 0.3
+    model = hf.EncoderDecoderModel(
+        hf.EncoderDecoderConfig.from_encoder_decoder_configs(encoder, config)
+    )
+    model.generation_config.update(decoder_start_token_id=0, pad_token_id=1, eos_token_id=2)
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path / "source")
+    export_model(str(tmp_path / "source"), str(tmp_path / "folder"))
+    ours = symtrace.pretrained(tmp_path / "folder")
+    assert not ours.description["generation"]["pads"]
+    originals.assert_greedy(ours, tmp_path / "source", PROMPTS, 10)
 
 
 def test_prompts_and_decoding_share_the_weights_and_copy_no_cache(tiny, model):
@@ -116,7 +256,7 @@ def test_text_to_text(tiny, name):
 def test_speech_to_text(tiny):
     source, folder = tiny("whisper")
     model, recordings = symtrace.pretrained(folder), [sound(16000), sound(3000)]
-    originals.assert_speech(model, source, recordings, 6)
+    originals.assert_speech(model, source, recordings, 6, translate=False)
     originals.assert_speech(model, source, recordings[:1], 6, language="de", translate=True)
     with pytest.raises(symtrace.InputError, match="expected at most 1 s"):
         model.generate(sound(20000))

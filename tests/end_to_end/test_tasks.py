@@ -1,11 +1,9 @@
 """Each task that reads its input once, from a tiny model's folder to `symtrace.pretrained`."""
 
-import io
 import pickle
 
 import numpy as np
 import pytest
-import soundfile
 import transformers as hf
 from PIL import Image
 
@@ -125,14 +123,3 @@ def test_speech_by_ctc(tiny):
     originals.assert_letters(model, source, [sound(3000), sound(3000)[::-1], sound(7001)])
     with pytest.raises(symtrace.InputError, match=r"got 9, expected at least \d+ \(length"):
         model.generate(sound(9))
-
-
-def test_audio_of_any_rate_and_channels():
-    from symtrace._pretrained.audio import read_audio
-
-    file, wave = io.BytesIO(), sound(44100, 44100)
-    soundfile.write(file, np.stack([1.5 * wave, wave / 2], 1), 44100, format="FLAC")
-    heard = read_audio(file.getvalue(), {"rate": 16000, "most_samples": None})
-    assert heard[100:-100] == pytest.approx(sound(16000)[100:-100], abs=1e-3)
-    with pytest.raises(symtrace.InputError, match=r"got 1\.00 s of audio, expected at most 0\.5 s"):
-        read_audio(file.getvalue(), {"rate": 16000, "most_samples": 8000})

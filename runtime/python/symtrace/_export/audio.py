@@ -7,6 +7,7 @@ import torch
 
 from symtrace._export.recipe import BATCHES, Check, Program, Reader, Recipe, Unsupported, floats
 from symtrace._export.source import Source
+from symtrace._export.verdict import Disagreement
 
 
 def _recording(samples: int) -> Any:
@@ -25,6 +26,10 @@ def _extractor(source: Source, kind: str) -> Any:
 
 def whisper_reader(source: Source, model: Any) -> Reader:
     extractor = _extractor(source, "WhisperFeatureExtractor")
+    for name in ("dither", "padding_value"):
+        if getattr(extractor, name, 0):
+            raise Unsupported(f"its preprocessor sets {name}, which is not supported")
+    theirs = source.processor("AutoFeatureExtractor")
     rate, most = extractor.sampling_rate, extractor.n_samples
     filters = torch.tensor(extractor.mel_filters.T.copy(), dtype=torch.float32)
     window = torch.hann_window(extractor.n_fft)
@@ -51,19 +56,51 @@ def whisper_reader(source: Source, model: Any) -> Reader:
             "one recording": [_recording(most // 9)],
             "two": [_recording(most), _recording(most // 4)],
         },
-        lambda one: dict(extractor(one, sampling_rate=rate, return_tensors="pt")),
+        lambda one: dict(theirs(one, sampling_rate=rate, return_tensors="pt")),
     )
 
 
-def _letters(tokenizer: Any, count: int) -> list[str]:
+def _spelling(tokenizer: Any, count: int) -> dict[str, Any]:
     """What each of the model's classes spells. The blank spells nothing."""
     if type(tokenizer).__name__ != "Wav2Vec2CTCTokenizer":
         raise Unsupported(f"it needs a {type(tokenizer).__name__}, not a Wav2Vec2CTCTokenizer")
-    spelled = {tokenizer.pad_token: "", tokenizer.word_delimiter_token: " "}
-    letters = [
-        spelled.get(each, each) for each in tokenizer.convert_ids_to_tokens(list(range(count)))
-    ]
-    return [letter.lower() if tokenizer.do_lower_case else letter for letter in letters]
+    spelled = {tokenizer.word_delimiter_token: tokenizer.replace_word_delimiter_char}
+    spelled[tokenizer.pad_token] = ""
+    names = tokenizer.convert_ids_to_tokens(list(range(count)))
+    return {
+        "letters": [spelled.get(name, name) for name in names],
+        "lowers": bool(tokenizer.do_lower_case),
+        "cleans_up_spaces": bool(tokenizer.clean_up_tokenization_spaces),
+    }
+
+
+def _check_spelling(ours: Any, tokenizer: Any, heard: list[int], count: int) -> None:
+    """A made-up sound gives few letters, so each is also tried twice, after a space."""
+    space, blank = tokenizer.word_delimiter_token_id, tokenizer.pad_token_id
+    every = [token for letter in range(count) for token in (space, letter, letter, blank, letter)]
+    for frames in (heard, [token for token in every if token in range(count)]):
+        found, wanted = ours._spell(np.array(frames)), tokenizer.decode(frames)
+        if found != wanted:
+            raise Disagreement(
+                "the library and the original model differ in how they spell: "
+                f"{found[:200]!r} against {wanted[:200]!r}; please report this"
+            )
+
+
+def _ctc_check(source: Source, rate: int, batch: int, length: int) -> Check:
+    recordings = list(_recording(batch * length).reshape(batch, length))
+
+    def run(ours: Any) -> tuple[Any, Any]:
+        model = source.reference("AutoModelForCTC")
+        extractor, tokenizer = map(source.processor, ("AutoFeatureExtractor", "AutoTokenizer"))
+        wanted = [
+            model(**extractor(one, sampling_rate=rate, return_tensors="pt")).logits[0].numpy()
+            for one in recordings
+        ]
+        _check_spelling(ours, tokenizer, wanted[0].argmax(1).tolist(), wanted[0].shape[1])
+        return list(ours._scores(recordings, batch)), wanted
+
+    return Check(f"{batch} x {length / rate:.2g} s", run, are_logits=True)
 
 
 def ctc(source: Source) -> Recipe:
@@ -71,7 +108,7 @@ def ctc(source: Source) -> Recipe:
         source.model("AutoModelForCTC"),
         _extractor(source, "Wav2Vec2FeatureExtractor"),
     )
-    letters = _letters(source.processor("AutoTokenizer"), model.config.vocab_size)
+    spelling = _spelling(source.processor("AutoTokenizer"), model.config.vocab_size)
     rate = extractor.sampling_rate
 
     def hear(samples: torch.Tensor) -> Any:
@@ -79,15 +116,6 @@ def ctc(source: Source) -> Recipe:
             variance, mean = torch.var_mean(samples, 1, correction=0, keepdim=True)
             samples = (samples - mean) / (variance + 1e-7).sqrt()
         return model(samples).logits
-
-    def check(batch: int, length: int) -> Check:
-        samples = _recording(batch * length).reshape(batch, length)
-
-        def run(ours: Any) -> tuple[Any, Any]:
-            values = extractor(list(samples), sampling_rate=rate, return_tensors="pt").input_values
-            return ours._run("forward", samples), model(values).logits
-
-        return Check(f"{batch} x {length / rate:.2g} s", run, are_logits=True)
 
     counts = [rate // 10, *range(rate, rate + 700, 7), 60 * rate]
     program = Program(
@@ -97,6 +125,7 @@ def ctc(source: Source) -> Recipe:
         {"batch": 2, "length": 3 * rate + 17},
         [{"batch": batch, "length": length} for length in counts for batch in (2, 1)],
     )
-    description = {"audio": {"rate": rate, "most_samples": None}, "letters": letters}
-    checks = [check(1, rate // 10), check(2, rate + 331), check(1, 4 * rate)]
-    return Recipe({"forward": program}, description, checks)
+    heard = {"rate": rate, "most_samples": None, "normalizes": bool(extractor.do_normalize)}
+    sizes = [(1, rate // 10), (2, rate + 331), (1, 4 * rate)]
+    checks = [_ctc_check(source, rate, *size) for size in sizes]
+    return Recipe({"forward": program}, {"audio": heard} | spelling, checks)

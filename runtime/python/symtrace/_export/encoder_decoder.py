@@ -8,50 +8,43 @@ import transformers
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
-from symtrace._export import audio, caches, decoders, images, text
-from symtrace._export.recipe import Array, Reader, Recipe, Unsupported, floats, lengths, mask
+from symtrace._export import audio, caches, decoders, generation_config, images, replay, text
+from symtrace._export.recipe import Array, Reader, Recipe, floats, lengths, mask
 from symtrace._export.source import Source
 
 
-def _load(source: Source, tokenizer: Any) -> tuple[Any, Reader]:
+def _load(source: Source, tokenizer: Any) -> tuple[str, Any, Reader]:
+    """The class that loads the model, the model, and its reader."""
     config = source.config()
     if type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
-        model = source.model("AutoModelForSpeechSeq2Seq")
-        return model, audio.whisper_reader(source, model)
+        model = source.model(kind := "AutoModelForSpeechSeq2Seq")
+        return kind, model, audio.whisper_reader(source, model)
     if config.model_type == "vision-encoder-decoder":
-        model = source.model("VisionEncoderDecoderModel", may_lack="pooler")
-        return model, images.reader(source, model)
-    model = source.model("AutoModelForSeq2SeqLM")
-    limit = text.positions_of(model)
-    return model, Reader(
+        model = source.model(kind := "VisionEncoderDecoderModel", may_lack="pooler")
+        return kind, model, images.reader(source, model)
+    model = source.model(kind := "AutoModelForSeq2SeqLM")
+    limit, theirs = _positions_of(model, "encoder"), source.processor("AutoTokenizer")
+    reader = Reader(
         {"text": text.describe(tokenizer, limit)},
         text.text_program(model, dict, limit, has_types=False),
         decoders.text_samples(tokenizer, limit),
-        lambda one: {"input_ids": tokenizer(one, return_tensors="pt").input_ids},
+        lambda one: {"input_ids": theirs(one, return_tensors="pt").input_ids},
     )
+    return kind, model, reader
 
 
-def _first_tokens(config: Any) -> dict[str, Any]:
-    start = config.decoder_start_token_id
-    start = config.bos_token_id if start is None else start
-    if not isinstance(start, int):
-        raise Unsupported("its generation_config.json has no decoder_start_token_id")
-    no_timestamps = getattr(config, "no_timestamps_token_id", None)
-    settings: dict[str, Any] = {"start": [start] + [no_timestamps] * (no_timestamps is not None)}
-    if languages := getattr(config, "lang_to_id", None):
-        settings["languages"] = {name.strip("<|>"): token for name, token in languages.items()}
-        settings["tasks"] = config.task_to_id
-    return settings
-
-
-def _context_of(model: Any) -> int | None:
-    decoder = model.decoder if model.config.model_type == "vision-encoder-decoder" else model
-    return getattr(model.config, "max_target_positions", None) or text.positions_of(decoder)
+def _positions_of(model: Any, half: str) -> int | None:
+    """`half` is "encoder" or "decoder". Some models are made of two, or have a limit for each."""
+    if model.config.model_type.endswith("encoder-decoder"):
+        return text.positions_of(getattr(model, half))
+    names = [f"max_{half}_position_embeddings", *["max_target_positions"] * (half == "decoder")]
+    stated = (getattr(model.config, name, None) for name in names)
+    return next(filter(None, stated), None) or text.positions_of(model)
 
 
 def encoder_decoder(source: Source) -> Recipe:
     tokenizer = source.processor("AutoTokenizer")
-    model, reader = _load(source, tokenizer)
+    kind, model, reader = _load(source, tokenizer)
 
     def decode(ids: Any, cache: Any, hidden: Any, seen: Any = None) -> Any:
         return model(
@@ -88,10 +81,15 @@ def encoder_decoder(source: Source) -> Recipe:
             shape[2 if array.ndim == 4 else 1] = "source"
         return floats(*shape) if array.is_floating_point() else mask(*shape)
 
-    settings = decoders.settings_of(model, tokenizer, own, _context_of(model))
-    settings |= _first_tokens(model.generation_config)
+    settings = decoders.settings_of(model, own, _positions_of(model, "decoder"))
+    settings |= generation_config.first_tokens(model, tokenizer)
     stepping = decoders.step_program(model, step, settings, list(map(spec, rows)))
     if reads_text:
+        settings["pads"] = not text.hears_padding(
+            lambda **given: model.get_encoder()(**given).last_hidden_state,
+            tokenizer,
+            reader.description["text"],
+        )
         stepping.example["source"] = 21
         stepping.needed = [sizes | {"source": 5} for sizes in stepping.needed] + [
             {"batch": batch, "start": start, "seq": 1, "capacity": 64, "source": length}
@@ -100,14 +98,11 @@ def encoder_decoder(source: Source) -> Recipe:
         ]
     read = reader.program.function
     encoding = dataclasses.replace(reader.program, function=lambda *args: begin(read(*args))[0])
-
-    def original(one: Any, prompt: list[int]) -> dict[str, Any]:
-        return reader.original(one) | {"decoder_input_ids": torch.tensor([prompt])}
-
+    original = replay.Original(source, kind, lambda _, one: reader.original(one))
     return Recipe(
         {"encode": encoding, "step": stepping},
         {"text": text.describe(tokenizer, None), "generation": settings} | reader.description,
-        [decoders.check(label, model, given, original) for label, given in reader.samples.items()],
+        [replay.check(label, original, given) for label, given in reader.samples.items()],
         text.files_of(tokenizer),
-        decoders.notes_on(model),
+        decoders.notes_on(settings),
     )

@@ -4,33 +4,82 @@ from typing import Any
 
 import torch
 
-from symtrace._export import caches, decoders, text
-from symtrace._export.recipe import Recipe, integers
+from symtrace._distance import distance
+from symtrace._export import caches, decoders, replay, text
+from symtrace._export.recipe import Check, Recipe, integers
 from symtrace._export.source import Source
 from symtrace._export.text import SENTENCES
 
+_CLASS = "AutoModelForCausalLM"
+_ROUNDING = 1e-4  # by which PyTorch's own scores differ between two lengths
+_QUESTION = {"role": "user", "content": SENTENCES[1]}
+_CONVERSATIONS = {
+    "a conversation": [_QUESTION],
+    "a begun answer": [_QUESTION, {"role": "assistant", "content": "The ferry"}],
+}
+
 
 def _chat_of(tokenizer: Any) -> dict[str, Any] | None:
-    if not tokenizer.chat_template:
+    templates = tokenizer.chat_template
+    if not templates or (isinstance(templates, dict) and "default" not in templates):
         return None
     special = {name: str(token) for name, token in tokenizer.special_tokens_map.items()}
     return {"template": tokenizer.get_chat_template(), "special_tokens": special}
 
 
+def _as_its_pipeline(tokenizer: Any, prompt: Any) -> dict[str, Any]:
+    if isinstance(prompt, str):
+        encoded = tokenizer(prompt, return_tensors="pt")
+    else:
+        continues = prompt[-1]["role"] == "assistant"
+        encoded = tokenizer.apply_chat_template(
+            prompt,
+            add_generation_prompt=not continues,
+            continue_final_message=continues,
+            return_tensors="pt",
+        )
+    ids = encoded["input_ids"]
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+
+def _checks(source: Source, tokenizer: Any, context: int | None) -> list[Check]:
+    original = replay.Original(source, _CLASS, _as_its_pipeline)
+    samples = decoders.text_samples(tokenizer, context)
+    checks = [replay.check(label, original, given, True) for label, given in samples.items()]
+    for label, talk in _CONVERSATIONS.items():
+        try:
+            length = _as_its_pipeline(tokenizer, talk)["input_ids"].numel()
+        except Exception:  # it has no template, or one that wants other messages
+            continue
+        if length > 0 and (context is None or length + replay.CHECKED_TOKENS <= context):
+            checks.append(replay.check(label, original, [talk], talk[-1] is not _QUESTION))
+    return checks
+
+
+def _ignores_padding(step: Any, settings: dict[str, Any], ids: list[int], pad: int) -> bool:
+    """Some models count positions from the first column, or mix neighbours past the mask."""
+
+    def scores(padding: int) -> Any:
+        row = torch.tensor([[pad] * padding + ids])
+        cache = [torch.zeros(1, heads, row.numel(), width) for heads, width in settings["cache"]]
+        return step(row, 0, cache, [torch.tensor([padding])])
+
+    return distance(scores(3), scores(0), are_logits=False).error <= _ROUNDING
+
+
 def generation(source: Source) -> Recipe:
-    model, tokenizer = source.model("AutoModelForCausalLM"), source.processor("AutoTokenizer")
+    model, tokenizer = source.model(_CLASS), source.processor("AutoTokenizer")
     described = text.describe(tokenizer, None)
     tried = model(torch.ones(1, 2, dtype=torch.int64), use_cache=True)
     arrays = caches.arrays_in(getattr(tried, "past_key_values", None), model)
-    settings = decoders.settings_of(model, tokenizer, arrays, text.positions_of(model))
+    settings = decoders.settings_of(model, arrays, text.positions_of(model))
     first = model.generation_config.bos_token_id
-    # A model that counts positions from the first column would count the padding too.
-    settings |= {"pads": text.takes(model, "position_ids"), "start": [first] * (first is not None)}
+    settings["start"] = [first] * (first is not None)
 
     def step(ids: Any, start: int, cache: list[Any], rows: list[Any]) -> Any:
         places = torch.arange(start + ids.shape[1]) - rows[0][:, None]
         more: dict[str, Any] = {"logits_to_keep": 1} if text.takes(model, "logits_to_keep") else {}
-        if settings["pads"]:
+        if text.takes(model, "position_ids"):
             new = torch.arange(start, start + ids.shape[1]) - rows[0][:, None]
             more["position_ids"] = new.clamp_min(0)
         return model(
@@ -41,20 +90,14 @@ def generation(source: Source) -> Recipe:
             **more,
         ).logits[:, -1]
 
-    def original(prompt: Any, _: list[int]) -> dict[str, Any]:
-        if not isinstance(prompt, str):
-            ids = tokenizer.apply_chat_template(prompt, add_generation_prompt=True)["input_ids"]
-        else:
-            ids = tokenizer(prompt).input_ids
-        return {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones(1, len(ids)).long()}
-
-    samples: dict[str, list[Any]] = {**decoders.text_samples(tokenizer, settings["context"])}
-    if chat := _chat_of(tokenizer):
-        samples["a conversation"] = [[{"role": "user", "content": SENTENCES[1]}]]
+    probe = tokenizer(SENTENCES[0]).input_ids[:5]
+    settings["pads"] = text.takes(model, "position_ids") and _ignores_padding(
+        step, settings, probe, described["pad_id"]
+    )
     return Recipe(
         {"step": decoders.step_program(model, step, settings, [integers("batch")])},
-        {"text": described, "generation": settings, "chat": chat},
-        [decoders.check(label, model, given, original) for label, given in samples.items()],
+        {"text": described, "generation": settings, "chat": _chat_of(tokenizer)},
+        _checks(source, tokenizer, settings["context"]),
         text.files_of(tokenizer),
-        decoders.notes_on(model),
+        decoders.notes_on(settings),
     )

@@ -2,8 +2,10 @@
 
 import io
 import itertools
-import os
-from typing import Any
+import numbers
+import struct
+from collections.abc import Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
@@ -11,59 +13,147 @@ import soxr
 
 from symtrace._errors import InputError
 from symtrace._pretrained.base import Pretrained, as_list, runs_of_equals
+from symtrace._pretrained.files import is_file, name_of, opened
+from symtrace._pretrained.pieces import cleaned
 
-WHAT = "a path, the bytes of a file or an array of samples"
+_WHAT = "a path, the bytes of a file, an array of samples or a dict of array and sampling_rate"
+_MOST_CHANNELS = 64  # no recording has so few samples
+_USUAL_CHANNELS = 8
+_BLOCK = 1 << 16  # samples
+_LOUDEST = 8  # mixing and filtering take floats past 1, but not this far
+_INT16 = 1 << 15
 
 
-def is_audio(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.ndim == 1
-    return isinstance(value, str | bytes | os.PathLike)
+def _is_recording(value: Any) -> bool:
+    if hasattr(value, "__array__"):
+        return np.ndim(value) == 1 or (np.ndim(value) == 2 and min(value.shape) <= _MOST_CHANNELS)
+    if isinstance(value, Mapping):
+        return {"array", "sampling_rate"} <= value.keys()
+    return is_file(value)
+
+
+def recordings_in(inputs: Any) -> tuple[list[Any], bool]:
+    """As `as_list`. The rows of a bare array are recordings if they are too many for channels."""
+    if hasattr(inputs, "__array__") and np.ndim(inputs) == 2:
+        rows, columns = inputs.shape
+        if rows > 1 and columns > _MOST_CHANNELS:
+            if rows > _USUAL_CHANNELS:
+                return list(inputs), False
+            raise InputError(
+                f"an array of {rows} by {columns} may be {rows} channels or {rows} recordings; "
+                "give array.T for one recording, or list(array) for several"
+            )
+    return as_list(inputs, _is_recording, _WHAT)
 
 
 def read_audio(source: Any, settings: dict[str, Any]) -> Any:
-    """Gives one channel of f32 at the model's rate, which an array must have already."""
-    rate, most = settings["rate"], settings["most_samples"]
-
-    def check_length(seconds: float) -> None:
-        if most is not None and seconds > most / rate:
-            raise InputError(
-                f"got {seconds:.2f} s of audio, expected at most {most / rate:g} s; cut it in parts"
-            )
-
-    if isinstance(source, np.ndarray):
-        if source.dtype.kind != "f" or not np.isfinite(source).all():
-            raise InputError(f"got samples of {source.dtype}, expected finite floats from -1 to 1")
-        check_length(source.size / rate)
-        return source.astype(np.float32)
+    """Gives one channel of f32 at the model's rate, which a bare array must have already."""
+    wanted, most = settings["rate"], settings["most_samples"]
+    seconds, any_scale = most / wanted if most else np.inf, settings.get("normalizes", False)
     try:
-        with (
-            io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as stream,
-            soundfile.SoundFile(stream) as file,
-        ):
-            check_length(file.frames / file.samplerate)
-            samples = file.read(dtype="float32", always_2d=True).mean(axis=1)
-            if file.samplerate != rate:
-                samples = soxr.resample(samples, file.samplerate, rate)
-    except (OSError, soundfile.LibsndfileError) as error:
-        name = "" if isinstance(source, bytes) else f" '{source}'"
+        samples, rate = _decoded(source, seconds) if is_file(source) else _given(source, wanted)
+        _check_length(len(samples) / rate, seconds)
+        if not samples.size:
+            raise ValueError("it has no samples")
+        samples = _scaled(samples, any_scale).mean(axis=1)
+    except (OSError, ValueError, TypeError, soundfile.LibsndfileError) as error:
         reason = getattr(error, "error_string", error)
-        raise InputError(f"cannot read the audio{name}: {reason}") from error
-    return samples[:most]
+        raise InputError(f"cannot read the audio{name_of(source)}: {reason}") from error
+    return (samples if rate == wanted else soxr.resample(samples, rate, wanted))[:most]
+
+
+def _check_length(seconds: float, most: float, is_all: bool = True) -> None:
+    if seconds > most:
+        got = f"{seconds:.2f}" if is_all else f"over {most:g}"
+        raise InputError(f"got {got} s of audio, expected at most {most:g} s; cut it in parts")
+
+
+def _given(source: Any, rate: Any) -> tuple[Any, float]:
+    """An array's samples by channels, and their rate."""
+    if isinstance(source, Mapping):
+        source, rate = source["array"], source["sampling_rate"]
+        if not (isinstance(rate, numbers.Real) and 1000 <= float(rate) <= 1e7):
+            raise ValueError(f"its sampling_rate is {rate!r}, expected hertz, such as 16000")
+    samples = np.asarray(source)
+    if samples.dtype.kind not in "iuf" or not _is_recording(samples):
+        raise ValueError(f"got {samples.dtype}{list(samples.shape)}, expected numbers by channels")
+    if samples.ndim == 1:
+        return samples[:, None], rate
+    return samples.T if samples.shape[1] > _MOST_CHANNELS else samples, rate
+
+
+def _scaled(samples: Any, any_scale: bool) -> Any:
+    """From -1 to 1. Only the narrow integers say their scale, so the range must show it."""
+    kind, bits = samples.dtype.kind, 8 * samples.dtype.itemsize
+    least, most = float(samples.min()), float(samples.max())
+    peak = max(-least, most)
+    if not np.isfinite(peak):
+        raise ValueError("some of its samples are not finite")
+    samples = samples.astype(np.float32, copy=False)
+    if kind != "f" and (bits <= 16 or (bits == 32 and peak > 1 << 23)):
+        return samples / 2 ** (bits - 1) - (kind == "u")
+    if peak <= 1 or (any_scale and peak < 256):
+        return samples
+    # A quiet recording at the scale of int16 still shows that by its whole numbers.
+    if least < 0 and peak <= 2 * _INT16 and (peak >= 256 or not (samples % 1).any()):
+        return samples / _INT16
+    if peak <= _LOUDEST or any_scale:
+        return samples
+    raise ValueError(
+        f"its samples run from {least:g} to {most:g}, so their scale is not clear; "
+        "give floats from -1 to 1, or int16"
+    )
+
+
+class _Forward(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks after each read, which fails in a FLAC that does not state its length."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+def _decoded(source: Any, most_seconds: float) -> tuple[Any, float]:
+    """A file's samples by channels, and their rate. A pipe leaves any length in the header."""
+    with opened(source) as stream, _Forward(_with_length(stream)) as file:
+        blocks = [np.empty((0, file.channels), np.float32)]
+        while len(block := file.read(_BLOCK, "float32", always_2d=True)):
+            _check_length((len(blocks) - 1) * _BLOCK / file.samplerate, most_seconds, is_all=False)
+            blocks.append(block)
+        return np.concatenate(blocks), file.samplerate
+
+
+def _with_length(stream: BinaryIO) -> BinaryIO:
+    """A WAV whose writer never came back to its header says that it has no samples."""
+    is_wave = (head := stream.read(12)).startswith(b"RIFF") and head.endswith(b"WAVE")
+    while is_wave and len(header := stream.read(8)) == 8:
+        name, size = struct.unpack("<4sI", header)
+        if name == b"data" and size == 0:
+            start = stream.tell()
+            stream.seek(0)
+            before, _, samples = stream.read(start - 4), stream.read(4), stream.read()
+            return io.BytesIO(before + struct.pack("<I", min(len(samples), 2**32 - 1)) + samples)
+        if name == b"data":
+            break
+        stream.seek(size + size % 2, io.SEEK_CUR)
+    stream.seek(0)
+    return stream
 
 
 class Transcriber(Pretrained):
     def generate(self, inputs: Any, /, *, batch_size: int = 8) -> Any:
         """The text of each recording, from the most probable letter of each frame."""
-        sources, is_one = as_list(inputs, is_audio, WHAT)
-        recordings = (read_audio(source, self.description["audio"]) for source in sources)
-        texts = [
-            self._spell(logits.argmax(axis=1))
-            for batch in runs_of_equals(recordings, len, batch_size)  # padding would be heard
-            for logits in self._run("forward", np.stack(batch))
-        ]
+        sources, is_one = recordings_in(inputs)
+        texts = [self._spell(each.argmax(axis=1)) for each in self._scores(sources, batch_size)]
         return texts[0] if is_one else texts
 
+    def _scores(self, sources: list[Any], batch_size: int) -> Any:
+        recordings = (read_audio(source, self.description["audio"]) for source in sources)
+        for batch in runs_of_equals(recordings, len, batch_size):  # padding would be heard
+            yield from self._run("forward", np.stack(batch))
+
     def _spell(self, frames: Any) -> str:
-        letters = self.description["letters"]
-        return "".join(letters[token] for token, _ in itertools.groupby(frames.tolist())).strip()
+        about = self.description
+        tokens = (token for token, _ in itertools.groupby(frames.tolist()))
+        text = "".join(about["letters"][token] for token in tokens).strip()
+        text = text.lower() if about.get("lowers") else text
+        return cleaned(text) if about.get("cleans_up_spaces") else text

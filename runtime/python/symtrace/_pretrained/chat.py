@@ -11,6 +11,8 @@ import jinja2.sandbox
 
 from symtrace._errors import InputError
 
+_MARK = "THE_MESSAGE_GOES_ON_HERE"
+
 
 def is_conversation(value: Any) -> bool:
     return (
@@ -53,15 +55,39 @@ class Chat:
         self._template = environment.from_string(settings["template"])
         self._variables = settings["special_tokens"] | {"tools": None, "documents": None}
 
-    def render(self, messages: Any) -> str:
+    def render(self, messages: Any, continues: bool) -> str:
+        """Ends within the last message if that `continues`, and else opens the assistant's turn."""
         for index, message in enumerate(messages):
             if "role" not in message or not message.keys() & {"content", "tool_calls"}:
                 raise InputError(
                     f"message {index}: got the keys {list(message)}, expected role and content"
                 )
+        if not continues:
+            return self._fill(messages, add_generation_prompt=True)
+        *earlier, last = messages
+        marked = [*earlier, {**last, "content": _marked(last.get("content"))}]
+        text, mark, rest = self._fill(marked, add_generation_prompt=False).rpartition(_MARK)
+        if not mark:
+            raise InputError("the model's chat template drops the message that is to be continued")
+        # A template that trims the space after the mark would have trimmed the message.
+        return text if rest.startswith(" ") else text.rstrip()
+
+    def _fill(self, messages: Any, **variables: Any) -> str:
         try:
-            return self._template.render(
-                self._variables, messages=messages, add_generation_prompt=True
-            )
-        except (jinja2.TemplateError, TypeError) as error:
+            return self._template.render(self._variables, messages=messages, **variables)
+        except Exception as error:  # a template is a program, and may fail in any way
             raise InputError(f"the model's chat template refuses the messages: {error}") from error
+
+
+def _marked(content: Any) -> Any:
+    """`content` is a string or a list of parts. The mark goes at the end of its text."""
+    if isinstance(content, str):
+        return f"{content}{_MARK} "
+    parts = list(content) if isinstance(content, list | tuple) else []
+    for index, part in reversed(list(enumerate(parts))):
+        if isinstance(part, Mapping) and "text" in part:
+            parts[index] = {**part, "text": _marked(part["text"])}
+            return parts
+    raise InputError(
+        "the last message has no text to continue; continue_final_message=False opens a new turn"
+    )

@@ -2,13 +2,15 @@
 
 import json
 import sys
+import warnings
 from typing import Any
 
 from symtrace._errors import Error
 from symtrace._pretrained import pretrained
 from symtrace._pretrained.base import Pretrained
 
-_SAMPLING = {"max_new_tokens", "temperature", "top_k", "top_p", "seed"}
+_SAMPLING = {"max_new_tokens", "temperature", "top_k", "top_p", "min_p", "seed"}
+_SAMPLING |= {"repetition_penalty", "num_beams", "stop"}
 
 
 def _options_of(model: Pretrained) -> set[str]:
@@ -54,7 +56,12 @@ def run(folder: str, inputs: list[str], threads: int | None, as_json: bool, **gi
     if idle := sorted(options.keys() - _options_of(model)):
         raise Error(f"--{idle[0].replace('_', '-')} does not apply to a model for {model.task}")
     if "generate" in model.methods:
-        _generate(model, inputs or _piped_lines(), options, as_json)
+        # They come after the text, which may be in the middle of a line.
+        with warnings.catch_warnings(record=True) as heard:
+            _generate(model, inputs or _piped_lines(), options, as_json)
+        sys.stdout.flush()
+        for each in heard:
+            print(f"symtrace: warning: {each.message}", file=sys.stderr)
     elif "rank" in model.methods:
         if not inputs:
             raise Error("give the query, and then the passages")

@@ -3,8 +3,6 @@
 import dataclasses
 import numbers
 import warnings
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,44 +10,27 @@ import numpy as np
 from symtrace._errors import Error, InputError
 from symtrace._pretrained.base import check_count
 
-# The settings of a generation_config.json that `Sequel` follows.
-RULES = (
-    "bad_words_ids",
-    "begin_suppress_tokens",
-    "forced_bos_token_id",
-    "forced_eos_token_id",
-    "min_length",
-    "min_new_tokens",
-    "no_repeat_ngram_size",
-    "repetition_penalty",
-    "suppress_tokens",
-)
+_TOP_H_AMONG = 100  # transformers takes the entropy of so many tokens
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    seed: int | None = None
+    """The fields are those of a generation_config.json. A temperature of 0 is greedy."""
+
+    temperature: float = 0
+    top_h: float | None = None
+    top_k: int = 0
+    top_p: float = 1
+    min_p: float = 0
+    typical_p: float = 1
+    epsilon_cutoff: float = 0
+    eta_cutoff: float = 0
 
     def __post_init__(self) -> None:
-        for name, value, most in [
-            ("temperature", self.temperature, 1e30),
-            ("top_p", self.top_p, 1),
-        ]:
-            if value is not None and not (isinstance(value, numbers.Real) and 0 <= value <= most):
-                expected = "from 0 to 1" if most == 1 else "that is not negative"
-                raise InputError(f"{name}: got {value!r}, expected a number {expected}")
-        for name, count in [("top_k", self.top_k), ("seed", self.seed)]:
-            if count is not None:
-                check_count(name, count, least=0)
-        if not self.temperature and (self.top_k or self.top_p is not None):
-            warnings.warn("top_k and top_p act only with a temperature above 0", stacklevel=5)
-
-    def generator(self, index: int) -> Any:
-        """Each prompt has its own numbers, so that its text does not depend on the batches."""
-        return np.random.default_rng(None if self.seed is None else [self.seed, index])
+        check_number("temperature", self.temperature)
+        check_count("top_k", self.top_k, least=0)
+        check_number("top_p", self.top_p, most=1)
+        check_number("min_p", self.min_p, most=1)
 
     def choose(self, scores: Any, generator: Any) -> int:
         best = int(scores.argmax())
@@ -57,73 +38,67 @@ class Sampler:
             raise Error(f"the best score of the next token is {scores[best]}")
         if not self.temperature:
             return best
+        tokens, chances = self.candidates(scores)
+        return int(generator.choice(tokens, p=chances))
+
+    def candidates(self, scores: Any) -> tuple[Any, Any]:
+        """The tokens that may be drawn, and their probabilities. The order is transformers'."""
         tokens = np.arange(scores.size)
-        if self.top_k and self.top_k < scores.size:
-            tokens = np.flatnonzero(scores >= np.partition(scores, -self.top_k)[-self.top_k])
+        # The order of scores needs no temperature, and the rest then has few tokens to work on.
+        count = self.top_k if self.top_h is None else _TOP_H_AMONG
+        if 0 < count < scores.size:
+            tokens = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
         with np.errstate(over="ignore"):
-            weights = np.exp((scores[tokens].astype(np.float64) - scores[best]) / self.temperature)
-        if self.top_p is not None and self.top_p < 1:
-            order = np.argsort(-weights)
-            reach = np.cumsum(weights[order])
-            order = order[: np.searchsorted(reach, self.top_p * reach[-1]) + 1]
-            tokens, weights = tokens[order], weights[order]
-        return int(generator.choice(tokens, p=weights / weights.sum()))
+            chances = np.exp((scores[tokens].astype(np.float64) - scores.max()) / self.temperature)
+
+        def keep(which: Any) -> None:
+            nonlocal tokens, chances
+            tokens, chances = tokens[which], chances[which] / chances[which].sum()
+
+        keep(chances > 0)
+        if self.top_h is not None:
+            keep(np.argsort(-chances))
+            entropies = np.cumsum(-chances * np.log(chances))
+            keep(slice(max(1, (entropies <= self.top_h * entropies[-1]).sum())))
+            keep(slice(self.top_k or None))
+        if self.top_p < 1:
+            keep(np.argsort(-chances))
+            keep(slice(np.searchsorted(np.cumsum(chances), self.top_p) + 1))
+        if self.min_p:
+            keep(chances >= self.min_p * chances.max())
+        if self.typical_p < 1:
+            keep(np.argsort(np.abs(np.log(chances) + _entropy(chances))))
+            keep(slice(np.searchsorted(np.cumsum(chances), self.typical_p) + 1))
+        if 0 < self.epsilon_cutoff < 1:
+            keep(chances >= min(self.epsilon_cutoff, chances.max()))
+        if 0 < (eta := self.eta_cutoff) < 1:
+            keep(chances >= min(eta, eta**0.5 * np.exp(-_entropy(chances)), chances.max()))
+        return tokens, chances
 
 
-class Sequel:
-    """One text as it grows, with the rules that the model's authors set for it."""
-
-    def __init__(
-        self, prompt: Sequence[int], most_new: int, rules: dict[str, Any], ends: Sequence[int]
-    ) -> None:
-        self.ids: list[int] = []
-        self._rules, self._ends = rules, list(ends)
-        self._start, self._stop = len(prompt), len(prompt) + most_new
-        self._ngram = rules.get("no_repeat_ngram_size", 0)
-        self._followers: dict[tuple[int, ...], list[int]] = defaultdict(list)
-        for token in prompt:
-            self.append(token)
-
-    @property
-    def has_ended(self) -> bool:
-        return len(self.ids) > self._start and self.ids[-1] in self._ends
-
-    @property
-    def is_done(self) -> bool:
-        return self.has_ended or len(self.ids) >= self._stop
-
-    def append(self, token: int) -> None:
-        if 0 < self._ngram <= len(self.ids) + 1:
-            self._followers[self._tail(self._ngram - 1)].append(token)
-        self.ids.append(token)
-
-    def constrain(self, scores: Any) -> Any:
-        """Changes `scores`, in the order in which transformers applies these rules."""
-        rules, length = self._rules, len(self.ids)
-        if (penalty := rules.get("repetition_penalty", 1)) != 1:
-            seen = scores[self.ids]
-            scores[self.ids] = np.where(seen < 0, seen * penalty, seen / penalty)
-        banned = list(self._followers.get(self._tail(self._ngram - 1), ())) if self._ngram else []
-        for *head, last in rules.get("bad_words_ids", ()):
-            if self._tail(len(head)) == tuple(head) and (head or last not in self._ends):
-                banned.append(last)
-        if length < max(rules.get("min_length", 0), self._start + rules.get("min_new_tokens", 0)):
-            banned += self._ends
-        _ban(scores, banned)
-        first = rules.get("forced_bos_token_id")
-        last = rules.get("forced_eos_token_id")
-        for forced, place in [(first, 1), (last, self._stop - 1)]:
-            if forced is not None and length == place:
-                scores[:] = -np.inf
-                scores[forced] = 0
-        _ban(scores, rules.get("suppress_tokens", ()))
-        if length == self._start + (self._start == 1 and first is not None):
-            _ban(scores, rules.get("begin_suppress_tokens", ()))
-        return scores
-
-    def _tail(self, count: int) -> tuple[int, ...]:
-        return tuple(self.ids[-count:]) if count else ()
+# The settings of a generation_config.json that `sampler_of` follows.
+SAMPLING = ("do_sample", *(field.name for field in dataclasses.fields(Sampler)))
 
 
-def _ban(scores: Any, tokens: Sequence[int]) -> None:
-    scores[[token for token in tokens if token < scores.size]] = -np.inf
+def sampler_of(own: dict[str, Any], **options: Any) -> Sampler:
+    """The caller's options take the place of the model's own. A temperature asks for sampling."""
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = {"do_sample": False, "temperature": 1} | own
+    settings |= ({"do_sample": True} if "temperature" in given else {}) | given
+    samples = settings.pop("do_sample")
+    sampler = Sampler(**settings)
+    if samples and sampler.temperature:
+        return sampler
+    if idle := [name for name in ("top_k", "top_p", "min_p") if given.get(name)]:
+        warnings.warn(f"{idle[0]} acts only with a temperature above 0", stacklevel=3)
+    return Sampler()
+
+
+def check_number(name: str, value: Any, most: float = 1e30) -> None:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) <= most):
+        expected = "from 0 to 1" if most == 1 else "that is not negative"
+        raise InputError(f"{name}: got {value!r}, expected a number {expected}")
+
+
+def _entropy(chances: Any) -> float:
+    return float(-(chances * np.log(chances)).sum())

@@ -1,0 +1,277 @@
+"""Each field of a generation_config.json is followed or refused, and the export checks that."""
+
+import pytest
+import torch
+import transformers as hf
+
+import symtrace
+from support.compiled import run_tool
+from support.tiny_models import sound
+from support.variants import edit, variant
+from symtrace._export import generation_config
+from symtrace._export.recipe import Unsupported
+from symtrace._export.verdict import Disagreement
+from symtrace._pretrained import chat, pieces
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:transformers")
+
+PROMPTS = ["the", "Marta played the old radio", "an hour before the storm"]
+KINDS = {"llama": hf.AutoModelForCausalLM, "t5": hf.AutoModelForSeq2SeqLM}
+MANY = list(range(2, 60))  # as end tokens, they end a text soon
+
+
+def original_tokens(name, source, **options):
+    model, tokenizer = KINDS[name].from_pretrained(source), hf.AutoTokenizer.from_pretrained(source)
+    made = []
+    for prompt in PROMPTS:
+        given = tokenizer(prompt, return_tensors="pt")
+        ids = model.generate(**given, tokenizer=tokenizer, **options)[0].tolist()
+        made.append(ids[1 if name == "t5" else given.input_ids.numel() :])
+    return made
+
+
+def cases(*rows):
+    return pytest.mark.parametrize(
+        ("name", "fields"), rows, ids=["-".join([name, *fields]) for name, fields in rows]
+    )
+
+
+@cases(
+    ("llama", {"max_length": 30, "max_new_tokens": None}),
+    ("llama", {"max_length": 9, "max_new_tokens": 25}),
+    ("t5", {"max_length": 12, "max_new_tokens": None}),
+    ("llama", {"eos_token_id": None, "sequence_bias": [[[2], 30.0]]}),
+    ("llama", {"eos_token_id": MANY, "min_length": 14}),
+    ("llama", {"eos_token_id": MANY, "min_length": 40, "min_new_tokens": 2}),
+    ("llama", {"exponential_decay_length_penalty": [3, 1.6]}),
+    ("llama", {"forced_eos_token_id": 9, "forced_bos_token_id": 11}),
+    ("llama", {"stop_strings": ["e", "the"]}),
+    ("llama", {"sequence_bias": [[[40], 9.0], [[40, 41], 30.0]], "bad_words_ids": [[41, 40]]}),
+    ("llama", {"suppress_tokens": [-1, *range(99)], "begin_suppress_tokens": [*range(99, 290)]}),
+    ("llama", {"do_sample": True, "top_k": 1}),
+    ("llama", {"do_sample": True, "top_p": 0.001}),
+    ("llama", {"do_sample": True, "min_p": 1.0}),
+    ("llama", {"do_sample": True, "temperature": 1e-5}),
+    ("llama", {"do_sample": False, "temperature": 5.0, "top_k": 9}),
+    ("llama", {"renormalize_logits": True, "remove_invalid_values": True, "use_cache": False}),
+    ("llama", {"guidance_scale": 1.0, "token_healing": False, "a_field_of_its_author": 3}),
+    ("t5", {"encoder_repetition_penalty": 4.0}),
+    ("t5", {"encoder_repetition_penalty": 9.0, "encoder_no_repeat_ngram_size": 1}),
+)
+def test_a_field_is_followed(tiny, tmp_path, name, fields):
+    made = variant(tiny(name), tmp_path, **{"max_new_tokens": 24} | fields)
+    assert made.open().generate(PROMPTS, tokens=True) == original_tokens(name, made.source)
+    made.check()
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_model_that_sets_no_length_stops_where_the_original_does(tiny, name):
+    source, folder = tiny(name)
+    with pytest.warns(UserWarning, match="stops after 20 tokens.*give max_new_tokens"):
+        found = symtrace.pretrained(folder).generate(PROMPTS, tokens=True)
+    assert found == original_tokens(name, source)
+
+
+def test_the_command_says_why_it_stops_or_refuses(tiny, tmp_path):
+    words = "symtrace", "run", variant(tiny("t5"), tmp_path, num_beams=2).folder, "the"
+    refused, done = run_tool(*words), run_tool(*words, "--num-beams=1")
+    assert refused.returncode == 2 and "asks for num_beams=2" in refused.stderr
+    assert done.stdout == symtrace.pretrained(tiny("t5")[1]).generate("the", 20) + "\n"
+    assert done.stderr.startswith("symtrace: warning: text 0 stops after 20 tokens")
+
+
+def test_a_prompt_that_fills_max_length_is_refused(tiny, tmp_path):
+    model = variant(tiny("llama"), tmp_path, max_length=5).open()
+    with pytest.raises(symtrace.InputError, match="5 tokens fills the max_length of 5"):
+        model.generate("xxxxx", stream=True)
+    assert len(model.generate("xxxxx", 2, tokens=True)) == 2
+
+
+def test_stop_strings_that_transformers_cannot_find_still_export(tiny, tmp_path, monkeypatch):
+    def fail(*_):
+        raise ValueError("substring not found")
+
+    monkeypatch.setattr(hf.StopStringCriteria, "__init__", fail)
+    made = variant(tiny("llama"), tmp_path, stop_strings=list("abcdefghijklmnopqrstuvwxyz"))
+    made.check()
+    assert len(made.open().generate("the", 40)) < len(made.open().generate("the", 40, stop=[]))
+
+
+def test_a_model_that_samples(tiny, tmp_path):
+    made = variant(tiny("llama"), tmp_path, do_sample=True, temperature=9.0)
+    model, greedy = made.open(), original_tokens("llama", tiny("llama")[0], max_new_tokens=8)
+    assert model.generate(PROMPTS, 8, tokens=True, seed=0) != greedy
+    assert model.generate(PROMPTS, 8, tokens=True, temperature=0) == greedy
+    assert model.generate(PROMPTS, 8, tokens=True, do_sample=False) == greedy
+
+    def first_tokens(**options):
+        made = model.generate(["the"] * 400, 1, tokens=True, seed=0, batch_size=99, **options)
+        return {token for [token] in made}
+
+    assert 40 < len(first_tokens()) <= 50 < len(first_tokens(top_k=0))
+
+
+def test_a_repetition_penalty_of_the_caller(tiny):
+    source, folder = tiny("llama")
+    found = symtrace.pretrained(folder).generate(PROMPTS, 20, tokens=True, repetition_penalty=0.3)
+    assert found == original_tokens("llama", source, max_new_tokens=20, repetition_penalty=0.3)
+
+
+@cases(
+    ("t5", {"num_beams": 4, "length_penalty": 2.0, "early_stopping": True}),
+    ("llama", {"num_return_sequences": 3, "do_sample": True, "top_k": 1}),
+)
+def test_what_generate_lacks_must_be_waived(tiny, tmp_path, name, fields):
+    made, (field, count) = variant(tiny(name), tmp_path, **fields), next(iter(fields.items()))
+    made.check()
+    with pytest.raises(symtrace.InputError, match=f"asks for {field}={count}.*give {field}=1"):
+        made.open().generate("the", 5, temperature=0)
+    wanted = original_tokens(name, made.source, max_new_tokens=5, **{field: 1})
+    assert made.open().generate(PROMPTS, 5, tokens=True, **{field: 1}) == wanted
+
+
+@cases(
+    ("llama", {"guidance_scale": 2.0}),
+    ("llama", {"penalty_alpha": 0.6}),
+    ("llama", {"dola_layers": "high"}),
+    ("llama", {"force_words_ids": [[9]]}),
+    ("llama", {"max_time": 3.0}),
+    ("llama", {"token_healing": True}),
+    ("llama", {"watermarking_config": {"bias": 2.0}}),
+    ("whisper", {"no_speech_threshold": 0.6}),
+    ("whisper", {"language": "klingon"}),
+    ("whisper", {"forced_decoder_ids": [[1, 3], [3, 5]]}),
+)
+def test_a_field_is_refused_by_name(tiny, tmp_path, name, fields):
+    with pytest.raises(Unsupported, match=next(iter(fields))):
+        variant(tiny(name), tmp_path, **fields)
+
+
+def test_a_field_of_a_later_transformers_is_refused(tiny, monkeypatch):
+    model = hf.AutoModelForCausalLM.from_pretrained(tiny("llama")[0])
+    monkeypatch.setattr(generation_config, "_IDLE", generation_config._IDLE - {"use_cache"})
+    with pytest.raises(Unsupported, match="sets use_cache"):
+        generation_config.settings_of(model)
+
+
+def original_speech(source, recording, **options):
+    model = hf.WhisperForConditionalGeneration.from_pretrained(source)
+    extractor = hf.AutoFeatureExtractor.from_pretrained(source)
+    features = extractor(recording, sampling_rate=16000, return_tensors="pt")
+    return model.generate(**features, force_unique_generate_call=True, **options)[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("fields", "start"),
+    [
+        ({}, 3),
+        ({"language": "de", "task": "translate"}, 4),
+        ({"language": "German"}, 4),
+        ({"language": "<|en|>", "forced_decoder_ids": [[1, 4], [2, 6]]}, 4),
+        ({"task": "translate", "max_length": 33}, 4),
+        ({"forced_decoder_ids": [[1, None], [2, 6]]}, 4),
+        ({"forced_decoder_ids": [[1, 4], [2, 6], [3, 7]]}, 4),
+        ({"forced_decoder_ids": [[1, 7]]}, 2),
+        ({"do_sample": True, "temperature": 9.0}, 3),
+    ],
+    ids=str,
+)
+def test_whisper_starts_as_the_original(tiny, tmp_path, fields, start):
+    made = variant(tiny("whisper"), tmp_path, **fields)
+    made.check()
+    model, recording = made.open(), sound(9000)
+    assert model.generate(recording, tokens=True) == original_speech(made.source, recording)[start:]
+    for ours, theirs in [
+        ({"language": "en"}, {"language": "en"}),
+        ({"translate": True}, {"task": "translate"}),
+        ({"translate": False}, {"task": "transcribe"}),
+    ]:
+        wanted = original_speech(made.source, recording, max_new_tokens=6, **theirs)
+        assert model.generate(recording, 6, tokens=True, **ours) == wanted[4:]
+
+
+def test_timestamps_must_be_waived(tiny, tmp_path):
+    made = variant(tiny("whisper"), tmp_path, return_timestamps=True)
+    made.check()
+    with pytest.raises(symtrace.InputError, match=r"return_timestamps.*give timestamps=False"):
+        made.open().generate(sound(900))
+
+
+def as_version_1(description):
+    settings = description["generation"]
+    kept = {"cache", "context", "end_ids", "rules", "start", "languages", "tasks"}
+    kept |= {"pads"} if description["task"] == "generation" else set()
+    description["generation"] = {name: settings[name] for name in kept & settings.keys()}
+    description["generation"]["max_new_tokens"] = 26
+    description["version"] = 1
+
+
+@pytest.mark.parametrize("name", [*KINDS, "whisper"])
+def test_a_folder_of_version_1_runs_as_it_did(tiny, tmp_path, name):
+    made = variant(tiny(name), tmp_path)
+    edit(made.folder / "symtrace.json", as_version_1)
+    if name == "whisper":
+        wanted = original_speech(made.source, sound(900), max_new_tokens=26, task="transcribe")
+        assert made.open().generate(sound(900), tokens=True) == wanted[4:]
+    else:
+        wanted = original_tokens(name, made.source, max_new_tokens=26)
+        assert made.open().generate(PROMPTS, tokens=True) == wanted
+
+
+SAMPLES = {"do_sample": True, "top_p": 0.8}
+TUNED = {"language": "de", "task": "translate"}
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "fault", "message"),
+    [
+        ("llama", {"repetition_penalty": 0.2}, {"rules": {}}, "token"),
+        ("llama", {"suppress_tokens": [9]}, {"rules": {"repetition_penalty": 1.2}}, "of token 9"),
+        ("llama", SAMPLES, {"sampling": {}}, "token"),
+        ("llama", SAMPLES, {"sampling": {"do_sample": True, "top_k": 50}}, "the probability"),
+        ("llama", {"eos_token_id": list(range(300))}, {"end_ids": []}, "count of new tokens"),
+        ("llama", {}, {"end_ids": list(range(300))}, "count of new tokens"),
+        ("t5", {}, {"start": [0]}, "the first tokens"),
+        ("whisper", TUNED, {"task": None}, "the first tokens"),
+        ("whisper", TUNED, {"language": "en"}, "the first tokens"),
+    ],
+)
+def test_the_check_finds_a_wrong_setting(tiny, tmp_path, name, fields, fault, message):
+    made = variant(tiny(name), tmp_path, **fields)
+    edit(made.folder / "symtrace.json", lambda about: about["generation"].update(fault))
+    with pytest.raises(Disagreement, match=message):
+        made.check()
+
+
+@pytest.mark.parametrize("name", [*KINDS, "whisper"])
+def test_the_check_finds_other_weights(tiny, tmp_path, name):
+    made = variant(tiny(name), tmp_path, **TUNED)
+    model = KINDS.get(name, hf.WhisperForConditionalGeneration).from_pretrained(made.source)
+    with torch.no_grad():
+        model.get_output_embeddings().weight[30:40] *= -1
+    model.save_pretrained(made.source)
+    with pytest.raises(Disagreement, match="error"):
+        made.check()
+
+
+def test_the_check_finds_padding_that_is_heard(tiny, tmp_path, monkeypatch):
+    made = variant(tiny("t5"), tmp_path)
+    model = made.open()
+    arrays = model._text.arrays
+    monkeypatch.setattr(model._text, "arrays", lambda rows: [x := arrays(rows)[0], x * 0 + 1])
+    with pytest.raises(Disagreement, match="a padded batch"):
+        made.check(model)
+
+
+def test_the_check_finds_a_wrong_text(tiny, tmp_path, monkeypatch):
+    made = variant(tiny("llama"), tmp_path)
+    monkeypatch.setattr(pieces.Pieces, "finish", lambda _: " ")
+    with pytest.raises(Disagreement, match="in the text"):
+        made.check()
+
+
+def test_the_check_finds_a_new_turn_after_a_begun_answer(tiny, tmp_path, monkeypatch):
+    made, render = variant(tiny("llama"), tmp_path), chat.Chat.render
+    monkeypatch.setattr(chat.Chat, "render", lambda self, talk, _: render(self, talk, False))
+    with pytest.raises(Disagreement, match="a begun answer, in the first tokens"):
+        made.check()
