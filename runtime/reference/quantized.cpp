@@ -1,5 +1,6 @@
 // Quantised weights and activations: making them, multiplying them, and reading them back.
 #include "runtime/common/quantized.h"
+#include "runtime/common/magnitude.h"
 #include "runtime/reference/access.h"
 
 namespace symtrace::rt::reference {
@@ -65,7 +66,7 @@ Reals nibble_scale(const Reals* x, int64_t count) {
     best = scale * cross > best_gain ? scale : best;
     best_gain = scale * cross > best_gain ? scale * cross : best_gain;
   }
-  return as_bfloat16(best + poison);
+  return best + poison;
 }
 
 /// One group of four columns.
@@ -99,6 +100,7 @@ class GroupPacker {
   }
 
   void round(bool rotates) {
+    const Reals unit = bring_near_one(x_, packing_.group);
     if (rotates) {
       rotate(x_, packing_.group);
       for (int64_t at = 0; at < packing_.group; ++at) {
@@ -111,10 +113,11 @@ class GroupPacker {
       for (int lane = 0; lane < kAtOnce; ++lane) {
         scale[lane] = __builtin_sqrtf(scale[lane]);
       }
-      store_words(scale = as_bfloat16(scale));
+      scale = as_bfloat16(scale * unit);
+      store_words(scale / unit);
     } else {
-      scale = nibble_scale(x_, packing_.group);
-      const Reals inverse = 1 / scale;
+      scale = as_bfloat16(nibble_scale(x_, packing_.group) * unit);
+      const Reals inverse = 1 / (scale / unit);
       for (int64_t at = 0; at < packing_.group; ++at) {
         x_[at] = as_nibble(x_[at] * inverse);
       }
@@ -272,6 +275,7 @@ void quantize(const Arguments& arguments) {
     for (int64_t first = 0; first < depth; first += rounding.group) {
       float x[kMostInGroup] = {};
       read_reals(x, 1, source, row * depth + first, smaller(rounding.group, depth - first));
+      const float unit = bring_near_one(x, rounding.group);
       if (rounding.rotates) {
         rotate(x, rounding.group);
       }
@@ -283,7 +287,9 @@ void quantize(const Arguments& arguments) {
                           [&](int64_t run, int64_t field, int32_t word) {
                             reinterpret_cast<int32_t*>(runs + run)[field] = word;
                           });
-      runs += rounding.group / Run::kLength;
+      for (int64_t run = 0; run < rounding.group / Run::kLength; ++run) {
+        runs++->scale *= unit;
+      }
     }
   }
 }

@@ -132,6 +132,37 @@ def test_a_bf16_model_has_dot_products_and_takes_the_flags(tmp_path):
     assert relative_error(narrow(*inputs)[0], model(*inputs)[0]) < 2e-2
 
 
+@pytest.mark.parametrize(
+    ("flags", "error"),
+    [
+        (INT8, 2e-2),
+        ((*INT8, "--executors=reference"), 2e-2),
+        (("--weights=int8",), 1e-2),
+        (("--weights=int4", "--activations=int8"), 0.1),
+        (("--weights=int4",), 0.1),
+    ],
+)
+def test_finite_values_of_any_size(tmp_path, flags, error):
+    class Scaled(nn.ModuleList):
+        def forward(self, inputs):
+            return [layer(x) for layer, x in zip(self, inputs, strict=True)]
+
+    model = Scaled(nn.Linear(96, 32, bias=False) for _ in range(3)).requires_grad_(False)
+    model[1].weight *= 1e-30
+    model[2].weight *= 1e30
+    dynamic = ([{0: Dim("n")}] * 3,)
+    compiled = compile_file(export(tmp_path, model, (list(randn(3, 2, 96)),), dynamic), *flags)
+    # For each layer, sizes of rows that share a batch. Few rows and many take different kernels.
+    sizes = torch.tensor(
+        [[1e-36, 1e-20, 1e19, 1e37], [1, 1e12, 1e25, 1e37], [1e-36, 1e-20, 1, 1e5]]
+    )
+    for repeats in (1, 5):
+        inputs = [randn(4 * repeats, 96) * each.repeat(repeats)[:, None] for each in sizes]
+        for found, wanted in zip(compiled(inputs), model(inputs), strict=True):
+            lost = (found.double() - wanted).norm(dim=1) / wanted.double().norm(dim=1)
+            assert lost.max() < 1.5 * error, lost
+
+
 def test_outliers_and_values_that_are_not_finite_stay_in_their_row(tmp_path):
     model, x = nn.Linear(256, 64).requires_grad_(False), randn(6, 256)
     x[1, 7], x[2], x[3], x[4, 0], x[5, 9] = 1e4, 0, x[3] * 1e-12, torch.nan, torch.inf

@@ -1,5 +1,6 @@
 // Puts queries and keys in the forms that the tiles of narrow elements multiply.
 #include "runtime/kernels/attention/dot_scores.h"
+#include "runtime/common/magnitude.h"
 #include "runtime/kernels/micro/tile.h"
 #include "runtime/simd/vector_math.h"
 
@@ -43,12 +44,13 @@ void pack_queries(float* panel, int64_t width, float scale) {
         for (int64_t at = 0; at < group; ++at) {
           x[at] = load(lanes + (first + at) * kPanel);
         }
+        const Floats power = bring_near_one(x, group);
         rotate(x, group);
         const Floats unit = fn::sqrt(squared_scale(x, group, Bounds::Norms));
         write_words<Words, 8>(x, group, unit, [&](int64_t index, Words word) {
           store_words(lanes + (first / 4 + index) * kPanel, word);
         });
-        scales[first / group] *= unit / static_cast<float>(group);
+        scales[first / group] *= unit / static_cast<float>(group) * power;
       }
     }
     for (int64_t index = 0; index < width / group; ++index) {

@@ -1,6 +1,7 @@
 // Rounds activations, with a group in each lane so that nothing is reduced across lanes.
 #include "runtime/kernels/quantized/quantized.h"
 
+#include "runtime/common/magnitude.h"
 #include "runtime/kernels/scratch.h"
 #include "runtime/simd/shuffle.h"
 #include "runtime/simd/vector_math.h"
@@ -45,6 +46,29 @@ class Batch {
       sources_[lane] = sources_[0];
     }
     Floats x[kGroup];
+    read(x);
+    Floats square = measure(x);
+    Floats unit = splat(1.0F);
+    if (may_be_far(x, square)) [[unlikely]] {
+      square = measure_near_one(x, unit);
+    }
+    Words fields[kPaddedFields];
+    const Floats scale = fn::sqrt(square);
+    write_runs<Words>(
+        x, kGroup, scale, stored_zero(rounding_.weight_bits),
+        [&](int64_t run, int64_t field, Words word) { fields[run * kRunFields + field] = word; });
+    for (int64_t last = kRunFields - 1; last < kFields; last += kRunFields) {
+      fields[last] = __builtin_bit_cast(Words, scale * unit);
+    }
+    scatter(fields);
+    size_ = 0;
+  }
+
+ private:
+  static constexpr int64_t kFields = kGroup / Run::kLength * kRunFields;
+  static constexpr int64_t kPaddedFields = (kFields + kLanes - 1) / kLanes * kLanes;
+
+  void read(Floats* x) const {
     for (int64_t first = 0; first < kGroup; first += kLanes) {
       Floats square[kLanes];
 #pragma GCC unroll 16
@@ -57,23 +81,33 @@ class Batch {
         x[first + lane] = square[lane];
       }
     }
+  }
+
+  /// Rotates the groups if that is asked for, and gives the squares of their scales.
+  Floats measure(Floats* x) const {
     if (rounding_.rotates) {
       rotate(x, kGroup);
     }
-    const Floats square = rounding_.bounds() == Bounds::None
-                              ? squared_scale(x, kGroup, Bounds::None)
-                              : squared_scale(x, kGroup, Bounds::NormsAndPairs);
-    Words fields[kPaddedFields];
-    write_runs<Words>(
-        x, kGroup, fn::sqrt(square), stored_zero(rounding_.weight_bits),
-        [&](int64_t run, int64_t field, Words word) { fields[run * kRunFields + field] = word; });
-    scatter(fields);
-    size_ = 0;
+    return rounding_.bounds() == Bounds::None ? squared_scale(x, kGroup, Bounds::None)
+                                              : squared_scale(x, kGroup, Bounds::NormsAndPairs);
   }
 
- private:
-  static constexpr int64_t kFields = kGroup / Run::kLength * kRunFields;
-  static constexpr int64_t kPaddedFields = (kFields + kLanes - 1) / kLanes * kLanes;
+  /// A scale lies between 1/127 and 128/127 of its group's largest size. So it shows where
+  /// `bring_near_one` would change nothing, and the usual groups do without that pass.
+  static bool may_be_far(const Floats* x, Floats square) {
+    constexpr float kGreatest = kFarSize / 256 * kFarSize / 256;
+    constexpr float kLeast = 4 / kFarSize * 4 / kFarSize;
+    if (any(~(square < kGreatest))) {
+      return true;
+    }
+    return any(square < kLeast) && any((square < kLeast) & (largest_size(x, kGroup) != 0));
+  }
+
+  [[gnu::noinline]] Floats measure_near_one(Floats* x, Floats& unit) const {
+    read(x);
+    unit = bring_near_one(x, kGroup);
+    return measure(x);
+  }
 
   void scatter(const Words* fields) const {
 #pragma GCC unroll 2

@@ -53,6 +53,9 @@ struct StreamedRows {
     }
     widen_rows(values, step,
                {left, 0, left.strides[0], left.strides[1], arguments.rows, arguments.depth});
+    for (int64_t row = 0; row < arguments.rows; ++row) {
+      units[row] = kBits == 16 ? 1 : make_room(values + row * step);
+    }
     for (int64_t index = 0; kBits != 16 && index < arguments.rows * groups; ++index) {
       float totals[kParts] = {};
       for (float* at = values + index * group; at < values + (index + 1) * group; at += kParts) {
@@ -69,11 +72,28 @@ struct StreamedRows {
     }
   }
 
+  /// A row is divided by up to 2^24 for `excess_of`, and its sums with a group's integers are up to
+  /// 2^17 times its size. If it has no room for either, divides it by the power that it gives.
+  float make_room(float* row) const {
+    Floats largest{};
+    for (int64_t at = 0; at < step; at += kLanes) {
+      const Floats value = load(row + at);
+      const Floats size = value < 0 ? -value : value;
+      largest = size > largest ? size : largest;
+    }
+    const float unit = any(largest > 0x1p100F) ? 0x1p32F : (any(largest > 0x1p-64F) ? 1 : 0x1p-64F);
+    for (int64_t at = 0; unit != 1 && at < step; at += kLanes) {
+      store(row + at, load(row + at) * (1 / unit));
+    }
+    return unit;
+  }
+
   int64_t step;
   int64_t group;
   int64_t groups;
   float* values;
   float* offsets;  // [rows, groups]
+  float units[kMostStreamedRows] = {};
 };
 
 /// One panel, read once from front to back.
@@ -119,7 +139,9 @@ template <int kBits, int kRows>
                                           totals[row][v]);
     });
   }
-  each([&](int row, int v) { store(result + row * result_step + v * kLanes, totals[row][v]); });
+  each([&](int row, int v) {
+    store(result + row * result_step + v * kLanes, totals[row][v] * left.units[row]);
+  });
 }
 
 template <int kBits>

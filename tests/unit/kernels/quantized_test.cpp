@@ -1,5 +1,6 @@
 #include "runtime/kernels/quantized/quantized.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "runtime/reference/reference.h"
@@ -47,7 +48,7 @@ float hard_value(std::mt19937& random, int64_t line, int64_t at) {
 
 /// With Storage of int8_t, the factors are integers that span their whole range.
 template <int kBits, class Storage>
-void check_dot_product(unsigned seed) {
+void check_dot_product(unsigned seed, float left_size = 1, float right_size = 1) {
   constexpr bool kRounds = std::is_same_v<Storage, float>;
   constexpr DType kType = kRounds ? DType::F32 : DType::I8;
   std::mt19937 random(seed);
@@ -57,17 +58,17 @@ void check_dot_product(unsigned seed) {
   const int64_t group = pick(random, {32, 64, kRounds ? 64 : 96, kRounds ? 64 : 384});
   const bool rotates = kRounds && kBits == 8;
   INFO("seed " << seed << ": " << rows << " x " << depth << " x " << columns << " by " << group);
-  const auto fill = [&](const Fenced<Storage>& matrix, int64_t lines, float half) {
+  const auto fill = [&](const Fenced<Storage>& matrix, int64_t lines, float size, float half) {
     for (int64_t index = 0; index < lines * depth; ++index) {
       const float value = hard_value(random, index / depth, index % depth);
       matrix.data()[index] =
-          static_cast<Storage>(kRounds ? value : std::min(value * half, half - 1));
+          static_cast<Storage>(kRounds ? value * size : std::min(value * half, half - 1));
     }
   };
   const Fenced<Storage> left(rows * depth);
   const Fenced<Storage> right(columns * depth);
-  fill(left, rows, 128);
-  fill(right, columns, stored_zero(kBits));
+  fill(left, rows, left_size, 128);
+  fill(right, columns, right_size, stored_zero(kBits));
 
   const Packing packing{kBits, group, kRounds ? 2 : 4, depth};
   const int64_t format[] = {kBits, group, packing.scale_bytes, depth, rotates, columns};
@@ -110,7 +111,8 @@ void check_dot_product(unsigned seed) {
     first = first.empty() ? collector.values : first;
     REQUIRE((collector.values == first));
   }
-  const double largest = static_cast<double>(depth) * (kRounds ? 1 : 128 * stored_zero(kBits));
+  const double largest =
+      static_cast<double>(depth) * (kRounds ? left_size * right_size : 128 * stored_zero(kBits));
   int64_t wrong = 0;
   for (size_t index = 0; index < first.size(); ++index) {
     wrong += static_cast<int>(!(std::abs(first[index] - expected[index]) <= 2e-6 * largest));
@@ -124,6 +126,15 @@ TEST_CASE("every way to multiply bytes gives the same bits, even where 16 bits w
     check_dot_product<4, float>(seed + 100);
     check_dot_product<8, int8_t>(seed + 200);
     check_dot_product<4, int8_t>(seed + 300);
+  }
+}
+
+TEST_CASE("the kernels round as the reference does at every size, also where they skip a pass") {
+  for (int power = -120; power <= 126; power += 2) {
+    const float left = std::ldexp(1.0F, power);
+    const float right = std::ldexp(1.0F, -power * 3 / 4);
+    check_dot_product<8, float>(static_cast<unsigned>(power + 120), left, right);
+    check_dot_product<4, float>(static_cast<unsigned>(power + 121), left, right);
   }
 }
 
