@@ -102,7 +102,8 @@ Packing pack_live_rows(Tensor wanted, const Tensors& seen) {
   builder.emit_all(prim::Item{rows}, {pick(starts, 0, sequences)});
   builder.require(both(less_equal(0, rows), less_equal(rows, sequences * length)));
   const Tensor offsets = iota(builder, length) - first;
-  const Tensor kept = reshape((offsets >= 0) & (offsets < count), {sequences * length});
+  const Tensor is_kept = (offsets >= 0) & (offsets < count);
+  const Tensor kept = reshape(is_kept, {sequences * length});
   const Tensor places = reshape(builder.emit(prim::TruePositions{rows}, {kept}), {1, rows});
   const Tensor owners = sequences == 1 ? fill(builder, 0, DType::I64, {1, rows}) : places / length;
   const Tensor packed_places =
@@ -111,7 +112,8 @@ Packing pack_live_rows(Tensor wanted, const Tensors& seen) {
           starts,
           reshape(first, {sequences}),
           {owners, sequences == 1 ? places : places - owners * length},
-          packed_places};
+          packed_places,
+          is_kept};
 }
 
 }  // namespace symtrace

@@ -24,6 +24,8 @@ struct Packing {
   /// Where each row lies, as i64 [sequences, positions]. For one that is left out, the nearest
   /// does.
   Tensor places;
+  /// Whether each row is there, as bool [sequences, positions].
+  Tensor is_kept;
 };
 
 /// Keeps the rows that are `wanted`, bool [sequences, positions], and all that they see through any

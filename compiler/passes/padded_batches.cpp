@@ -170,6 +170,11 @@ bool PaddedBatches::can_be_ragged(const Operation& attention, const Wish& wish) 
   return self_attentions_.contains(&attention) && rows_.at(attention.results[0]) == wish;
 }
 
+bool PaddedBatches::masks_padding(const Operation& operation) const {
+  return self_attentions_.contains(&operation) && operation.operands.size() == 4 &&
+         depends_on_inputs(operation.operands[3]);
+}
+
 std::span<const SparseUse> PaddedBatches::sparse_uses(const Operation& operation) const {
   const auto found = uses_.find(&operation);
   return found != uses_.end() ? found->second : std::span<const SparseUse>();

@@ -46,6 +46,8 @@ class PaddedBatches {
   std::optional<Wish> rows_of(Value value) const;
   /// Whether the attention could run on the live rows of the batch alone.
   bool can_be_ragged(const Operation& attention, const Wish& wish) const;
+  /// Whether it is such an attention, with a mask that an input decides.
+  bool masks_padding(const Operation& operation) const;
   std::span<const SparseUse> sparse_uses(const Operation& operation) const;
   /// The last operation that mixes the rows of a batch, padding and all. Null if there is none.
   const Operation* last_mixer(size_t batch) const;

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "compiler/passes/live_rows.h"
-#include "compiler/passes/padded_batches.h"
+#include "compiler/passes/padded_outputs.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/tensor_ops.h"
@@ -20,15 +20,14 @@ struct Outline {
   std::vector<std::pair<const Operation*, SparseUse>> uses;
   /// One for each distinct mask.
   std::vector<const Operation*> attentions;
-  /// The masks that say what is padding, and the outputs that get zeros there.
-  std::vector<Value> padding_masks;
-  std::map<Value, Wish> outputs;
+  /// Those that get zeros for their padding.
+  std::map<Value, PaddedOutput> outputs;
 };
 
 using Outlines = std::map<size_t, Outline>;
 
 DemandRules rules_for(const Trace& trace, const PaddedBatches& batches,
-                      const std::map<Value, Wish>& outputs) {
+                      const std::map<Value, PaddedOutput>& outputs) {
   const auto pass_on = [&trace, &batches, constants = constant_values(trace)](
                            const Operation& operation, const Wish& wish) {
     std::optional<OperandRows> operands;
@@ -50,7 +49,11 @@ DemandRules rules_for(const Trace& trace, const PaddedBatches& batches,
     }
     return wishes;
   };
-  return {pass_on, wishes_of, outputs};
+  DemandRules rules{pass_on, wishes_of};
+  for (const auto& [value, output] : outputs) {
+    rules.outputs[value] = output.wish;
+  }
+  return rules;
 }
 
 bool mask_alike(const Operation& a, const Operation& b) {
@@ -58,22 +61,12 @@ bool mask_alike(const Operation& a, const Operation& b) {
          a.as<prim::Attention>()->causal == b.as<prim::Attention>()->causal;
 }
 
-/// By batch, the masks of self-attentions that an input decides.
-std::map<size_t, std::vector<Value>> padding_masks(const Trace& trace,
-                                                   const PaddedBatches& batches) {
-  std::map<size_t, std::vector<Value>> masks;
-  for (const auto& operation : trace.computation.operations) {
-    if (!operation->is<prim::Attention>() || operation->operands.size() != 4) {
-      continue;
-    }
-    const std::optional<Wish> wish = batches.rows_of(operation->results[0]);
-    const Value mask = operation->operands[3];
-    if (wish && batches.can_be_ragged(*operation, *wish) && batches.depends_on_inputs(mask) &&
-        std::count(masks[wish->choice].begin(), masks[wish->choice].end(), mask) == 0) {
-      masks[wish->choice].push_back(mask);
-    }
-  }
-  return masks;
+bool is_masked(const Trace& trace, const PaddedBatches& batches, size_t batch) {
+  const auto& operations = trace.computation.operations;
+  return std::any_of(operations.begin(), operations.end(), [&](const auto& operation) {
+    return batches.masks_padding(*operation) &&
+           batches.rows_of(operation->results[0])->choice == batch;
+  });
 }
 
 Outline outline_of(const Trace& trace, const PaddedBatches& batches, const RowDemand& demand,
@@ -121,15 +114,19 @@ std::string obstacle_to(const Trace& trace, const PaddedBatches& batches, const 
   if (!outline.attentions.empty() && is_decided_by_inputs(outline, batches)) {
     return "";
   }
-  if (outline.padding_masks.empty()) {
+  if (!is_masked(trace, batches, batch)) {
     return "no input masks its attention";
   }
   for (const Port& output : trace.outputs) {
     const auto rows =
         output.kind == Port::Kind::Tensor ? batches.rows_of(output.tensor) : std::nullopt;
     if (rows && rows->choice == batch && outline.outputs.empty()) {
-      return fmt::format("'{}' returns the padded rows; --skip-padding would give zeros there",
-                         output.name);
+      return padded_outputs(trace, batches).contains(output.tensor)
+                 ? fmt::format(
+                       "'{}' returns the padded rows; --skip-padding would give zeros there",
+                       output.name)
+                 : fmt::format("'{}' returns rows of a sequence that no mask is known to pad",
+                               output.name);
     }
   }
   const Operation* mixer = batches.last_mixer(batch);
@@ -170,24 +167,34 @@ class Packer : public RowRewriter {
       if (use.kind == Kind::Range) {
         return {sliced(operation, use.wish)};
       }
-      operands[use.operand] = unpacked(operation.operands[use.operand], use.wish, operation);
+      const Value old = operation.operands[use.operand];
+      const Tensor rows = operands[use.operand] = unpacked(old, use.wish, operation);
+      // A weight of 0 would turn the repeat of an infinity into NaN.
+      if (use.kind == Kind::Weighted || use.kind == Kind::Keys) {
+        operands[use.operand] = zeroed(rows, use.wish, packing_of(use.wish.choice).is_kept);
+      }
     }
     return keep(operation, operands);
   }
 
   void add_writebacks() override {
     Rewriter::add_writebacks();
-    std::map<Value, Tensor> zeroed;
+    std::map<Value, Tensor> results;
     for (const auto& [batch, outline] : outlines_) {
-      for (const auto& [value, wish] : outline.outputs) {
-        const Tensor rows = unpacked(value, wish, *source().producer(value));
-        zeroed[value] = where(along_rows(unpadded(outline), rows.shape(), wish.rows), rows, 0);
-        builder().rename(zeroed[value], source()[value].name);
+      for (const auto& [value, output] : outline.outputs) {
+        const Tensor rows = unpacked(value, output.wish, *source().producer(value));
+        results[value] = zeroed(rows, output.wish, unpadded(output));
+        builder().rename(results[value], source()[value].name);
       }
     }
-    for (const auto& [value, tensor] : zeroed) {
+    for (const auto& [value, tensor] : results) {
       bind(value, tensor);
     }
+  }
+
+  /// `stays` is bool [sequences, positions].
+  static Tensor zeroed(Tensor rows, const Wish& wish, Tensor stays) {
+    return where(along_rows(stays, rows.shape(), wish.rows), rows, 0);
   }
 
   /// The rows that were left out repeat others.
@@ -235,7 +242,10 @@ class Packer : public RowRewriter {
     for (const Operation* attention : outline.attentions) {
       seen.push_back(seen_by(*attention));
     }
-    Tensors wanted = outline.outputs.empty() ? Tensors() : Tensors{unpadded(outline)};
+    Tensors wanted;
+    for (const auto& [value, output] : outline.outputs) {
+      wanted.push_back(unpadded(output));
+    }
     for (const auto& [operation, use] : outline.uses) {
       wanted.push_back(rows_read(*operation, use));
     }
@@ -252,9 +262,9 @@ class Packer : public RowRewriter {
     return result;
   }
 
-  Tensor unpadded(const Outline& outline) {
+  Tensor unpadded(const PaddedOutput& output) {
     Tensors flags;
-    for (const Value mask : outline.padding_masks) {
+    for (const Value mask : output.masks) {
       flags.push_back(unpadded_keys(lookup_ahead(mask)));
     }
     return any_of(flags);
@@ -309,20 +319,6 @@ class Packer : public RowRewriter {
   std::map<size_t, Packing> packings_;
 };
 
-/// The outputs that hold the rows of a padded batch.
-std::map<Value, Wish> padded_outputs(const Trace& trace, const PaddedBatches& batches,
-                                     const std::map<size_t, std::vector<Value>>& masks) {
-  std::map<Value, Wish> outputs;
-  for (const Port& output : trace.outputs) {
-    const auto rows =
-        output.kind == Port::Kind::Tensor ? batches.rows_of(output.tensor) : std::nullopt;
-    if (rows && masks.contains(rows->choice)) {
-      outputs[output.tensor] = *rows;
-    }
-  }
-  return outputs;
-}
-
 }  // namespace
 
 std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Operation&)>& is_mine,
@@ -341,18 +337,16 @@ std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Op
                      skips_padding, remarks);
     return std::nullopt;
   }
-  std::map<size_t, std::vector<Value>> masks = padding_masks(trace, batches);
   const auto outputs =
-      skips_padding ? padded_outputs(trace, batches, masks) : std::map<Value, Wish>();
+      skips_padding ? padded_outputs(trace, batches) : std::map<Value, PaddedOutput>();
   const RowDemand demand(trace, rules_for(trace, batches, outputs));
   Outlines outlines;
   std::string obstacle;
   for (size_t number = 0; number < batches.batches().size(); ++number) {
     Outline outline = outline_of(trace, batches, demand, number);
-    outline.padding_masks = masks[number];
     std::copy_if(outputs.begin(), outputs.end(),
                  std::inserter(outline.outputs, outline.outputs.end()),
-                 [&](const auto& entry) { return entry.second.choice == number; });
+                 [&](const auto& entry) { return entry.second.wish.choice == number; });
     const Batch& batch = batches.batches()[number];
     const std::string subject =
         fmt::format("{} by {} rows", to_string(batch.sequences), to_string(batch.length));
@@ -370,9 +364,10 @@ std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Op
   if (skips_padding && std::all_of(outlines.begin(), outlines.end(), [](const auto& entry) {
         return entry.second.outputs.empty();
       })) {
-    remarks.push_back({kNote, "",
-                       "--skip-padding changes nothing, since " +
-                           (obstacle.empty() ? "no padded row is returned" : obstacle)});
+    remarks.push_back(
+        {kNote, "",
+         "--skip-padding changes nothing, since " +
+             (obstacle.empty() ? "no row that a mask is known to pad is returned" : obstacle)});
   }
   return outlines.empty() ? std::nullopt
                           : std::optional(Packer(trace, demand, batches, outlines).pack());

@@ -11,7 +11,7 @@ from torch.export import Dim
 
 import symtrace
 from support.compiled import assert_matches_eager, assert_same, export, symtracec
-from support.padded_models import WIDTH, Stack, Stacks, random_batch
+from support.padded_models import READERS, WIDTH, Layer, Stack, Stacks, random_batch
 from support.small_models import SMALL, WORDS, stirred
 
 SIZES = [(1, 1), (1, 7), (3, 2), (5, 9), (8, 16), (4, 150)]
@@ -106,6 +106,70 @@ def test_skip_padding_returns_zeros_there_and_changes_nothing_else(tmp_path):
         assert re.search(f"since .*{reason}", done.stdout + done.stderr)
 
 
+def test_skip_padding_zeroes_no_other_sequence_of_the_same_length(tmp_path):
+    class Sequences(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tower, self.plain = Stack("keys", "whole"), Layer(False)
+            self.decoder = nn.TransformerDecoderLayer(WIDTH, 2, 24, 0.0, batch_first=True)
+            self.latents, self.places = (nn.Parameter(torch.randn(3, 9, WIDTH)) for _ in range(2))
+
+        def forward(self, x, keep, y, also):
+            memory, hidden = self.tower(x, keep), keep == 0
+            attend = self.decoder.multihead_attn
+            return {
+                "tower": memory,
+                "second tower": self.tower(y, also),
+                "padded decoder": self.decoder(
+                    y, memory, tgt_key_padding_mask=also == 0, memory_key_padding_mask=hidden
+                ),
+                "unmasked tower": self.plain(y, {}),
+                "unmasked on the same input": self.plain(x, {}),
+                "sum of towers": memory + self.plain(y * 2, {}),
+                "decoder": self.decoder(y, memory, memory_key_padding_mask=hidden),
+                "latents": self.decoder(self.latents, memory, memory_key_padding_mask=hidden),
+                "shared places": attend(y + self.places, x + self.places, x, hidden, False)[0],
+            }
+
+    def call(seed):
+        inputs = (*random_batch(seed, 3, 9), *random_batch(seed + 100, 3, 9))
+        inputs[1][:, 4] = inputs[3][:, 5] = 1
+        return inputs
+
+    model = Sequences().eval().requires_grad_(False)
+    compiled, _, summary = explained(export(tmp_path, model, call(0)), "--skip-padding")
+    assert "changes nothing" not in summary
+    for seed in range(6):
+        _, keep, _, also = inputs = call(seed)
+        expected = model(*inputs)
+        for name, mask in {"tower": keep, "second tower": also, "padded decoder": also}.items():
+            expected[name] = expected[name] * mask[..., None]
+        assert_same(compiled(*inputs), expected)
+
+
+@pytest.mark.parametrize("reader", ["mean", "bmm", "product", "attention"])
+def test_a_live_infinity_stays_out_of_the_skipped_rows(tmp_path, reader):
+    readers = READERS | {
+        "product": lambda x, keep: x * keep[..., None],
+        "attention": lambda x, keep: F.scaled_dot_product_attention(
+            *(torch.ones(2, 1, 3, WIDTH), x[:, None].tanh(), x[:, None], keep[:, None, None] > 0)
+        ),
+    }
+
+    class Biased(Stack):
+        def forward(self, x, keep, bias):
+            return readers[reader](super().forward(x, keep) + bias, keep)
+
+    model, bias = Biased("keys", "whole"), torch.zeros(2, 6, WIDTH)
+    keep = torch.tensor([[1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1]])
+    bias[0, 2, 0], bias[1, 2, 1] = torch.inf, -torch.inf
+    inputs = torch.randn(2, 6, WIDTH), keep, bias
+    compiled, topics, _ = explained(export(tmp_path, model, inputs))
+    assert "only the live ones" in topics["padding"]
+    assert not model(*inputs).isnan().any()
+    assert_matches_eager(compiled, model, *inputs)
+
+
 def test_skip_padding_says_when_it_cannot_act(tmp_path, demo_export):
     done = symtracec(demo_export, "-o", tmp_path / "model.so", "--skip-padding")
     assert "--skip-padding changes nothing, since" in done.stdout + done.stderr
@@ -179,3 +243,26 @@ def test_real_architectures_skip_their_padding(tmp_path, name):
     assert "only the live ones" in topics["padding"]
     for seed, size in enumerate(SIZES[1:]):
         assert_matches_eager(compiled, model, *text(seed, *size))
+
+
+RETURNING_ROWS = {
+    "llama": lambda: built("LlamaModel", num_key_value_heads=1, use_cache=False),
+    "roberta": lambda: built("RobertaModel", attn_implementation="eager"),
+    "bert": lambda: built("BertModel"),
+    "modernbert": lambda: built("ModernBertModel", pad_token_id=0),
+    "t5": lambda: built("T5EncoderModel", d_ff=80),
+}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["llama", *(pytest.param(name, marks=pytest.mark.slow) for name in list(RETURNING_ROWS)[1:])],
+)
+def test_real_architectures_return_zeros_for_their_padding(tmp_path, name):
+    model = Served(RETURNING_ROWS[name](), lambda x, _: x)
+    mask = (torch.arange(9) < torch.tensor([[9], [4], [1]])).long()
+    inputs = torch.randint(3, WORDS, mask.shape) * mask, mask
+    sizes = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
+    compiled, topics, _ = explained(export(tmp_path, model, inputs, [sizes] * 2), "--skip-padding")
+    assert "only the live ones" in topics["padding"]
+    assert_same(compiled(*inputs), model(*inputs).detach() * mask[..., None])
