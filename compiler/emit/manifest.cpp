@@ -12,13 +12,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// The oldest that can describe the entries, so that readers of version 1 lose nothing needlessly.
-int version_for(const Json& entries) {
-  return entries.dump(-1, ' ', true, Json::error_handler_t::replace)
-                     .find(R"("kind":"varying_rank")") == std::string::npos
-             ? 1
-             : 2;
-}
+constexpr int kManifestVersion = 2;
 
 /// A number if it is one that JSON has, else the expression's text.
 Json scalar(Expr expr) {
@@ -177,7 +171,7 @@ std::string write_manifest(const Contents& contents) {
   for (const Program& program : contents.programs) {
     entries.push_back(entry(program));
   }
-  const Json manifest = {{"manifest_version", version_for(entries)},
+  const Json manifest = {{"manifest_version", kManifestVersion},
                          {"module_version", rt::kModuleVersion},
                          {"compiler_version", SYMTRACE_VERSION},
                          {"targets", targets},

@@ -31,11 +31,7 @@ class TracePrinter {
   explicit TracePrinter(const Trace& trace) : trace_(trace), names_(trace) {}
 
   std::string print() {
-    int version = 1;
-    for_each_operation(trace_.computation, [&](const Operation& operation) {
-      version = operation.primitive.index() > Primitive(prim::External{}).index() ? 2 : version;
-    });
-    out_.line("{} {}", kTraceHeader, version);
+    out_.line("{} {}", kTraceHeader, kTraceVersion);
     header();
     prologue();
     section("weights", true);

@@ -7,7 +7,7 @@ import torch
 
 import symtrace
 from support.compiled import refusal, symtracec
-from support.kernel_samples import SAMPLES, Problems, cpu_rows
+from support.kernel_samples import SAMPLES, Problems, all_cpu_rows, this_cpu
 
 
 @pytest.fixture(scope="module")
@@ -20,8 +20,10 @@ def exported(tmp_path_factory):
     return for_pattern
 
 
-@pytest.mark.parametrize("row", cpu_rows(), ids=lambda row: row.name)
+@pytest.mark.parametrize("row", all_cpu_rows(), ids=lambda row: row.name)
 def test_row(exported, tmp_path, row):
+    if missing := row.needs - this_cpu():
+        pytest.skip(f"this CPU lacks {', '.join(sorted(missing))}")
     model, source = exported(row.pattern, row.dtype)
     library = tmp_path / "row.so"
     summary = symtracec(source, "-o", library, "--drop-guard=all", *row.flags).stderr

@@ -21,12 +21,15 @@ from conftest import ROOT
 from support.compiled import (
     BUILD,
     assert_matches_eager,
+    assert_same,
     compile_file,
+    compile_trace,
     export,
     run_tool,
     succeed,
     symtracec,
 )
+from support.kernel_samples import ONLY_FOR_TRACES
 
 RELEASE = "dfeaae6"
 TARGETS = {"x86_64": 0, "aarch64": 3}  # the least of each family, as module 1 numbers them
@@ -89,6 +92,27 @@ def test_a_released_trace_compiles(tmp_path, model, name, primitives):
     trace = Path(shutil.copy(TRACES / f"{name}.trace", tmp_path))
     assert primitives <= set(re.findall(r"(\w+)\(", trace.read_text()))
     assert_runs_as(compile_file(trace), model)
+
+
+INT8_PANELS = """symtrace trace 1
+prologue(x: f32[n, 40], panels: i8[2, 40, 16]):
+computation:
+  whole: i8[40, 20] = unpack(panels, columns=20)
+  real: f32[40, 20] = convert(whole)
+  y: f32[n, 20] = matmul(x, real)
+epilogue:
+  return y: f32[n, 20]
+"""
+
+
+def test_the_kernels_that_only_a_trace_reaches(tmp_path, model):
+    panels = torch.randint(-128, 128, (2, 40, 16), dtype=torch.int8)
+    compiled = compile_trace(tmp_path, INT8_PANELS)
+    for x in (torch.randn(1, 40), torch.randn(17, 40)):
+        assert_same(compiled(x, panels), x @ panels.transpose(0, 1).flatten(1)[:, :20].float())
+    traces = tmp_path / "model.trace", shutil.copy(TRACES / "lowered.trace", tmp_path)
+    plans = "".join(symtracec(trace, "--emit=plan").stdout for trace in traces)
+    assert set(re.findall(r"= ([\w.]+)", plans)) >= ONLY_FOR_TRACES
 
 
 class Accumulator(nn.Module):

@@ -7,7 +7,7 @@ takes the samples that have a `timed` size.
 import importlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -186,7 +186,7 @@ SAMPLES = {
         function(lambda x: x.T.contiguous() + 1, (N, 37)),
     ],
 }
-# These rows serve what only a text trace holds; test_compatibility.py has such traces.
+# These rows serve what only a text trace holds; test_released.py has such traces.
 ONLY_FOR_TRACES = {"fft.given_roots", "gemm.i8"}
 # The most that rounding to each format may lose of one layer, as a share of the result's norm.
 LOSSES = {"bf16": 5e-3, "i8": 2e-2, "i4": 0.1}
@@ -199,6 +199,7 @@ class Row:
     dtype: torch.dtype
     flags: tuple
     loss: float = 0
+    needs: frozenset = frozenset()
 
     def assert_right(self, results, expected, where):
         if not self.loss:
@@ -226,21 +227,27 @@ def this_cpu():
 
 
 @cache
-def cpu_rows(features=None):
-    """Those that a CPU can run, each with a type that it takes, and the flags that make it win."""
-    rows, features = [], set(features or this_cpu())
+def all_cpu_rows():
+    """Each with a type that it takes, the flags that make it win, and the features it needs."""
+    rows = []
     for line in symtracec("--list-kernels").stdout.splitlines():
         name, executor, pattern, types, needs, encoding, _ = line.split("\t")
-        needed = set(re.findall(r"\w+", needs)) - {"and"}
-        if executor != "cpu" or name in ONLY_FOR_TRACES or not needed <= features:
+        if executor != "cpu" or name in ONLY_FOR_TRACES:
             continue
         if "quantize" in pattern or name.startswith("attention."):
-            rows.append(narrow_row(name, pattern))
+            row = narrow_row(name, pattern)
         else:
             dtype = DTYPES.get(encoding.split()[0], DTYPES["f64" if types == "f64" else "f32"])
             narrow = ("--keep-float=*",) if dtype is torch.bfloat16 else ()
-            rows.append(Row(name, pattern, dtype, ("--kernel", name, *narrow)))
+            row = Row(name, pattern, dtype, ("--kernel", name, *narrow))
+        rows.append(replace(row, needs=frozenset(re.findall(r"\w+", needs)) - {"and"}))
     return rows
+
+
+def cpu_rows(features=None):
+    """Those that this CPU can run, or one with those features."""
+    present = set(features or this_cpu())
+    return [row for row in all_cpu_rows() if row.needs <= present]
 
 
 class Problems(nn.Module):
