@@ -147,6 +147,7 @@ int run(const CLI::App& app, Flags& flags) {
                    .c_str(),
                stderr);
   }
+  std::fputs(list_warnings(compiled).c_str(), stderr);
   return kDone;
 }
 
@@ -216,12 +217,16 @@ int main(int argc, char** argv) {
                  "Layers, by module path, that those two flags leave alone: 'classifier', "
                  "'layer.1?'; may be repeated")
       ->allow_extra_args(false);
+  app.add_option("--int4-packing", options.import.int4_packing,
+                 "The kind of CPU on which PyTorch packed the model's 4-bit weights")
+      ->transform(CLI::IsMember({"avx512", "avx2", "default"}, symtrace::plainly));
   app.add_flag("--skip-padding", options.precision.skips_padding,
                "Give zeros for the rows of a result that a mask hides, and do not compute them");
   app.add_flag("--strict-ranges", options.import.strict_ranges,
                "Refuse sizes 0 and 1 where the export's minimum is higher");
   app.add_option("--drop-guard", options.import.dropped_guards,
-                 "Leave out the export's guard with this number, or 'all'")
+                 "Leave out the export's guard with this number, or 'all', and so take the traced "
+                 "path at every size")
       ->allow_extra_args(false);
   app.add_option("--cxx", options.cxx,
                  "The C++ compiler; the default is $CXX, then g++, then clang++");
@@ -242,6 +247,6 @@ int main(int argc, char** argv) {
   app.add_flag("--sanitize", options.sanitizes, "Build with AddressSanitizer and UBSan");
   app.add_flag("--print-stages", flags.print_stages,
                "Print the trace after each pass, on standard error");
-  app.add_flag("-q,--quiet", flags.quiet, "Print no summary");
+  app.add_flag("-q,--quiet", flags.quiet, "Print no summary, but only warnings and errors");
   return symtrace::run_command(app, argc, argv, [&] { return symtrace::run(app, flags); });
 }

@@ -70,6 +70,37 @@ bool uses_kernel(const std::vector<TargetPlans>& all, std::string_view name) {
   return false;
 }
 
+/// The passes speak for their own flags.
+std::vector<std::string> idle_flags(const CompileOptions& options, const Contents& contents) {
+  std::vector<std::string> warnings;
+  for (const std::string& name : options.kernels) {
+    if (!uses_kernel(contents.plans, name)) {
+      warnings.push_back(fmt::format("--kernel {} applies to no layer of this model", name));
+    }
+  }
+  for (const fs::path& library : options.operator_libraries) {
+    std::error_code ignored;
+    if (std::none_of(
+            contents.libraries.begin(), contents.libraries.end(),
+            [&](const fs::path& used) { return fs::equivalent(used, library, ignored); })) {
+      warnings.push_back(
+          fmt::format("--ops {} has no operator that this model uses", library.string()));
+    }
+  }
+  const bool builds = options.artifact == Artifact::Library || options.artifact == Artifact::Object;
+  if (!builds && !options.sysroot.empty()) {
+    warnings.emplace_back("--sysroot has no effect, since nothing is linked");
+  }
+  if (!builds && options.has_weights_file) {
+    warnings.emplace_back("--weights-file writes no weights, since no library is built");
+  }
+  if (options.precision.allows_tf32 && !has_claimed(contents.programs, "cublas") &&
+      !has_claimed(contents.programs, "cudnn")) {
+    warnings.emplace_back("--tf32 has no effect, since no layer runs on cuBLASLt or cuDNN");
+  }
+  return warnings;
+}
+
 }  // namespace
 
 Trace lower_trace(Trace trace, const Executors& executors,
@@ -142,12 +173,6 @@ Trace lower_trace(Trace trace, const Executors& executors,
   return trace;
 }
 
-Trace lower_trace(Trace trace, const Executors& executors,
-                  const std::function<void(const Trace&)>& on_stage, const Precision& precision) {
-  Remarks unread;
-  return lower_trace(std::move(trace), executors, on_stage, precision, unread);
-}
-
 Compiled compile(const CompileOptions& options) {
   check_outputs(options);
   const Machine machine = choose_machine(options);
@@ -175,12 +200,8 @@ Compiled compile(const CompileOptions& options) {
     result.entries[entry].slow_layers = slow_layers(general);
     result.entries[entry].explanation.insert(0, options.explains ? overview(general) : "");
   }
-  for (const std::string& name : options.kernels) {
-    if (!uses_kernel(contents.plans, name)) {
-      result.notes.push_back(fmt::format("--kernel {} applies to no layer of this model", name));
-    }
-  }
   result.libraries = contents.libraries = libraries_of(contents.programs, executors, options);
+  result.warnings = idle_flags(options, contents);
   if (!result.libraries.empty() && options.artifact == Artifact::Object) {
     throw BadInput("a model that uses --ops or the aten executor must be a shared library");
   }

@@ -54,6 +54,7 @@ struct EntryPoint {
   Program program;
   /// As in ImportedModel.
   std::vector<std::string> notes;
+  std::vector<std::string> warnings;
   std::vector<Expr> relaxed_bounds;
   std::string explanation;
   /// The layers that run on a generic path and matter to the time, each with the reason.
@@ -64,6 +65,7 @@ struct Compiled {
   std::vector<EntryPoint> entries;
   /// On the library as a whole.
   std::vector<std::string> notes;
+  std::vector<std::string> warnings;
   /// What the library needs when it runs, besides the C library.
   std::vector<std::filesystem::path> libraries;
   /// What the loader opens for it, if it runs on a GPU.
@@ -76,11 +78,7 @@ struct Compiled {
 Compiled compile(const CompileOptions& options);
 
 /// The passes, from an imported trace to one in which every operation has its executor. The
-/// verifier runs after each.
-Trace lower_trace(Trace trace, const Executors& executors,
-                  const std::function<void(const Trace&)>& on_stage,
-                  const Precision& precision = {});
-/// The same, and adds what the passes say of their work.
+/// verifier runs after each. Adds what the passes say of their work to `remarks`.
 Trace lower_trace(Trace trace, const Executors& executors,
                   const std::function<void(const Trace&)>& on_stage, const Precision& precision,
                   Remarks& remarks);

@@ -94,17 +94,6 @@ std::string summarize(const EntryPoint& entry) {
              "traced with {}; smaller sizes are admitted, as in PyTorch, unless --strict-ranges",
              join(relaxed, ", ", [](Expr bound) { return to_string(bound); })));
   }
-  std::set<std::string> random;
-  for_each_operation(program.variants.back().computation, [&](const Operation& operation) {
-    if (operation.is<prim::Seed>()) {
-      random.insert(operation.origin->target);
-    }
-  });
-  if (!random.empty()) {
-    line("note", fmt::format("results are random, through {}; if they should not be, call "
-                             "model.eval() before the export",
-                             join(random, ", ", std::identity())));
-  }
   for (const std::string& note : entry.notes) {
     line("note", note);
   }
@@ -120,7 +109,37 @@ std::string summarize(const EntryPoint& entry) {
   return text;
 }
 
+std::vector<std::string> warnings_of(const EntryPoint& entry) {
+  std::set<std::string> random;
+  for_each_operation(entry.program.variants.back().computation, [&](const Operation& operation) {
+    if (operation.is<prim::Seed>()) {
+      random.insert(operation.origin->target);
+    }
+  });
+  if (random.empty()) {
+    return entry.warnings;
+  }
+  return joined(entry.warnings,
+                {fmt::format("results are random, through {}; if the model was left in training "
+                             "mode, call model.eval() before the export",
+                             join(random, ", ", std::identity()))});
+}
+
 }  // namespace
+
+std::string list_warnings(const Compiled& compiled) {
+  std::string text;
+  const auto add = [&](const std::string& subject, const std::vector<std::string>& warnings) {
+    for (const std::string& warning : warnings) {
+      text += fmt::format("warning: {}{}\n", subject, one_line(warning));
+    }
+  };
+  for (const EntryPoint& entry : compiled.entries) {
+    add(compiled.entries.size() > 1 ? entry.program.name + ": " : "", warnings_of(entry));
+  }
+  add("", compiled.warnings);
+  return text;
+}
 
 std::string summarize(const Compiled& compiled) {
   std::string text;

@@ -5,6 +5,7 @@
 #include "compiler/driver/explanation.h"
 #include "compiler/frontend/custom_operators.h"
 #include "compiler/support/text.h"
+#include "compiler/trace/layout.h"
 #include "compiler/trace/text.h"
 
 namespace symtrace {
@@ -64,7 +65,8 @@ class VariantPlanner {
   void add_variants(const ImportRequest& request) {
     const ImportedModel model = importer_(request);
     result_.relaxed_bounds = model.relaxed_bounds;
-    import_notes_ = model.notes;
+    result_.notes = model.notes;
+    result_.warnings = model.warnings;
     const Specialization& wanted = request.specialization;
     if (wanted.text.empty()) {
       general_ = model.trace;
@@ -91,7 +93,7 @@ class VariantPlanner {
       }
       if (!wanted.text.empty() &&
           (wanted.owner.empty() || !has_claimed(variant.trace, wanted.owner))) {
-        notes_.push_back(
+        idle_flags_.push_back(
             fmt::format("--specialize '{}' adds no variant, since no executor in use gains by it",
                         wanted.text));
         return;
@@ -170,14 +172,15 @@ class VariantPlanner {
     }
     const Trace& last = program.variants.back();
     program.general = last.preferences.empty() ? last : general_.value_or(last);
-    if (!program.general.preferences.empty()) {
+    if (!std::all_of(program.general.preferences.begin(), program.general.preferences.end(),
+                     [](const Preference& each) { return mentions_layout(each.condition); })) {
       program.general.requirements.clear();  // they may hold only where those do
-      program.general.preferences.clear();
     }
-    result_.notes = joined(import_notes_, notes_);
+    program.general.preferences.clear();
+    result_.warnings = joined(std::move(result_.warnings), idle_flags_);
     for (const Remark& remark : variants_.back().remarks) {
       if (remark.topic == kNote) {
-        result_.notes.push_back(remark.text);
+        result_.warnings.push_back(remark.text);
       }
     }
     if (!last.preferences.empty()) {
@@ -193,8 +196,7 @@ class VariantPlanner {
   ImportRequest request_;
   std::vector<Variant> variants_;
   std::optional<Trace> general_;
-  std::vector<std::string> import_notes_;
-  std::vector<std::string> notes_;
+  std::vector<std::string> idle_flags_;
   std::string gap_;  // why there is no variant without checks
   EntryPoint result_;
 };

@@ -23,6 +23,8 @@ struct ImportOptions {
   std::vector<std::string> renames;
   /// Whether a size that they name may be missing, as from one of several entry points.
   bool renames_may_miss = false;
+  /// The CPU that PyTorch packed 4-bit weights for: avx512, avx2 or default. Empty if not given.
+  std::string int4_packing;
 };
 
 /// What differs between the imports of one file.
@@ -35,6 +37,8 @@ struct ImportRequest {
   std::set<std::string> whole_nodes;
   /// They take precedence over symtrace's own rules.
   CustomOperators custom_operators;
+  /// As in ImportOptions. The importer fills it in.
+  std::string int4_packing;
 };
 
 struct ImportedModel {
@@ -45,6 +49,8 @@ struct ImportedModel {
   std::vector<Expr> relaxed_bounds;
   /// Of a text with several traces, all but the last.
   std::vector<Trace> earlier_variants;
+  /// What is probably a mistake, a line each.
+  std::vector<std::string> warnings;
 };
 
 using Importer = std::function<ImportedModel(const ImportRequest&)>;

@@ -63,7 +63,8 @@ bool may_have_effects(Invocation& call, const std::string& target) {
 
 bool stays_whole(const ImportRequest& request, const std::string& node, std::string_view name) {
   return (request.keeps_all_whole || request.whole_nodes.contains(node)) &&
-         !operators().gives_view(name) && !name.starts_with("higher_order.");
+         !operators().gives_view(name) && !name.starts_with("higher_order.") &&
+         name != "_weight_int4pack_mm_for_cpu";  // LibTorch would read it as its own CPU packs
 }
 
 Arguments emit_whole(Invocation& call, const std::string& target,

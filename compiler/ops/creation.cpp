@@ -19,6 +19,17 @@ Rule filled_rule(std::optional<Expr> value) {
   };
 }
 
+/// Where that depends on the call, it becomes a check.
+void require_whole(Builder& builder, Expr number) {
+  if (!number.is_real()) {
+    return;
+  }
+  if (number.number() && std::trunc(*number.number()) != *number.number()) {
+    throw Unsupported("a range of integers with a fractional start or step is not supported");
+  }
+  builder.require(equal(to_real(to_integer(ExprKind::Truncate, number)), number));
+}
+
 Argument arange(Invocation& call) {
   Builder& builder = call.builder();
   Expr start = call.scalar("start", 0);
@@ -26,10 +37,9 @@ Argument arange(Invocation& call) {
   Expr step = call.scalar("step", 1);
   const bool real = start.is_real() || end.is_real() || step.is_real();
   const DType dtype = call.dtype(real ? DType::F32 : DType::I64);
-  if (real && !is_float(dtype) &&
-      (!step.number() || std::trunc(*step.number()) != *step.number() || !start.number() ||
-       std::trunc(*start.number()) != *start.number())) {
-    throw Unsupported("a range of integers with a fractional start or step is not supported");
+  if (!is_float(dtype)) {
+    require_whole(builder, start);
+    require_whole(builder, step);
   }
   builder.require(either(both(less(0, step), less_equal(start, end)),
                          both(less(step, 0), less_equal(end, start))));

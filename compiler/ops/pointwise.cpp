@@ -44,10 +44,10 @@ Tensor whole(Tensor x) {
   return is_float(x.dtype()) ? map(kFunction, {x}) : x;
 }
 
-Tensor nonzero_divisor(Tensor b) {
+Tensor nonzero_divisor(Tensor a, Tensor b) {
   const auto* filled = b.from<prim::Fill>();
   if (filled != nullptr && b.dtype() == DType::I64) {
-    b.builder->require(not_equal(filled->value, 0));
+    b.builder->require(either(not_equal(filled->value, 0), equal(a.count(), 0)));
   } else if (!is_float(b.dtype())) {
     expect_within(differs(b, 0), 1, 1, "an integer is divided by zero");
   }
@@ -55,7 +55,7 @@ Tensor nonzero_divisor(Tensor b) {
 }
 
 Tensor truncated_remainder(Tensor a, Tensor b) {
-  return map(Function::Remainder, {a, nonzero_divisor(b)});
+  return map(Function::Remainder, {a, nonzero_divisor(a, b)});
 }
 
 /// Where the truncated remainder has the wrong sign for a floored one.
@@ -110,7 +110,7 @@ Argument divide(Invocation& call) {
   }
   if (mode == "trunc") {
     return scaling(call, [](Tensor a, Tensor b, DType steps) {
-      return whole<Function::Trunc>(rounded_to(a / nonzero_divisor(b), steps));
+      return whole<Function::Trunc>(rounded_to(a / nonzero_divisor(a, b), steps));
     });
   }
   return scaling(

@@ -1,9 +1,7 @@
 // What PyTorch's quantisers write, as plain arithmetic. A pass finds the integer products in it.
 #include <cfloat>
-#include <cstdlib>
 
 #include "compiler/ops/formulas.h"
-#include "runtime/common/target.h"
 
 namespace symtrace {
 namespace {
@@ -212,20 +210,22 @@ Tensor multiply(Tensor x, Tensor weights) {
 }
 
 /// PyTorch packs nibbles for the vectors of the CPU that it runs on, and records nothing of that.
-std::string packing_capability() {
-  if (const char* chosen = std::getenv("ATEN_CPU_CAPABILITY")) {
-    return lowercase(chosen);
+/// The front end adds the argument. Fewer columns than a block are packed alike on every CPU.
+std::string packing_capability(Invocation& call) {
+  constexpr int64_t kLeastBlock = 32;
+  std::string given = call.text("packing", "");
+  if (given.empty() && !call.builder().proves(less(call.tensor("mat2").size(0), kLeastBlock))) {
+    throw BadInput(
+        "PyTorch packs the weights of aten._weight_int4pack_mm_for_cpu differently for each kind "
+        "of CPU, and the file does not say which. Pass --int4-packing with avx512, avx2 or "
+        "default, as torch.backends.cpu.get_cpu_capability() says where they were packed");
   }
-  if (rt::runs_here(rt::Target::X86V4)) {
-    return "avx512";
-  }
-  return rt::runs_here(rt::Target::X86V3) ? "avx2" : "default";
+  return given;
 }
 
 /// Each block of columns is [depth, its bytes]. In a whole block for vectors, the high nibbles are
 /// its second half; otherwise they are its odd columns.
-Tensor unpacked_nibbles(Tensor packed) {
-  const std::string capability = packing_capability();
+Tensor unpacked_nibbles(Tensor packed, const std::string& capability) {
   const Expr block = capability == "avx512" ? 64 : 32;
   const Expr depth = 2 * packed.size(1);
   const Expr rest = mod(packed.size(0), block);
@@ -249,7 +249,7 @@ Tensor unpacked_nibbles(Tensor packed) {
 }
 
 Argument nibble_product(Invocation& call) {
-  const Tensor whole = unpacked_nibbles(call.tensor("mat2"));
+  const Tensor whole = unpacked_nibbles(call.tensor("mat2"), packing_capability(call));
   const Blocks blocks = in_blocks(whole, {1, call.scalar("qGroupSize")});
   const auto of_blocks = [&](int which) {
     return reshape(transpose(pick(widen(call.tensor("qScaleAndZeros")), 2, which), 0, 1),

@@ -26,7 +26,8 @@ void make_distinct(Argument& result, Value first_new, Tensors& seen) {
     complex->pairs = complex->pairs.builder->emit(prim::Copy{}, {complex->pairs});
   } else if (auto* tensor = std::get_if<Tensor>(&result.value)) {
     if (tensor->value < first_new || tensor->producer()->is_view() ||
-        tensor->producer()->is<prim::Fill>() || !tensor->producer()->regions.empty() ||
+        tensor->producer()->is<prim::Fill, prim::DoubtfulCopy>() ||
+        !tensor->producer()->regions.empty() ||
         std::find(seen.begin(), seen.end(), *tensor) != seen.end()) {
       *tensor = tensor->builder->emit(prim::Copy{}, {*tensor});
     }

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "compiler/ops/bits.h"
 #include "compiler/passes/join_shared_weights.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/text.h"
@@ -16,8 +17,9 @@ class MutationRemover : public Rewriter {
   explicit MutationRemover(const Trace& trace) : Rewriter(trace), states_(trace.values.size()) {
     for (size_t index = 0; index < states_.size(); ++index) {
       const Operation* producer = trace.producer(static_cast<Value>(index));
-      const bool is_view = producer != nullptr && producer->is_view();
-      states_[index].base = is_view ? state(producer->operands[0]).base : static_cast<Value>(index);
+      states_[index].base = producer != nullptr && is_view(*producer)
+                                ? state(viewed_by(*producer)).base
+                                : static_cast<Value>(index);
     }
     for_each_operation(trace.computation, [&](const Operation& operation) {
       if (operation.is<prim::Write>()) {
@@ -45,6 +47,32 @@ class MutationRemover : public Rewriter {
   };
 
   ValueState& state(Value value) { return states_[static_cast<size_t>(value)]; }
+
+  /// A DoubtfulCopy counts if it is `view(dtype)` and keeps every bit, as bool and float8 do not.
+  bool is_view(const Operation& operation) const {
+    if (!operation.is<prim::DoubtfulCopy>()) {
+      return operation.is_view();
+    }
+    Value from = operation.operands[0];
+    for (const Operation* step = source().producer(from);
+         from != operation.operands[1] && step != nullptr && step->operands.size() == 1 &&
+         step->is<prim::Reshape, prim::Convert, prim::External>();
+         step = source().producer(from)) {
+      from = step->operands[0];
+    }
+    const DType dtype = source().type(operation.results[0]).dtype;
+    return from == operation.operands[1] && dtype != source().type(from).dtype &&
+           dtype != DType::B8;
+  }
+
+  static Value viewed_by(const Operation& view) {
+    return view.operands[view.is<prim::DoubtfulCopy>() ? 1 : 0];
+  }
+
+  /// The first operand of a DoubtfulCopy is out of date after a write, and is not needed.
+  Tensors operands_of(const Operation& view) {
+    return lookup_all(sublist(view.operands, view.is<prim::DoubtfulCopy>() ? 1 : 0));
+  }
 
   /// A result of a branch or a loop may be another tensor, depending on the path taken.
   void note_possible_aliases(const Operation& operation) {
@@ -171,12 +199,12 @@ class MutationRemover : public Rewriter {
     }
     std::vector<Value> stale;
     for (Value view = old; state(view).writes != state(state(view).base).writes;
-         view = source().producer(view)->operands[0]) {
+         view = viewed_by(*source().producer(view))) {
       stale.push_back(view);
     }
     for (auto at = stale.rbegin(); at != stale.rend(); ++at) {
       const Operation& operation = *source().producer(*at);
-      bind(*at, take_view(operation, lookup_all(operation.operands)));
+      bind(*at, take_view(operation, operands_of(operation)));
     }
     return Rewriter::lookup(old);
   }
@@ -184,6 +212,9 @@ class MutationRemover : public Rewriter {
   Tensor take_view(const Operation& operation, const Tensors& operands) {
     ValueState& view = state(operation.results[0]);
     view.writes = state(view.base).writes;
+    if (operation.is<prim::DoubtfulCopy>()) {
+      return reinterpreted(operands.back(), source().type(operation.results[0]).dtype);
+    }
     const auto* indexed = operation.as<prim::GatherView>();
     return builder().emit(indexed != nullptr ? prim::Gather{indexed->axis} : operation.primitive,
                           operands);
@@ -196,14 +227,14 @@ class MutationRemover : public Rewriter {
     if (operation.is<prim::Copy>()) {
       return operands;
     }
+    if (is_view(operation)) {
+      return {take_view(operation, operands)};
+    }
     if (const auto* copy = operation.as<prim::DoubtfulCopy>()) {
       const Value original = state(operation.operands[1]).base;
       state(original).twins.emplace_back(operation.results[0], copy->shares);
       state(operation.results[0]).twins.emplace_back(original, copy->shares);
       return {operands[0]};
-    }
-    if (operation.is_view()) {
-      return {take_view(operation, operands)};
     }
     if (operation.is<prim::Write>()) {
       write(operation, operands[1]);
@@ -304,9 +335,9 @@ class MutationRemover : public Rewriter {
     Value view = operation.operands[0];
     const Value base = state(view).base;
     spoil_partners(operation);
-    for (; view != base; view = source().producer(view)->operands[0]) {
+    for (; view != base; view = viewed_by(*source().producer(view))) {
       const Operation& taken = *source().producer(view);
-      value = seen_from_below(taken, lookup_all(taken.operands), value, operation);
+      value = seen_from_below(taken, operands_of(taken), value, operation);
     }
     bind(base, value);
     ++state(base).writes;
@@ -316,6 +347,9 @@ class MutationRemover : public Rewriter {
   Tensor seen_from_below(const Operation& view, const Tensors& operands, Tensor value,
                          const Operation& write) {
     const Tensor whole = operands[0];
+    if (view.is<prim::DoubtfulCopy>()) {
+      return reshape(reinterpreted(value, whole.dtype()), whole.shape());
+    }
     if (const auto* permutation = view.as<prim::Permute>()) {
       return permute(value, inverse(permutation->order));
     }

@@ -10,7 +10,7 @@ from torch import nn
 from torch.export import Dim
 
 import symtrace
-from support.compiled import assert_matches_eager, refusal, rezipped, symtracec
+from support.compiled import as_module, assert_matches_eager, refusal, rezipped, symtracec
 from support.old_exports import save_as
 
 
@@ -43,8 +43,20 @@ def program(model):
 @pytest.mark.parametrize("release", ["2.4", "2.8"])
 def test_pickled_weights_and_bare_infinities(tmp_path, model, program, release):
     done = symtracec(save_as(release, program, tmp_path / "a.pt2"), "-o", tmp_path / "a.so")
-    assert "before 2.9 saves no guards" in done.stderr
+    assert "warning" not in done.stderr
     assert_matches_eager(symtrace.load(tmp_path / "a.so"), model, ids=torch.randint(7, (5,)))
+
+
+def test_a_size_whose_guards_may_be_lost(tmp_path):
+    def saved(size):
+        model = as_module(lambda x: x + 1 if x.size(0) % 3 else x - 1)
+        program = torch.export.export(model, (torch.ones(7),), dynamic_shapes=({0: size},))
+        return save_as("2.8", program, tmp_path / "a.pt2")
+
+    assert "before 2.9 saves no guards" in refusal(3, saved(Dim.AUTO), "--emit=trace")
+    assert symtracec(tmp_path / "a.pt2", "--emit=trace", "--drop-guard=all").stderr == ""
+    bounded = symtracec(saved(Dim.AUTO(max=50)), "--emit=trace")
+    assert bounded.stderr.startswith("warning: PyTorch before 2.9 saves no guards")
 
 
 def with_pickle(code):

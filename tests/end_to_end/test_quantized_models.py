@@ -15,6 +15,7 @@ from torchao import quantization as ao
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
+import symtrace
 from support.compiled import (
     assert_matches_eager,
     compile_file,
@@ -124,15 +125,29 @@ class Nibbles(torch.nn.Module):
         return torch._weight_int4pack_mm_for_cpu(x, self.packed, 64, self.scales)
 model, x = Nibbles(), torch.randn(3, 128)
 torch.export.save(program := torch.export.export(model, (x,)), "model.pt2")
-compiled = symtrace.load(symtrace.compile(program, "model.so"))
-torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-3)
+symtrace.save(program, "known.pt2")
+torch.save((x, model(x), torch.backends.cpu.get_cpu_capability().lower()), "call.pt")
 """
 
 
 @pytest.mark.parametrize("capability", [{}, {"ATEN_CPU_CAPABILITY": "default"}])
 def test_nibbles_that_pytorch_packed_for_a_cpu(tmp_path, capability):
     succeed(sys.executable, "-c", NIBBLES, cwd=tmp_path, env=os.environ | capability)
-    assert "gemm.i4.widened" in kernels_of(tmp_path / "model.pt2")
+    plain, known = tmp_path / "model.pt2", tmp_path / "known.pt2"
+    x, expected, packing = torch.load(tmp_path / "call.pt")
+    assert "gemm.i4.widened" in kernels_of(known)
+    given = f"--int4-packing={packing if packing.startswith('avx') else 'default'}"
+    for compiled in (compile_file(known), compile_file(plain, given)):
+        torch.testing.assert_close(compiled(x), expected, rtol=1e-4, atol=1e-3)
+    traces = [
+        symtracec(plain, "--emit=trace", given).stdout,
+        symtracec(plain, "--emit=trace", env=os.environ | {"ATEN_CPU_CAPABILITY": packing}).stdout,
+    ]
+    assert traces[0] == traces[1]
+    for executors in ("cpu", "aten"):
+        assert "--int4-packing" in refusal(2, plain, "--emit=trace", "--executors", executors)
+    with pytest.raises(symtrace.CompileError, match="--int4-packing"):
+        symtrace.compile(torch.export.load(plain), tmp_path / "loaded.so")
 
 
 class Small(nn.Module):

@@ -145,6 +145,7 @@ Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std:
       throw not_a_model(path_, identify(zip_->names()));
     }
     program_ = read_json(*program);
+    example_ = program->parent_path() / "serialized_example_inputs.pt";
     index_pickled(program->parent_path() / "serialized_constants.pt", false);
     index_pickled(program->parent_path() / "serialized_state_dict.pt", true);
     return;
@@ -156,6 +157,10 @@ Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std:
   if (const auto names = root / "extra" / "symtrace_sizes.json"; zip_->contains(names)) {
     read_json(names)->get_to(size_names_);
   }
+  if (const auto cpu = root / "extra" / "symtrace_cpu.json"; zip_->contains(cpu)) {
+    read_json(cpu)->get_to(cpu_capability_);
+  }
+  example_ = root / "data" / "sample_inputs" / (stem + ".pt");
   for (const std::string kind : {"constants", "weights"}) {
     const std::filesystem::path folder = root / "data" / kind;
     if (zip_->contains(folder / (stem + ".pt"))) {  // PyTorch 2.8
@@ -163,6 +168,18 @@ Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std:
     } else {
       index_raw(folder, fmt::format("{}_{}_config.json", stem, kind), kind == "weights");
     }
+  }
+}
+
+std::vector<size_t> Pt2Archive::example_tensors() const {
+  try {
+    if (!zip_->contains(example_)) {
+      return {};
+    }
+    ZipArchive inner(zip_, example_, one_line((path_ / example_).string()));
+    return identify_pickled_tensors(inner.read(find_entry(inner, "data.pkl").value_or("data.pkl")));
+  } catch (const BadInput&) {
+    return {};  // it may be empty, or hold any Python object
   }
 }
 

@@ -21,6 +21,12 @@ class Pt2Archive {
   /// The names that `symtrace.save` kept, by the exporter's symbol.
   const std::map<std::string, std::string>& size_names() const { return size_names_; }
 
+  /// What PyTorch called the exporting CPU, if `symtrace.save` kept that.
+  const std::string& cpu_capability() const { return cpu_capability_; }
+  /// A number for each tensor of the example's arguments, the same where the object is. Empty if
+  /// the file has no example that can be read.
+  std::vector<size_t> example_tensors() const;
+
   /// A parameter, buffer or constant. Its data stays in the mapped file.
   WeightData weight(const std::string& key) const;
   /// The attributes of a tensor subclass that hold tensors. Each is the weight "key.attribute".
@@ -48,6 +54,8 @@ class Pt2Archive {
   std::shared_ptr<const Json> program_;
   std::map<std::string, Stored> weights_;
   std::map<std::string, std::string> size_names_;
+  std::string cpu_capability_;
+  std::string example_;  // the entry's name
 };
 
 /// The entries that hold programs, in archives from PyTorch 2.8 on.

@@ -101,6 +101,17 @@ std::string with_room_to_add(std::string code) {
   return code;
 }
 
+std::set<std::string> dropped_labels(const ImportOptions& options) {
+  std::set<std::string> labels;
+  for (const std::string& list : options.dropped_guards) {
+    for (const std::string& label : split(list, ',')) {
+      labels.insert(lowercase(trim(label)));
+    }
+  }
+  labels.erase("");
+  return labels;
+}
+
 }  // namespace
 
 std::vector<Expr> import_ranges(Builder& builder, const Symbols& symbols, const Json& program,
@@ -131,15 +142,37 @@ std::vector<Expr> import_ranges(Builder& builder, const Symbols& symbols, const 
   return relaxed;
 }
 
+std::vector<std::string> doubt_lost_guards(const Json& program, const ImportOptions& options) {
+  constexpr int kFirstSchemaWithInferredRanges = 7;  // PyTorch 2.5
+  if (program.contains("guards_code") ||
+      program.at("schema_version").at("major") < kFirstSchemaWithInferredRanges ||
+      dropped_labels(options).contains("all")) {
+    return {};
+  }
+  std::vector<std::string> warnings;
+  for (const auto& item : program.at("range_constraints").items()) {
+    const Json& low = item.value().at("min_val");
+    const Json& high = item.value().at("max_val");
+    if (!item.key().starts_with('s') || low.is_null() || low < 2) {
+      continue;
+    }
+    if (high.is_null() || high >= INT64_MAX - 1) {
+      throw Unsupported(
+          "PyTorch before 2.9 saves no guards, and the range of the size {} looks inferred, as by "
+          "Dim.AUTO. So the sizes at which the model's Python takes another path are not known. "
+          "Export it with PyTorch 2.9 or later, or with a named Dim that has a max",
+          one_line(item.key()));
+    }
+    warnings = {
+        "PyTorch before 2.9 saves no guards; if a size was Dim.AUTO or Dim.DYNAMIC and not a named "
+        "Dim, export the model with a later one"};
+  }
+  return warnings;
+}
+
 std::vector<std::string> import_guards(Builder& builder, const Structure& structure,
                                        const Json& program, const ImportOptions& options) {
-  std::set<std::string> unmatched;
-  for (const std::string& list : options.dropped_guards) {
-    for (const std::string& label : split(list, ',')) {
-      unmatched.insert(lowercase(trim(label)));
-    }
-  }
-  unmatched.erase("");
+  std::set<std::string> unmatched = dropped_labels(options);
   const bool drop_all = unmatched.erase("all") > 0;
   std::vector<std::string> notes;
   size_t number = 0;
@@ -164,8 +197,9 @@ std::vector<std::string> import_guards(Builder& builder, const Structure& struct
       ++on_layout;
     } catch (const Error& error) {
       throw Unsupported(
-          "guard {0} of the export cannot be checked: {1}\n  {2}\nIf it is needless, leave it out "
-          "with --drop-guard {0}",
+          "guard {0} of the export cannot be checked: {1}\n  {2}\nThe model may take another path "
+          "where "
+          "it fails, so export it with that size fixed, or with a range in which it always holds",
           label, error.what(), one_line(code.get<std::string>()));
     }
   }
@@ -173,11 +207,9 @@ std::vector<std::string> import_guards(Builder& builder, const Structure& struct
     throw BadInput("--drop-guard {}: expected 'all' or a guard's number; the export has {}",
                    *unmatched.begin(), counted(number, "guard"));
   }
-  if (!notes.empty()) {
-    notes.emplace_back("if a guard refuses good sizes, --drop-guard NUMBER (or all) leaves it out");
-  }
   if (dropped > 0) {
-    notes.push_back(fmt::format("dropped {} as asked", counted(dropped, "guard")));
+    notes.push_back(fmt::format("dropped {} as asked, so the traced path is taken at every size",
+                                counted(dropped, "guard")));
   }
   if (on_layout > 0) {
     notes.push_back(fmt::format("dropped {} on the example's layout, since any layout is accepted",

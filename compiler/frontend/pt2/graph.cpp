@@ -7,6 +7,7 @@
 #include "compiler/frontend/pt2/autocast_modes.h"
 #include "compiler/frontend/pt2/float8.h"
 #include "compiler/frontend/pt2/origin.h"
+#include "compiler/frontend/pt2/small_sizes.h"
 #include "compiler/ops/autocast.h"
 #include "compiler/ops/registry.h"
 #include "compiler/support/text.h"
@@ -52,6 +53,7 @@ class GraphImporter {
     for (size_t index = 0; index < inputs.size(); ++index) {
       for (const Slot& slot : slots(Tagged(declared.at(index)))) {
         learn_symbols(slot, values_[slot.name] = inputs[index]);
+        given_.insert(slot.name);
       }
     }
     for (const Json& node : graph_.at("nodes")) {
@@ -61,6 +63,7 @@ class GraphImporter {
     for (const Json& output : graph_.at("outputs")) {
       outputs = joined(std::move(outputs), read(Tagged(output)).leaves());
     }
+    assumed_sizes_.check_use("value", outputs);
     return outputs;
   }
 
@@ -149,6 +152,7 @@ class GraphImporter {
     const auto origin = std::make_shared<Origin>(Origin{name, target.label, place_of(node)});
     builder_.set_origin(origin);
     const auto first_new = static_cast<Value>(builder_.trace().values.size());
+    refuse_reshaping_in_place(node, target, *origin);
     Arguments results;
     const auto give_up = [&](const std::exception& error) {
       builder_.set_origin(origin);
@@ -171,7 +175,7 @@ class GraphImporter {
               emit_whole(nothing, "aten.result", {declared(outputs[index])},
                          fmt::format("its result {} is not supported", index), false)[0];
         }
-        cross_check(outputs[index], results[index]);
+        cross_check(outputs[index], results[index], *origin);
       }
     } catch (const Unsupported& error) {
       give_up(error);
@@ -188,6 +192,24 @@ class GraphImporter {
         builder_.rename(*tensor, outputs[index].name);
       }
       values_[outputs[index].name] = results[index];
+    }
+  }
+
+  /// `t_` and its like would change the shape of the caller's tensor, or of a buffer for good.
+  void refuse_reshaping_in_place(const Json& node, const NodeTarget& target,
+                                 const Origin& origin) const {
+    if (!is_in_place(target.name) || !operators().gives_view(target.name) ||
+        target.name == "detach_" || target.name == "conj_physical_") {
+      return;
+    }
+    const std::string name = node.value("/inputs/0/arg/as_tensor/name"_json_pointer, "");
+    const auto* tensor = given_.contains(name) ? values_.at(name).as<Tensor>() : nullptr;
+    if (tensor != nullptr &&
+        (tensor->producer() == nullptr || tensor->producer()->is<prim::Weight>())) {
+      throw Unsupported(
+          "{} changes the shape or the strides of '{}' itself, which a library cannot do to an "
+          "input or a buffer; use the form that is not in place",
+          origin.describe(), one_line(name));
     }
   }
 
@@ -217,6 +239,7 @@ class GraphImporter {
     for (const Json& input : inputs) {
       call.add(input.at("name").get<std::string>(),
                positional.emplace_back(read(Tagged(input.at("arg")))));
+      assumed_sizes_.check_use(input.at("name").get<std::string>(), positional.back());
     }
     if (const auto* custom = find_custom_operator(request_.custom_operators, target.label)) {
       std::vector<WholeResult> wanted;
@@ -229,6 +252,9 @@ class GraphImporter {
       if (const ScalarFunction* function = find_scalar_function(target.name)) {
         return {apply_scalar(*function, positional, outputs)};
       }
+    }
+    if (target.name == "_weight_int4pack_mm_for_cpu") {
+      call.add("packing", request_.int4_packing.c_str());
     }
     // Modes change how a subgraph is traced, not whether it runs.
     const bool sets_autocast = target.name == "higher_order.wrap_with_autocast";
@@ -287,6 +313,9 @@ class GraphImporter {
         throw Unsupported("it is applied to something other than numbers");
       }
       values.push_back(argument.as<Number>()->value);
+    }
+    if (shifts_.contains(outputs.at(0).name)) {
+      values.at(1) = builder_.simplify(max(values.at(1), 1));
     }
     return Number{function(values), outputs.at(0).tag.ends_with("bool")};
   }
@@ -368,7 +397,7 @@ class GraphImporter {
 
   /// The exporter took sizes to be at least 2, so its expressions may be simpler than ours. At the
   /// example's sizes they must agree.
-  void cross_check(const Slot& slot, const Argument& value) {
+  void cross_check(const Slot& slot, const Argument& value, const Origin& origin) {
     if (slot.recorded == nullptr) {
       return;
     }
@@ -399,6 +428,9 @@ class GraphImporter {
           is_half(inferred) && dtype == DType::F32 && !autocast_
               ? "; if the export was made inside torch.autocast, move that into forward"
               : "");
+    }
+    for (size_t axis = 0; is_tensor && axis < recorded.size(); ++axis) {
+      assumed_sizes_.note(recorded[axis], own[axis], origin);
     }
   }
 
@@ -458,6 +490,9 @@ class GraphImporter {
   std::optional<DType> autocast_;
   std::vector<bool> rows_differ_;  // for each vmap that is open
   std::unordered_map<std::string, Argument> values_;
+  std::set<std::string> given_;  // the graph's inputs
+  AssumedSizes assumed_sizes_{builder_};
+  std::set<std::string> shifts_ = shifts_in(graph_);
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "compiler/frontend/input_layouts.h"
+#include "compiler/frontend/int4_packing.h"
 #include "compiler/frontend/pt2/assumptions.h"
 #include "compiler/frontend/pt2/float8.h"
 #include "compiler/frontend/pt2/graph.h"
@@ -12,6 +14,30 @@
 namespace symtrace {
 namespace {
 
+/// Dropout is named with the other random operators. Without running statistics, a batch norm is
+/// the same in both modes.
+bool trains_batch_norm(const Json& graph) {
+  for (const Json& node : graph.at("nodes")) {
+    const auto target = node.at("target").get<std::string>();
+    bool trains = target.find("batch_norm_with_update") != std::string::npos;
+    bool has_statistics = false;
+    for (const Json& input : node.at("inputs")) {
+      const Json& argument = input.at("arg");
+      if (argument.contains("as_graph") && trains_batch_norm(argument["as_graph"].at("graph"))) {
+        return true;
+      }
+      trains = trains || ((input.at("name") == "training" || input["name"] == "use_input_stats") &&
+                          argument.value("as_bool", false));
+      has_statistics =
+          has_statistics || (input["name"] == "running_mean" && argument.contains("as_tensor"));
+    }
+    if (trains && has_statistics) {
+      return true;
+    }
+  }
+  return false;
+}
+
 class ProgramImporter {
  public:
   ProgramImporter(const std::shared_ptr<const MappedFile>& file, const ImportOptions& options,
@@ -21,7 +47,7 @@ class ProgramImporter {
         graph_(module_.at("graph")),
         structure_(module_),
         options_(options),
-        request_(request),
+        request_(with_int4_packing(request, options, archive_.cpu_capability())),
         builder_(metadata_) {
     metadata_->weights_path = file->path();
     metadata_->structure = structure_.json;
@@ -31,45 +57,70 @@ class ProgramImporter {
     const ImportedInputs given = user_inputs();
     const std::vector<Expr> relaxed =
         import_ranges(builder_, symbols_, archive_.program(), options_);
-    std::vector<std::string> notes =
+    const std::vector<std::string> notes =
         joined(given.notes, import_guards(builder_, structure_, archive_.program(), options_));
-    if (!archive_.program().contains("guards_code") && !metadata_->examples.empty()) {
-      notes.emplace_back(
-          "PyTorch before 2.9 saves no guards, so sizes at which the model's Python would branch "
-          "otherwise go unrefused");
-    }
+    std::vector<std::string> warnings = doubt_lost_guards(archive_.program(), options_);
+    expect_repeated_inputs(given.values);
     add_outputs(import_graph(builder_, symbols_, request_, graph_, graph_inputs(given.values)));
-    if (trains_batch_norm()) {
-      notes.emplace_back(
-          "batch norm uses each batch's own statistics, as in training; if it should not, call "
+    if (trains_batch_norm(graph_)) {
+      warnings.emplace_back(
+          "a norm uses each batch's own statistics, as in training; if it should not, call "
           "model.eval() before the export");
-    }
-    if (uses("torch.ops.aten._weight_int4pack_mm_for_cpu.default")) {
-      notes.emplace_back(
-          "PyTorch packs 4-bit weights for the CPU that quantises them, and they are read as it "
-          "would here; if that was another, set ATEN_CPU_CAPABILITY to avx512, avx2 or default");
     }
     if (metadata_->weights.empty()) {
       metadata_->weights_path.clear();
     }
-    return {builder_.finish("import"), notes, relaxed};
+    Trace trace = builder_.finish("import");
+    insist_on_layouts(trace, [&](size_t input) { return recorded_strides(input); });
+    return {std::move(trace), notes, relaxed, {}, warnings};
   }
 
  private:
-  bool uses(std::string_view target) const {
-    return std::any_of(graph_.at("nodes").begin(), graph_.at("nodes").end(),
-                       [&](const Json& node) { return node.at("target") == target; });
+  Shape recorded_strides(size_t input) const {
+    const auto name = given_.at(input)->at("as_tensor").at("name").get<std::string>();
+    Shape strides;
+    for (const Json& stride : graph_.at("tensor_values").at(name).at("strides")) {
+      strides.push_back(symbols_.read(stride));
+    }
+    return strides;
   }
 
-  /// Dropout is named with the other random operators.
-  bool trains_batch_norm() const {
-    const auto trains = [](const Json& input) {
-      return input.at("name") == "training" && input.at("arg").value("as_bool", false);
+  /// Export makes one input of a tensor that its example passes twice, and never reads the other.
+  void expect_repeated_inputs(const Arguments& values) {
+    std::vector<size_t> inputs;
+    for (size_t input = 0; input < values.size(); ++input) {
+      if (given_[input]->contains("as_tensor")) {
+        inputs.push_back(input);
+      }
+    }
+    const std::vector<size_t> objects =
+        inputs.size() > 1 ? archive_.example_tensors() : std::vector<size_t>();
+    std::map<size_t, size_t> firsts;
+    for (size_t index = 0; objects.size() == inputs.size() && index < inputs.size(); ++index) {
+      if (const auto [first, is_new] = firsts.emplace(objects[index], inputs[index]); !is_new) {
+        expect_same(first->second, inputs[index]);
+      }
+    }
+  }
+
+  void expect_same(size_t first, size_t second) {
+    const std::vector<Port>& ports = builder_.trace().inputs;
+    const Tensor a{&builder_, ports[first].tensor};
+    const Tensor b{&builder_, ports[second].tensor};
+    const std::string subject = fmt::format(
+        "'{}' and '{}' must be equal, since the export's example had one tensor for both; export "
+        "the model with a tensor for each",
+        one_line(ports[first].name), one_line(ports[second].name));
+    builder_.set_origin(std::make_shared<Origin>(Origin{"input"}));
+    for (int axis = 0; axis < a.rank(); ++axis) {
+      builder_.require(equal(a.size(axis), b.size(axis)), subject);
+    }
+    const auto widened = [](Tensor x) {
+      return x.dtype() == DType::B8 ? convert(x, DType::U8) : widen(x);
     };
-    return std::any_of(graph_.at("nodes").begin(), graph_.at("nodes").end(), [&](const Json& node) {
-      return node.at("target").get<std::string>().find("batch_norm") != std::string::npos &&
-             std::any_of(node.at("inputs").begin(), node.at("inputs").end(), trains);
-    });
+    const Tensor x = widened(a);
+    const Tensor y = widened(b);
+    expect_within(equals(x, y) | (differs(x, x) & differs(y, y)), 1, 1, subject);
   }
 
   static bool is_given(const Tagged& spec) {
@@ -77,14 +128,13 @@ class ProgramImporter {
   }
 
   ImportedInputs user_inputs() {
-    std::vector<const Json*> given;
     size_t index = 0;
     for (const Json& spec : module_.at("signature").at("input_specs")) {
       if (const Json& input = graph_.at("inputs").at(index++); is_given(Tagged(spec))) {
-        given.push_back(&input);
+        given_.push_back(&input);
       }
     }
-    return import_inputs(builder_, *metadata_, symbols_, archive_, given, structure_.input_names,
+    return import_inputs(builder_, *metadata_, symbols_, archive_, given_, structure_.input_names,
                          options_);
   }
 
@@ -201,10 +251,11 @@ class ProgramImporter {
   const Json& graph_;
   Structure structure_;
   const ImportOptions& options_;
-  const ImportRequest& request_;
+  ImportRequest request_;
   std::shared_ptr<Metadata> metadata_ = std::make_shared<Metadata>();
   Builder builder_;
   Symbols symbols_;
+  std::vector<const Json*> given_;  // the graph's inputs that the caller gives
   std::map<std::string, Argument> mutable_;
   std::multimap<const void*, Tensor> tied_;
 };

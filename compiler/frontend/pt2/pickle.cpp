@@ -38,6 +38,7 @@ class Unpickler {
   }
 
   const Object& operator[](size_t number) const { return objects_[number]; }
+  size_t result_number() const { return result_; }
   const Object& result() const { return objects_[result_]; }
 
  private:
@@ -288,6 +289,29 @@ class TensorReader {
 Json describe_pickled_tensor(std::string_view code) {
   const Unpickler objects(code);
   return TensorReader(objects).describe(objects.result());
+}
+
+std::vector<size_t> identify_pickled_tensors(std::string_view code) {
+  const Unpickler objects(code);
+  std::vector<size_t> tensors;
+  size_t visits = 0;
+  for (std::vector<size_t> pending = {objects.result_number()}; !pending.empty();) {
+    const size_t number = pending.back();
+    pending.pop_back();
+    const Object& object = objects[number];
+    if (object.kind == Kind::Call && objects[object.items[0]].text.starts_with("torch._") &&
+        objects[object.items[0]].text.find("\n_rebuild_") != std::string_view::npos) {
+      tensors.push_back(number);
+    } else if (object.kind != Kind::Persistent) {
+      pending.insert(pending.end(), object.entries.rbegin(), object.entries.rend());
+      pending.insert(pending.end(), object.items.rbegin(), object.items.rend());
+      visits += object.entries.size() + object.items.size();
+    }
+    if (visits > code.size()) {
+      throw BadInput("holds itself, or repeats its parts too often");
+    }
+  }
+  return tensors;
 }
 
 Json describe_pickled_tensors(std::string_view code) {

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
+#include <vector>
 
 namespace symtrace {
 
@@ -15,5 +16,7 @@ namespace symtrace {
 nlohmann::json describe_pickled_tensors(std::string_view code);
 /// The same for a pickle of one tensor.
 nlohmann::json describe_pickled_tensor(std::string_view code);
+/// The tensors in nested tuples, lists and dicts, in order, each as the number of its object.
+std::vector<size_t> identify_pickled_tensors(std::string_view code);
 
 }  // namespace symtrace

@@ -1,5 +1,7 @@
 #include "compiler/frontend/torchscript/importer.h"
 
+#include "compiler/frontend/input_layouts.h"
+#include "compiler/frontend/int4_packing.h"
 #include "compiler/frontend/libtorch.h"
 #include "compiler/frontend/torchscript/interpreter.h"
 #include "compiler/frontend/torchscript/signature.h"
@@ -88,12 +90,14 @@ ImportedModel import_script(const Script& script, const ImportOptions& options,
   ScriptSignature signature =
       declare_inputs(builder, *metadata, graph.at("arguments"), options.inputs);
   request.specialization.apply(builder);
+  std::vector<std::string> warnings;
   if (graph.at("was_training").get<bool>()) {
-    signature.notes.emplace_back(
+    warnings.emplace_back(
         "the module was saved in training mode, and is compiled in evaluation mode");
   }
   try {
-    const ScriptValue result = interpret(builder, request, graph, signature.values);
+    const ScriptValue result =
+        interpret(builder, with_int4_packing(request, options), graph, signature.values);
     builder.set_origin(std::make_shared<Origin>(Origin{"output"}));
     metadata->structure =
         Json{{"arguments", signature.structure}, {"result", add_outputs(builder, result, "")}}
@@ -102,7 +106,11 @@ ImportedModel import_script(const Script& script, const ImportOptions& options,
     throw BadInput("with these inputs the model always fails: {}; check the --input flags",
                    error.what());
   }
-  return {builder.finish("import"), signature.notes};
+  Trace trace = builder.finish("import");
+  insist_on_layouts(trace, [&](size_t input) {
+    return dense_strides(trace.type(trace.inputs[input].tensor).shape);
+  });
+  return {.trace = std::move(trace), .notes = signature.notes, .warnings = warnings};
 }
 
 }  // namespace symtrace

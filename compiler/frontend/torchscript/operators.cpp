@@ -157,6 +157,9 @@ Argument ScriptOperators::emit_native(const ScriptCall& call, const std::string&
     const DType dtype = invocation.dtype(numbers.empty() ? DType::F32 : result_type(numbers));
     return builder_.emit(prim::Copy{}, {literal_tensor(builder_, call.in[0].argument(), dtype)});
   }
+  if (name == "_weight_int4pack_mm_for_cpu") {
+    invocation.add("packing", request_.int4_packing.c_str());
+  }
   const Tensor* self = call.in.empty() ? nullptr : call.in[0].leaf.as<Tensor>();
   if (self != nullptr) {
     invocation.strides = [x = *self] { return presumed_strides(x); };

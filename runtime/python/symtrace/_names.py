@@ -1,4 +1,4 @@
-"""Keeps the names of an export's sizes, which torch.export.save leaves out."""
+"""Keeps what torch.export.save leaves out: the names of sizes, and the CPU that weights suit."""
 
 import json
 import os
@@ -7,7 +7,8 @@ from typing import Any
 
 from symtrace._errors import CompileError
 
-_ENTRY = "symtrace_sizes.json"
+_NAMES = "symtrace_sizes.json"
+_CPU = "symtrace_cpu.json"
 
 
 def symbols_of(program: Any) -> list[Any]:
@@ -35,7 +36,11 @@ def _dim_names(program: Any) -> dict[str, str]:
 def save_with_names(program: Any, path: str | os.PathLike[str], names: Mapping[str, str]) -> None:
     import torch
 
-    torch.export.save(program, os.fspath(path), extra_files={_ENTRY: json.dumps(names)})
+    extra = {_NAMES: json.dumps(names)}
+    # Tracing leaves this mark and loading does not: a loaded program may come from another CPU.
+    if "inline_constraints" in program.graph_module.meta:
+        extra[_CPU] = json.dumps(torch.backends.cpu.get_cpu_capability())
+    torch.export.save(program, os.fspath(path), extra_files=extra)
 
 
 def save(program: Any, path: str | os.PathLike[str]) -> None:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,15 +43,26 @@ def run_compiler(arguments: list[str], echoes: bool = False) -> str:
     return done.stderr
 
 
+def warnings_in(summary: str) -> list[str]:
+    """symtracec prints them even with --quiet."""
+    prefix = "warning: "
+    return [line.removeprefix(prefix) for line in summary.split("\n") if line.startswith(prefix)]
+
+
 def compile(program: Any, path: str | os.PathLike[str], *flags: str) -> Path:
-    """Compiles an ExportedProgram, or a dict of them by entry point, with flags of symtracec."""
+    """Compiles an ExportedProgram, or a dict of them by entry point, with flags of symtracec.
+
+    Each warning of the compiler becomes a UserWarning.
+    """
     with tempfile.TemporaryDirectory(prefix="symtrace-") as folder:
         models: list[str] = []
         for name, each in (program if isinstance(program, dict) else {"forward": program}).items():
             saved = Path(folder, f"{len(models)}.pt2")
             save(each, saved)
             models.append(f"{name}={saved}")
-        run_compiler([*models, "-o", os.path.abspath(path), "-q", *flags])
+        printed = run_compiler([*models, "-o", os.path.abspath(path), "-q", *flags])
+    for warning in warnings_in(printed):
+        warnings.warn(warning, stacklevel=2)
     return Path(path)
 
 

@@ -7,7 +7,9 @@ namespace {
 
 Trace lowered(const Trace& trace,
               const Executors& executors = make_executors({"cpu", "reference"})) {
-  return lower_trace(trace, executors, [](const Trace&) {});
+  Remarks remarks;
+  return lower_trace(
+      trace, executors, [](const Trace&) {}, {}, remarks);
 }
 
 /// The description of each kernel, in order.

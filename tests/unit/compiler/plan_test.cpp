@@ -7,8 +7,9 @@ namespace symtrace {
 namespace {
 
 Trace lowered(const Trace& trace, Precision precision = {}) {
+  Remarks remarks;
   return lower_trace(
-      trace, make_executors({"cpu"}, {}, precision), [](const Trace&) {}, precision);
+      trace, make_executors({"cpu"}, {}, precision), [](const Trace&) {}, precision, remarks);
 }
 
 std::unique_ptr<Plan> plan_of(const Trace& trace) {
