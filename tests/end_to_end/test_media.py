@@ -28,9 +28,9 @@ COLOR = np.stack([GREY, GREY[::-1], GREY // 2], 2)
 DEEP = GREY.astype(np.uint16) * 257
 
 
-def saved(array, form, mode=None):
+def saved(array, form, mode=None, **options):
     image = Image.fromarray(array)
-    image.convert(mode or image.mode).save(file := io.BytesIO(), form)
+    image.convert(mode or image.mode).save(file := io.BytesIO(), form, **options)
     return file.getvalue()
 
 
@@ -41,6 +41,7 @@ GREYS = {
     "PGM of 16 bits": b"P5 20 12 65535\n" + DEEP.astype(">u2").tobytes(),
     "PGM of 10 bits": b"P5 20 12 1020\n" + (GREY.astype(np.uint16) * 4).astype(">u2").tobytes(),
     "TIFF, big-endian": saved(DEEP.astype(">u2"), "TIFF"),
+    "TIFF whose 0 is white": saved(65535 - DEEP, "TIFF", tiffinfo={262: 0}),
     "TIFF of int32": saved(DEEP.astype(np.int32), "TIFF"),
     "TIFF of floats to 1": saved(GREY / np.float32(255), "TIFF"),
     "TIFF of floats to 255": saved(GREY.astype(np.float32), "TIFF"),
@@ -181,6 +182,9 @@ RECORDINGS = {
     "WAV of no length": piped_wave(0, 0),
     "WAV of its header's length": piped_wave(36, 0),
     "WAV of floats and no length": piped_wave(0, 0, "FLOAT"),
+    "WAV of its first block's length": piped_wave(36 + 4096, 4096),
+    "WAV with a long note": recorded(WAVE) + b"note" + struct.pack("<I", 9000) + b"a" * 9000,
+    "WAV with a long tag": recorded(WAVE) + b"ID3" + b"a" * 9000,
     "WAV from ffmpeg": piped_wave(2**32 - 1, 2**32 - 1),
     "WAV from sox": piped_wave(0x7FFFF024, 0x7FFFF000),
     "FLAC of no length": piped_flac(),
@@ -243,6 +247,10 @@ def test_the_rows_of_an_array():
         (recorded(WAVE * np.nan, "WAV", "FLOAT"), "not finite"),
         (WAVE[:0], "no samples"),
         (recorded(WAVE[:0]), "no samples"),
+        (recorded(WAVE[:0]) + b"LIST\4\0\0\0INFO", "no samples"),
+        (recorded(WAVE, "OGG") + recorded(WAVE, "OGG"), "OGG holds more than its header"),
+        (recorded(WAVE, "MP3") * 2, "MP3 holds more than its header"),
+        (recorded(WAVE, "MP3").replace(b"Xing", bytes(4)), "MP3 holds more than its header"),
         (WAVE > 0, "got bool"),
         ({"array": WAVE, "sampling_rate": 16}, "expected hertz"),
         (b"no sound at all", "Format not recognised"),

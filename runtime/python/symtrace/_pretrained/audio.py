@@ -1,11 +1,9 @@
 """Reads speech, and transcribes it with a CTC model."""
 
-import io
 import itertools
 import numbers
-import struct
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -13,13 +11,13 @@ import soxr
 
 from symtrace._errors import InputError
 from symtrace._pretrained.base import Pretrained, as_list, runs_of_equals
-from symtrace._pretrained.files import is_file, name_of, opened
+from symtrace._pretrained.files import is_file, name_of
 from symtrace._pretrained.pieces import cleaned
+from symtrace._pretrained.sound_files import blocks_of
 
 _WHAT = "a path, the bytes of a file, an array of samples or a dict of array and sampling_rate"
 _MOST_CHANNELS = 64  # no recording has so few samples
 _USUAL_CHANNELS = 8
-_BLOCK = 1 << 16  # samples
 _LOUDEST = 8  # mixing and filtering take floats past 1, but not this far
 _INT16 = 1 << 15
 
@@ -105,38 +103,16 @@ def _scaled(samples: Any, any_scale: bool) -> Any:
     )
 
 
-class _Forward(soundfile.SoundFile):  # type: ignore[misc]
-    """soundfile seeks after each read, which fails in a FLAC that does not state its length."""
-
-    def seekable(self) -> bool:
-        return False
-
-
 def _decoded(source: Any, most_seconds: float) -> tuple[Any, float]:
-    """A file's samples by channels, and their rate. A pipe leaves any length in the header."""
-    with opened(source) as stream, _Forward(_with_length(stream)) as file:
-        blocks = [np.empty((0, file.channels), np.float32)]
-        while len(block := file.read(_BLOCK, "float32", always_2d=True)):
-            _check_length((len(blocks) - 1) * _BLOCK / file.samplerate, most_seconds, is_all=False)
-            blocks.append(block)
-        return np.concatenate(blocks), file.samplerate
-
-
-def _with_length(stream: BinaryIO) -> BinaryIO:
-    """A WAV whose writer never came back to its header says that it has no samples."""
-    is_wave = (head := stream.read(12)).startswith(b"RIFF") and head.endswith(b"WAVE")
-    while is_wave and len(header := stream.read(8)) == 8:
-        name, size = struct.unpack("<4sI", header)
-        if name == b"data" and size == 0:
-            start = stream.tell()
-            stream.seek(0)
-            before, _, samples = stream.read(start - 4), stream.read(4), stream.read()
-            return io.BytesIO(before + struct.pack("<I", min(len(samples), 2**32 - 1)) + samples)
-        if name == b"data":
-            break
-        stream.seek(size + size % 2, io.SEEK_CUR)
-    stream.seek(0)
-    return stream
+    """A file's samples by channels, and their rate. It is read no further than the limit."""
+    blocks, count = [], 0
+    for block, rate in blocks_of(source):
+        _check_length(count / rate, most_seconds, is_all=False)
+        blocks.append(block)
+        count += len(block)
+    if not blocks:
+        raise ValueError("it has no samples")
+    return np.concatenate(blocks), rate
 
 
 class Transcriber(Pretrained):

@@ -231,7 +231,7 @@ class _Generator(Pretrained):
             reason = f"at the model's limit of {context} tokens"
         else:
             return False
-        warnings.warn(f"text {draft.number} stops {reason}", stacklevel=4)
+        warnings.warn(f"text {draft.number} stops {reason}", stacklevel=5)
         return True
 
 

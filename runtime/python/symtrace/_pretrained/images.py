@@ -3,7 +3,7 @@
 from typing import Any, cast
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from symtrace._errors import InputError
 from symtrace._pretrained.files import is_file, name_of, opened
@@ -56,6 +56,8 @@ def _in_rgb(source: Image.Image) -> Image.Image:
         # Such a file states its white, which Pillow has made 65535.
         is_full = source.format == "PPM" and image.mode != "F"
         image = Image.fromarray((values >> 8).astype(np.uint8) if is_full else _levels(values))
+        if getattr(source, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+            image = ImageOps.invert(image)  # 0 is white, which Pillow heeds only up to 8 bits
     if not image.has_transparency_data:
         return image.convert("RGB")
     image = image.convert("RGBA")
