@@ -10,7 +10,7 @@ import symtrace
 from support import tiny_models
 from symtrace._export import heads, text
 from symtrace._export.command import export_model, recipe_for
-from symtrace._export.recipe import Check
+from symtrace._export.recipe import Check, Unsupported
 from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement, verify
 
@@ -81,6 +81,12 @@ def test_each_bound_can_fail(is_lossy, are_logits, wanted, near, far, message):
     judge(is_lossy, (near, wanted), are_logits=are_logits)
     with pytest.raises(Disagreement, match=message):
         judge(is_lossy, (far, wanted), are_logits=are_logits)
+
+
+def test_an_original_that_draws_random_numbers_is_refused():
+    model = types.SimpleNamespace(library=types.SimpleNamespace(manifest={}))
+    with pytest.raises(Unsupported, match="another result at each call on noise"):
+        verify([Check("noise", lambda _: (NOISE[0], RANDOM.normal(size=500)))], model, print)
 
 
 def test_one_near_tie_does_not_fail_a_lossy_build():

@@ -57,6 +57,9 @@ MODELS = {
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": lambda ours, name: (
         originals.assert_labels(ours, hf.pipeline("text-classification", name), TEXTS)
     ),
+    "facebook/bart-large-mnli": lambda ours, name: originals.assert_labels(
+        ours, hf.pipeline("text-classification", name), [*TEXTS, (TEXTS[0], "Ada was abroad.")]
+    ),
     "dslim/bert-base-NER": lambda ours, name: originals.assert_tags(ours, name, TEXTS),
     "distilbert/distilbert-base-uncased": lambda ours, name: originals.assert_words(
         ours, name, ["Paris is the [MASK] of France.", "[MASK] is a [MASK]."]

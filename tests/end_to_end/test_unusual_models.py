@@ -16,9 +16,9 @@ from symtrace._export.command import export_model
 ENDED = ["storm", "the old radio</s>", "the ferry</s> left<pad>", ("an hour", "before the storm")]
 
 
-@pytest.mark.parametrize("name", ["gpt2 classifier", "bart classifier", "t5 classifier"])
+@pytest.mark.parametrize("name", ["gpt2", "falcon", "bart", "t5"])
 def test_a_classifier_reads_the_token_that_it_reads_alone(tiny, name):
-    source, folder = tiny(name)
+    source, folder = tiny(f"{name} classifier")
     model = symtrace.pretrained(folder)
     originals.assert_labels(model, hf.pipeline("text-classification", str(source)), ENDED)
     assert model.description["text"]["pads"]
@@ -26,9 +26,9 @@ def test_a_classifier_reads_the_token_that_it_reads_alone(tiny, name):
 
 
 def test_a_decoder_that_reranks(tiny):
-    source, folder = tiny("llama reranker")
     from sentence_transformers import CrossEncoder
 
+    source, folder = tiny("llama reranker")
     wanted = [CrossEncoder(str(source)).predict([("ferry", each)])[0] for each in ENDED[:3]]
     assert symtrace.pretrained(folder).rank("ferry", ENDED[:3]) == pytest.approx(wanted, abs=1e-4)
 

@@ -19,6 +19,7 @@ HALVES |= {f"{half}_attention_heads": 2 for half in ("encoder", "decoder")}
 HALVES |= {f"{half}_ffn_dim": 48 for half in ("encoder", "decoder")}
 T5 = {"d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 1, "num_heads": 2}
 GPT2 = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 200, **WIDE}
+FALCON = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, **WIDE}
 CHAT = (
     "{% for m in messages %}{% if m.role == 'tool' %}{{ raise_exception('no tools') }}{% endif %}"
     "{{ bos_token }}{{ m.role }}: {% generation %}{{ m.content | tojson }}{% endgeneration %}\n"
@@ -182,6 +183,7 @@ MAKERS = {
     "bart classifier": lambda _: classifier_of("bart", "<s> $A </s>", **HALVES),
     "t5 classifier": lambda _: classifier_of("t5", "$A </s>", **T5, decoder_start_token_id=1),
     "llama reranker": lambda _: classifier_of("llama", **LAYERS, pad_token_id=None, num_labels=1),
+    "falcon classifier": lambda _: classifier_of("falcon", **FALCON, pad_token_id=None),
     "convbert": convbert,
     "tagger": lambda _: bert(hf.BertForTokenClassification, num_labels=4),
     "masked": lambda _: bert(hf.BertForMaskedLM),

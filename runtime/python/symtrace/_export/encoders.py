@@ -89,7 +89,7 @@ def text_classification(source: Source) -> Recipe:
         return head.original.tokenizer([one], truncation=True).input_ids[0]
 
     samples: dict[str, list[Any]] = {"a pair": [(SENTENCES[1], "Yes, it did.")]}
-    samples |= text.cut_samples(head.tokenizer, head.limit)
+    samples |= text.cut_samples(head.model, head.tokenizer, head.limit)
     checks = [scores.label_check(*sample, config, labels) for sample in samples.items()]
     return head.recipe(
         lambda **features: scores.probabilities(head.logits(**features), config),

@@ -1,14 +1,16 @@
 """Exports a program with named sizes, and finds the sizes that its library refuses."""
 
+import contextlib
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.export import Dim
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 
 from symtrace._errors import InputError
 from symtrace._export.recipe import Array, Program, Sizes, Unsupported, cause_of
@@ -58,6 +60,23 @@ class _Exported(torch.nn.Module):
         self.forward = forward
 
 
+@contextlib.contextmanager
+def _masks_by_broadcasting() -> Iterator[None]:
+    """transformers runs a model's own rule for a mask under vmap, which an export cannot hold."""
+
+    def broadcasting(make: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **options: make(*args, **options | {"use_vmap": False})
+
+    kinds = "sdpa", "eager"
+    for kind in kinds:
+        ALL_MASK_ATTENTION_FUNCTIONS[kind] = broadcasting(ALL_MASK_ATTENTION_FUNCTIONS[kind])
+    try:
+        yield
+    finally:
+        for kind in kinds:
+            del ALL_MASK_ATTENTION_FUNCTIONS[kind]
+
+
 def export(program: Program, sizes: Sizes, path: Path) -> None:
     """Export itself finds how far each size can vary. All that it assumes stays a check."""
 
@@ -77,9 +96,9 @@ def export(program: Program, sizes: Sizes, path: Path) -> None:
         return each[0] if isinstance(spec, str) else each
 
     try:
-        exported = torch.export.export(
-            _Exported(program), _nested(program, example), dynamic_shapes=_nested(program, dims)
-        )
+        with _masks_by_broadcasting():
+            arguments, shapes = _nested(program, example), _nested(program, dims)
+            exported = torch.export.export(_Exported(program), arguments, dynamic_shapes=shapes)
     except Exception as error:
         raise Unsupported(
             f"torch.export cannot trace {type(program.model).__name__} {cause_of(error)}"

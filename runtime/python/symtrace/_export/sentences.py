@@ -64,12 +64,12 @@ def embedding(source: Source) -> Recipe:
     }
     outer.settings["pads"] = not text.hears_padding(embed, outer.tokenizer, outer.settings)
     prompt = modules.prompts.get(modules.default_prompt_name) or ""
-    samples = text.cut_samples(outer.tokenizer, outer.limit, prompt)
+    samples = text.cut_samples(outer.model, outer.tokenizer, outer.limit, prompt)
     checks = [check(*sample) for sample in samples.items()]
     few = [SENTENCES[1], "Yes, it did."]
     checks.append(check("a prompt", few, prompt="query: "))
     if skips_prompt:
-        special = text.end_token(outer.tokenizer)
+        special = text.end_token(outer.model, outer.tokenizer)
         checks.append(check("a prompt that ends in a special token", few, prompt=f"so{special}"))
     more = {"prompt_length": integers()} if skips_prompt else {}
     # A SentenceTransformer that this is attached to may be set to read more than it does now.
@@ -109,7 +109,7 @@ def reranking(source: Source) -> Recipe:
 
     prompt = modules.prompts.get(modules.default_prompt_name) or ""
     outer.settings["pads"] = not text.hears_padding(logits, outer.tokenizer, outer.settings)
-    samples = text.cut_samples(outer.tokenizer, outer.limit, prompt + query)
+    samples = text.cut_samples(outer.model, outer.tokenizer, outer.limit, prompt + query)
     return Recipe(
         {"forward": text.text_program(modules, score, outer.limit, outer.has_types)},
         {"text": outer.settings, "width": 1, "prompt": prompt},

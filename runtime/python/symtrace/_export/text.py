@@ -50,8 +50,11 @@ def within(tokenizer: Any, texts: list[str], limit: int | None, spare: int = 0) 
     return fit or [long_text(tokenizer, limit, spare)]
 
 
-def end_token(tokenizer: Any) -> str:
-    return str(tokenizer.eos_token or tokenizer.sep_token or tokenizer.unk_token or "")
+def end_token(model: Any, tokenizer: Any) -> str:
+    """A special token to put into a text. A tokenizer may have some that the model lacks."""
+    count = model.config.get_text_config().vocab_size
+    known = filter(None, (tokenizer.eos_token, tokenizer.sep_token, tokenizer.unk_token))
+    return next((str(each) for each in known if tokenizer.convert_tokens_to_ids(each) < count), "")
 
 
 def _cuts(tokenizer: Any, limit: int | None) -> bool:
@@ -59,11 +62,13 @@ def _cuts(tokenizer: Any, limit: int | None) -> bool:
     return limit is not None and tokenizer.model_max_length == limit
 
 
-def cut_samples(tokenizer: Any, limit: int | None, beside: str = "") -> dict[str, list[str]]:
+def cut_samples(
+    model: Any, tokenizer: Any, limit: int | None, beside: str = ""
+) -> dict[str, list[str]]:
     """For the tasks that cut a long text. The model reads each of these with the text `beside`."""
     is_cut = _cuts(tokenizer, limit)
     spare = len(tokenizer(beside).input_ids) + 2
-    batch = [*SENTENCES, "a", SENTENCES[1] + end_token(tokenizer)]
+    batch = [*SENTENCES, "a", SENTENCES[1] + end_token(model, tokenizer)]
     return {
         "one word": SENTENCES[1:2],
         "a padded batch": batch if is_cut else within(tokenizer, batch, limit, spare),

@@ -5,7 +5,7 @@ from typing import Any
 
 from symtrace._distance import Distance, distance, fault_in_scores, pooled
 from symtrace._errors import CompileError
-from symtrace._export.recipe import Check
+from symtrace._export.recipe import Check, Unsupported
 
 _MOST_ERROR = 1e-3
 _MOST_DIVERGENCE = 1e-4  # logits with a large common part can hide a fault from the error
@@ -37,6 +37,14 @@ def _lossy_fault(apart: Distance) -> str | None:
     return None
 
 
+def _refuse_randomness(check: Check, model: Any) -> None:
+    if distance(check.run(model)[1], check.run(model)[1], are_logits=False).error > _MOST_ERROR:
+        raise Unsupported(
+            f"the original model gives another result at each call on {check.label}, as one does "
+            "that hides random parts of its input, so no library can be checked against it"
+        )
+
+
 def verify(checks: Sequence[Check], model: Any, say: Callable[[str], Any]) -> dict[str, Any]:
     """Gives what each check measured, or raises Disagreement."""
     is_lossy = model.library.manifest.get("lossy", False)
@@ -48,6 +56,7 @@ def verify(checks: Sequence[Check], model: Any, say: Callable[[str], Any]) -> di
     for label, apart in found.items():
         judged = pooled(apart, list(found.values())) if is_lossy else apart
         if fault := (_lossy_fault if is_lossy else _exact_fault)(judged):
+            _refuse_randomness(next(each for each in checks if each.label == label), model)
             advice = "--keep-float spares layers" if is_lossy else "please report this"
             raise Disagreement(
                 f"the library and the original model differ on {label}: {judged}, where {fault}; "

@@ -10,7 +10,8 @@ from symtrace._errors import Error
 from symtrace._pretrained.encoders import Embedder
 
 _PROBES = ["Is this the same model?", "Both should give these two texts the same embeddings."]
-_MOST_ERROR = {False: 1e-3, True: 0.5}  # by whether the library is lossy
+_MOST_ERROR = 1e-3
+_MARGIN = 3  # over the error that the export measured, which only a lossy build has
 
 
 class _Features(dict[str, Any]):
@@ -56,7 +57,8 @@ def attach(embedder: Embedder, model: Any) -> Any:
         raise Error(f"got a {type(model).__name__}, expected a SentenceTransformer")
     ours, theirs = embedder.encode(_PROBES, prompt=""), model.encode(_PROBES, prompt="")
     ours = ours[:, : model.truncate_dim]
-    most = _MOST_ERROR[embedder.library.manifest.get("lossy", False)] * np.linalg.norm(theirs)
+    measured = max(each["error"] for each in embedder.description["checked"].values())
+    most = max(_MOST_ERROR, min(_MARGIN * measured, 0.5)) * np.linalg.norm(theirs)
     if ours.shape != theirs.shape or not np.linalg.norm(ours - theirs) <= most:
         raise Error(
             "this SentenceTransformer gives other embeddings than the library, which was exported "

@@ -16,7 +16,7 @@ _CHARACTERS_PER_TOKEN = 8  # twice those of prose, so that one look is mostly en
 # A cut spoils the tokens next to it: it may halve a word, or the name of a special token.
 _SPARE_TOKENS, _SPARE_WORDS, _SPARE_CHARACTERS = 64, 16, 128
 _CHUNK = 1 << 16  # characters
-_MOST_READ = 1 << 20
+_MOST_READ = 1 << 20  # beyond what the tokens that are kept would take
 
 
 class Cutter:
@@ -59,10 +59,10 @@ class Cutter:
             if taken >= len(text) or self._is_settled(window, encoding):
                 return encoding
             window = self._condensed(window, encoding)
-            if len(window) > _MOST_READ:
+            if len(window) > _MOST_READ + 4 * self._step:
                 raise InputError(
                     f"the {self._limit} tokens that are kept of a text of {len(text)} characters "
-                    f"depend on over {_MOST_READ} of them, as in a word of that length; shorten it"
+                    f"depend on over {len(window)} of them, as in a word of that length; shorten it"
                 )
             step = max(min(2 * step, _CHUNK), len(window) // 2)
 
