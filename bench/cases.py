@@ -11,6 +11,7 @@ from torch.export import Dim
 
 from support.inputs import padded_text
 
+MINI = "sentence-transformers/all-MiniLM-L6-v2"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BATCH, LENGTH = Dim("batch", max=256), Dim("length", max=512)
 TEXT = {0: BATCH, 1: LENGTH}
@@ -23,6 +24,8 @@ class Case:
     dynamic: list
     example: tuple
     sizes: list[tuple]
+    skips_rows: bool = False
+    """Whether some of the rows that the graph computes cannot reach its result."""
 
     def export(self, model):
         with torch.no_grad():
@@ -50,9 +53,21 @@ def embedding():
     return Positional(table, lambda model, ids: (F.normalize(model(ids), dim=-1),))
 
 
-def encoder(name):
-    model = transformers.AutoModel.from_pretrained(name)
-    return Positional(model, lambda model, ids, mask: (model(ids, mask).last_hidden_state,))
+def every_row(model, ids, mask):
+    return (model(ids, mask).last_hidden_state,)
+
+
+def mean_row(model, ids, mask):
+    weights = mask[..., None].float()
+    return ((model(ids, mask).last_hidden_state * weights).sum(1) / weights.sum(1),)
+
+
+def first_row(model, ids, mask):
+    return (model(ids, mask).last_hidden_state[:, 0],)
+
+
+def encoder(name, call=every_row):
+    return Positional(transformers.AutoModel.from_pretrained(name), call)
 
 
 def language_model(call):
@@ -62,6 +77,10 @@ def language_model(call):
 
 def prefill(model, ids):
     return (model(ids, use_cache=False).logits,)
+
+
+def last_logits(model, ids):
+    return (prefill(model, ids)[0][:, -1],)
 
 
 def decode(model, ids, *past):
@@ -112,7 +131,7 @@ CASES = {
     "MLP": Case(mlp, lambda n: (torch.randn(n, 64),), [{0: BATCH}], (4,), [(1,), (256,)]),
     "embedding": Case(embedding, tokens, [TEXT], (2, 8), [(1, 32), (1, 256)]),
     "MiniLM-L6": Case(
-        lambda: encoder("sentence-transformers/all-MiniLM-L6-v2"),
+        lambda: encoder(MINI),
         text,
         [TEXT, TEXT],
         (2, 8),
@@ -131,4 +150,13 @@ CASES = {
     ),
     "ResNet-50": Case(resnet, images, [{0: BATCH}], (2,), [(1,), (8,)]),
     "MobileNetV2": Case(mobilenet, images, [{0: BATCH}], (2,), [(1,), (8,)]),
+    "MiniLM-L6-mean": Case(
+        lambda: encoder(MINI, mean_row), text, [TEXT, TEXT], (2, 8), [(32, 64)], True
+    ),
+    "MiniLM-L6-first": Case(
+        lambda: encoder(MINI, first_row), text, [TEXT, TEXT], (2, 8), [(1, 160), (12, 160)], True
+    ),
+    "SmolLM2-last": Case(
+        lambda: language_model(last_logits), tokens, [TEXT], (2, 8), [(1, 128)], True
+    ),
 }

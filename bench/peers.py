@@ -102,7 +102,7 @@ def main():
 
     print("| model | size |", " | ".join(engines.ENGINES), "| speed-up |")
     print("| --- " * (len(engines.ENGINES) + 3) + "|")
-    speedups = {}
+    speedups, groups = {}, {}
     for name in sys.argv[1:] or CASES:
         engines.prepare_peers(name)
         engines.compile_model(name)
@@ -111,9 +111,11 @@ def main():
             label = "\N{MULTIPLICATION SIGN}".join(map(str, size))
             best = min(time for engine, time in times.items() if engine != "symtrace")
             speedup = speedups[f"{name} {label}"] = best / times["symtrace"]
+            groups.setdefault("some" if CASES[name].skips_rows else "all", []).append(speedup)
             cells = (f"{times[each]:.3g}" if each in times else "fails" for each in contenders)
             print(f"| {name} | {label} |", " | ".join(cells), f"| {speedup:.2f} |", flush=True)
-    print(f"\nGeometric mean: {statistics.geometric_mean(speedups.values()):.2f}")
+    for rows, group in groups.items():
+        print(f"\nGeometric mean where {rows} rows count: {statistics.geometric_mean(group):.2f}")
     if not sys.argv[1:]:
         draw(speedups)
 
