@@ -14,6 +14,7 @@ from support.compiled import run_tool, succeed
 from symtrace.__main__ import main
 from symtrace._export import building, flags, janitor, recipe
 from symtrace._export.staging import staging
+from symtrace._export.verdict import Disagreement
 
 
 @pytest.fixture
@@ -65,6 +66,12 @@ def test_flags_reach_the_compiler_and_other_files_stay(tiny, command, tmp_path):
     assert all(words in said for words in ("tokens <= 64", "cosine", "KL")), said
     assert symtrace.pretrained(folder).library.manifest["lossy"]
     assert {"notes.txt", "model.pt2", "model.so.weights"} < {each.name for each in folder.iterdir()}
+
+
+def test_quiet_keeps_the_warnings(tiny, command, tmp_path):
+    status, _, said = command("export", tiny("classifier")[0], "-o", tmp_path, "-q", "--keep-float=x")
+    assert status == 0, said
+    assert said.startswith("warning: --keep-float") and said.count("\n") == 1
 
 
 def test_what_is_wrong_is_named_and_nothing_is_lost(tiny, command, tmp_path):
@@ -138,5 +145,5 @@ def test_a_size_that_a_guard_refuses_gets_its_own_export(tmp_path):
 def test_a_library_that_differs_from_the_original_is_refused(tmp_path):
     x = torch.ones(3)
     check = recipe.Check("ones", lambda ours: (ours._run("forward", x), x * 2.01))
-    with pytest.raises(building.Disagreement, match=r"differ on ones: error 5\.0e-03"):
+    with pytest.raises(Disagreement, match=r"differ on ones: error 5\.0e-03"):
         build(tmp_path, lambda x: x * 2, [check])

@@ -27,7 +27,7 @@ def _export_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="MODEL", help="its name on Hugging Face, or its folder")
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER")
     parser.add_argument("--task", help=f"if not the model's own: {', '.join(TASKS)}")
-    parser.add_argument("-q", "--quiet", action="store_true", help="print only errors")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
 
 
 def _run_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """Turns a recipe into a library that takes every size that its task needs, and verifies that."""
 
 import re
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,12 +12,11 @@ from symtrace._export import programs
 from symtrace._export.flags import Flags
 from symtrace._export.recipe import Recipe, Sizes, Unsupported
 from symtrace._export.staging import Stage
-from symtrace._export.verdict import Disagreement, verify
+from symtrace._export.verdict import verify
 from symtrace._model import Model
 from symtrace._pretrained import open_folder
 from symtrace._pretrained.base import LIBRARY
-
-__all__ = ["Disagreement", "build_and_verify"]
+from symtrace._tools import warnings_in
 
 Say = Callable[[str], Any]
 
@@ -70,7 +70,7 @@ def _abridged(summary: str) -> str:
     """A decoder has two arrays for each layer, of which the first will do. The task keeps within
     the guards, so they are no concern of its user."""
     idle = re.compile(
-        r"  (static |note +(guard|if a guard|traced with) |(in|out)put +\w*\.?[1-9]\d*:)"
+        r"warning: |  (static |note +(guard|if a guard|traced with) |(in|out)put +\w*\.?[1-9]\d*:)"
     )
     return "\n".join(line for line in summary.splitlines()[1:] if not idle.match(line))
 
@@ -97,6 +97,8 @@ def build_and_verify(
             if not build.export_what_is_refused(library):
                 break
         say("\n".join([_abridged(summary), *(f"  note     {each}" for each in recipe.notes)]))
+        for warning in warnings_in(summary):  # even with --quiet
+            print(f"warning: {warning}", file=sys.stderr)
         description = (
             about | {"programs": build.entries, "exports": build.files} | recipe.description
         )
