@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import timeit
+from functools import partial
 
 import torch
 import transformers
@@ -89,8 +90,15 @@ def stop_cost():
 
 def check_cost():
     path = engines.FOLDER / "BERT-base.so"
-    seconds = timeit.repeat(lambda: symtrace.load(path, check=True), number=1, repeat=5)
-    print(f"Loading BERT-base with its weights checked takes {statistics.median(seconds):.2f} s")
+    size = os.path.getsize(path) / 2**20
+    for label, options in [
+        ("checked on all threads", {}),
+        ("checked on one thread", {"threads": 1}),
+        ("unchecked", {"check": False}),
+    ]:
+        seconds = timeit.repeat(partial(symtrace.load, path, **options), number=1, repeat=9)
+        taken = 1000 * statistics.median(seconds)
+        print(f"Loading BERT-base ({size:.0f} MB), {label}: {taken:.1f} ms")
 
 
 def small_call_cost():

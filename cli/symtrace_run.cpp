@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/run/inputs.h"
 #include "cli/run/report.h"
+#include "cli/run/stored_manifest.h"
 #include "cli/run/timing.h"
 #include "compiler/support/text.h"
 #include "runtime/common/weights_file.h"
@@ -31,6 +32,7 @@ struct Flags {
   std::optional<uint64_t> seed;
   double timeout = 0;
   bool check = false;
+  bool skips_check = false;
   bool info = false;
   bool json = false;
   bool bench = false;
@@ -42,7 +44,13 @@ void run_model(const Flags& flags) {
   insist_apart({flags.output, flags.timeline},
                {flags.model, flags.model + rt::kWeightsSuffix,
                 std::filesystem::weakly_canonical(flags.model, ignored) += rt::kWeightsSuffix});
-  const Model library(flags.model);
+  if (const auto stored =
+          flags.info && !flags.check ? manifest_for_another_cpu(flags.model) : std::nullopt) {
+    return print_result(flags.json ? *stored : describe_model(nlohmann::json::parse(*stored), ""));
+  }
+  // Describing a model reads no weights, and --check reads them below.
+  const Model library(flags.model, {.check = !(flags.skips_check || flags.info || flags.check),
+                                    .threads = flags.threads});
   const Model model = flags.entry.empty() ? library : library.entry(flags.entry);
   const auto manifest = nlohmann::json::parse(model.manifest());
   if (flags.check) {
@@ -137,8 +145,10 @@ int main(int argc, char** argv) {
   app.add_option("--threads", flags.threads, "The default is one for each available CPU");
   app.add_option("--seed", flags.seed, "For the model's own random operators");
   app.add_option("--timeout", flags.timeout, "Fail a call that takes longer, in seconds");
-  app.add_flag("--check", flags.check,
-               "Hold the weights against their checksum, before anything else that is asked for");
+  CLI::Option* check = app.add_flag(
+      "--check", flags.check, "Hold the model against its checksums, even if it is not to be run");
+  app.add_flag("--no-check", flags.skips_check, "Run the model without reading it all first")
+      ->excludes(check);
   CLI::Option* info = app.add_flag("--info", flags.info, "Describe the model, and do not run it");
   app.add_flag("--json", flags.json, "With --info, print the manifest")->needs(info);
   app.add_flag("--bench", flags.bench, "Time repeated calls");

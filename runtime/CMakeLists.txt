@@ -10,6 +10,13 @@ target_include_directories(symtrace_headers INTERFACE ${public_headers})
 
 symtrace_layer(common USES symtrace_headers)
 target_compile_options(symtrace_common PRIVATE ${SYMTRACE_MODEL_FLAGS})
+# Apart from the folder common, which symtracec may have to compile where there is no xxHash.
+target_sources(symtrace_common PRIVATE checksum/checksum.cpp checksum/block_avx2.cpp)
+configure_file("${XXHASH_INCLUDE_DIR}/xxhash.h" xxhash/xxhash.h COPYONLY)
+target_include_directories(symtrace_common SYSTEM PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/xxhash")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_CXX_COMPILER_TARGET MATCHES "aarch64|arm64")
+  set_source_files_properties(checksum/block_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 add_subdirectory(loader)
 if(NOT SYMTRACE_COMPILER)
   return()

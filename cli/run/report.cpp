@@ -43,12 +43,15 @@ std::string row_that_runs(const Json& choice) {
 
 std::string describe_model(const Json& manifest, std::string_view chosen_target) {
   const Json& targets = manifest["targets"];
-  std::string text = fmt::format(
-      "compiled by symtracec {} for {}{}, with {:.1f} MB of weights{}\n",
-      plain(manifest["compiler_version"]), join(targets, ", ", plain),
-      targets.size() > 1 && targets[0] != "cuda" ? fmt::format(" (here {})", chosen_target) : "",
-      manifest["weight_bytes"].get<double>() / 1e6,
-      manifest["weights_file"] == true ? " in a file beside it" : "");
+  std::string text =
+      fmt::format("compiled by symtracec {} for {}{}, with {:.1f} MB of weights{}\n",
+                  plain(manifest["compiler_version"]), join(targets, ", ", plain),
+                  targets.size() > 1 && targets[0] != "cuda" && !chosen_target.empty()
+                      ? fmt::format(" (here {})", chosen_target)
+                      : "",
+                  manifest["weight_bytes"].get<double>() / 1e6,
+                  manifest["weights_file"] == true ? " in a file beside it" : "");
+  text += chosen_target.empty() ? "this CPU cannot run it\n" : "";
   const auto lines = [&](std::string_view label, const Json& list, auto describe) {
     for (const Json& item : list) {
       text += fmt::format("  {:<8} {}\n", label, describe(item));

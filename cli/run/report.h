@@ -9,7 +9,7 @@
 
 namespace symtrace {
 
-/// The manifest, for people.
+/// The manifest, for people. No target is chosen if this CPU can run none.
 std::string describe_model(const nlohmann::json& manifest, std::string_view chosen_target);
 
 /// "f32[2, 3] = 0.5, 1.25, ..."

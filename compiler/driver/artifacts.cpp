@@ -11,6 +11,7 @@
 #include "compiler/toolchain/nvrtc.h"
 #include "compiler/toolchain/toolchain.h"
 #include "compiler/trace/text.h"
+#include "compiler/weights/replacement.h"
 #include "compiler/weights/weights_file.h"
 #include "runtime/common/weights_file.h"
 
@@ -144,7 +145,8 @@ void write_artifacts(const Contents& contents, const CompileOptions& options,
   if (output != nullptr) {
     pending.push_back(output);
   }
-  PendingFile::commit_all(pending);
+  options.has_weights_file ? replace_with_weights(pending, weights_path)
+                           : PendingFile::commit_all(pending);
 }
 
 }  // namespace symtrace

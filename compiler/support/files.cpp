@@ -83,7 +83,9 @@ MappedFile::~MappedFile() {
 PendingFile::PendingFile(const fs::path& destination)
     : destination_(destination), folder_(staging_parent(destination)) {}
 
-void PendingFile::commit_all(const std::vector<const PendingFile*>& files) {
+void PendingFile::commit_all(const std::vector<const PendingFile*>& files,
+                             const std::function<void()>& before,
+                             const std::function<void()>& after) {
   std::vector<const PendingFile*> renamed;
   for (const PendingFile* file : files) {
     if (is_stream(file->destination_)) {
@@ -94,6 +96,7 @@ void PendingFile::commit_all(const std::vector<const PendingFile*>& files) {
     }
   }
   const auto held = hold_interrupts();
+  before();
   for (const PendingFile* file : renamed) {
     std::error_code failure;
     fs::rename(file->path(), file->destination_, failure);
@@ -101,6 +104,7 @@ void PendingFile::commit_all(const std::vector<const PendingFile*>& files) {
       throw SystemError("cannot write '{}': {}", file->destination_.string(), failure.message());
     }
   }
+  after();
 }
 
 bool is_stream(const fs::path& path) {

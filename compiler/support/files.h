@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -35,8 +36,10 @@ class PendingFile {
   std::filesystem::path path() const { return folder() / "pending"; }
   void commit() const { commit_all({this}); }
   /// An interrupt, or a device that refuses its file, leaves all the other destinations old or all
-  /// new.
-  static void commit_all(const std::vector<const PendingFile*>& files);
+  /// new. They are replaced in order. An interrupt also waits for `before` and `after`.
+  static void commit_all(
+      const std::vector<const PendingFile*>& files, const std::function<void()>& before = [] {},
+      const std::function<void()>& after = [] {});
 
  private:
   std::filesystem::path destination_;

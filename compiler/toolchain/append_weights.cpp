@@ -9,6 +9,9 @@
 #include <vector>
 
 #include "compiler/support/error.h"
+#include "compiler/support/files.h"
+#include "runtime/common/checksum.h"
+#include "runtime/common/library_file.h"
 
 namespace symtrace {
 namespace {
@@ -82,7 +85,7 @@ void embed_weights(const std::filesystem::path& library, const std::filesystem::
   if (moved != 1 || !is_last) {
     throw SystemError(
         "the linker did not give the section {} a last segment of its own; use GNU ld, gold or lld",
-        kWeightsSection);
+        rt::kWeightsSection);
   }
   for (Elf64_Shdr& section : sections) {
     if (section.sh_addr == kWeightsAddress) {
@@ -93,6 +96,16 @@ void embed_weights(const std::filesystem::path& library, const std::filesystem::
   file.write(header.e_phoff, segments);
   file.write(header.e_shoff, sections);
   file.copy(offset, File(weights, O_RDONLY), bytes);
+}
+
+void seal_code(const std::filesystem::path& library) {
+  const MappedFile linked(library);
+  const uint64_t offset = rt::LibraryFile{linked.bytes()}.code_seal_offset();
+  if (offset == 0) {
+    throw SystemError("the linker dropped the section {}; use GNU ld, gold or lld",
+                      rt::kCodeSealSection);
+  }
+  File(library, O_RDWR).write<uint64_t>(offset, {rt::checksum_of_code(linked.bytes())});
 }
 
 }  // namespace symtrace

@@ -10,6 +10,7 @@
 #include "compiler/support/text.h"
 #include "compiler/toolchain/append_weights.h"
 #include "compiler/trace/types.h"
+#include "runtime/common/library_file.h"
 #include "runtime/common/module.h"
 
 namespace symtrace {
@@ -229,15 +230,17 @@ void Toolchain::link_library(const fs::path& output, const fs::path& image,
     write_file(
         folder_ / "weights.ld",
         fmt::format("SECTIONS {{ {0} {1:#x} : {{ KEEP(*({0})) }} }} INSERT AFTER .comment;\n",
-                    kWeightsSection, kWeightsAddress));
+                    rt::kWeightsSection, kWeightsAddress));
     command.emplace_back("-Wl,-z,noseparate-code,-T,weights.ld");
   }
   if (cxx_.linker() != Linker::Gnu) {
     command.emplace_back("-Wl,--gc-sections");
   }
   const bool is_appended = has_script && fs::file_size(image) > kMostLinkedBytes;
-  write_file(folder_ / "weights.s", weights_assembly(has_script ? kWeightsSection : ".lrodata",
-                                                     is_appended ? ".byte 0" : included(image)));
+  write_file(folder_ / "weights.s",
+             weights_assembly(has_script ? rt::kWeightsSection : rt::kLargeDataSection,
+                              is_appended ? ".byte 0" : included(image)) +
+                 fmt::format(".section {}, \"\", %progbits\n.quad 0\n", rt::kCodeSealSection));
   command.emplace_back("weights.s");
   // The sanitizers' functions come from the process.
   command.emplace_back(machine_.is_sanitized ? "-Wl,--as-needed" : "-Wl,--as-needed,-z,defs");
@@ -245,11 +248,12 @@ void Toolchain::link_library(const fs::path& output, const fs::path& image,
   if (is_appended) {
     embed_weights(output, image);
   }
+  seal_code(output);
 }
 
 void Toolchain::link_object(const fs::path& output, const fs::path& image) const {
   // On x86-64 this section lies after all else, so the program's own code still reaches its data.
-  write_file(folder_ / "weights.s", weights_assembly(".lrodata", included(image)));
+  write_file(folder_ / "weights.s", weights_assembly(rt::kLargeDataSection, included(image)));
   cxx_.run(joined(words("-r -nostdlib weights.s -o joined.o"), objects_));
   cxx_.objcopy({"--keep-global-symbol=" + options_.linked_symbol, "joined.o", output});
 }

@@ -98,10 +98,68 @@ WeightData adopt(const std::shared_ptr<const Array>& array, const TensorType& wa
   return type.dtype == wanted.dtype ? weight : converted(weight, wanted.dtype);
 }
 
+/// Changing one of several weights that were equal must not change the others. Names that differ
+/// only by a wrapper's prefix are those of one weight.
+void insist_on_equals(const WantedWeight& weight, const std::string& prefix,
+                      const std::vector<std::shared_ptr<const Array>>& found) {
+  const auto is_found = [&](const std::string& name) {
+    return std::ranges::any_of(found, [&](const auto& array) {
+      return name == prefix + array->name || name.ends_with("." + array->name) ||
+             (prefix + array->name).ends_with("." + name);
+    });
+  };
+  for (const std::vector<std::string>& names : weight.equals) {
+    if (!found.empty() && std::ranges::none_of(names, is_found)) {
+      throw BadInput(
+          "the checkpoint has '{}' and lacks '{}', which the library has as one since they were "
+          "equal; give both",
+          one_line(found[0]->name), one_line(names.at(0)));
+    }
+  }
+}
+
+/// "layers.#.weight" for "layers.12.weight".
+std::string without_numbers(const std::string& name) {
+  return join(split(name, '.'), ".", [](const std::string& part) {
+    return part.find_first_not_of("0123456789") == std::string::npos ? "#" : part;
+  });
+}
+
+/// A checkpoint may hold much that has no bearing, such as another head or an optimiser's state. It
+/// may not hold what would change the layers that the library runs.
+void refuse_additions(const std::vector<std::string>& unused, const std::string& prefix,
+                      const std::vector<WantedWeight>& wanted,
+                      const std::optional<std::set<std::string>>& exported) {
+  std::set<std::string> patterns;
+  for (const WantedWeight& weight : wanted) {
+    for (const std::string& name : weight.names) {
+      patterns.insert(without_numbers(name));
+    }
+  }
+  for (const std::string& name : unused) {
+    if (exported && exported->contains(prefix + name)) {
+      continue;
+    }
+    const std::string pattern = without_numbers(prefix + name);
+    const size_t start = pattern.rfind('.') + 1;
+    const std::string last = pattern.substr(start);
+    const bool is_beside_weight = (last == "bias" || last.starts_with("weight_")) &&
+                                  patterns.contains(pattern.substr(0, start) + "weight");
+    if (name.find("lora_") != std::string::npos ||
+        (exported && (patterns.contains(pattern) || is_beside_weight))) {
+      throw BadInput(
+          "the checkpoint's '{}' is of a layer, an adapter or a scale that the model lacks, so the "
+          "results would not be the checkpoint's; export that model, or take the tensor out",
+          one_line(name));
+    }
+  }
+}
+
 }  // namespace
 
 Checkpoint read_checkpoint(const std::vector<std::filesystem::path>& files,
-                           const std::vector<WantedWeight>& wanted) {
+                           const std::vector<WantedWeight>& wanted,
+                           const std::optional<std::set<std::string>>& exported) {
   Arrays arrays;
   for (const std::filesystem::path& file : files) {
     for (Array& array : read_arrays(file)) {
@@ -127,14 +185,22 @@ Checkpoint read_checkpoint(const std::vector<std::filesystem::path>& files,
             one_line(found[0]->name), one_line(array->name));
       }
     }
+    insist_on_equals(weight, prefix, found);
     kept += found.empty() ? 1 : 0;
     checkpoint.weights[weight.names.at(0)] =
         found.empty() ? dense_weight(nullptr, weight.kept->data(), weight.type)
                       : adopt(found[0], weight.type);
   }
+  std::vector<std::string> unused;
+  for (const auto& [name, array] : arrays) {
+    if (!used.contains(name)) {
+      unused.push_back(name);
+    }
+  }
+  refuse_additions(unused, prefix, wanted, exported);
   checkpoint.summary = fmt::format(
       "took {} from the checkpoint and left {} unused; kept {} that a checkpoint need not hold",
-      counted(used.size(), "weight"), arrays.size() - used.size(), kept);
+      counted(used.size(), "weight"), unused.size(), kept);
   if (used.empty()) {
     throw BadInput("the checkpoint has none of the model's weights");
   }

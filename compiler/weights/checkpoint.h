@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "compiler/trace/trace.h"
 
@@ -13,6 +14,8 @@ struct WantedWeight {
   TensorType type;
   /// Its dense bytes, if the checkpoint need not have it.
   std::optional<std::string_view> kept;
+  /// If several weights are one only because they were equal: the names of each.
+  std::vector<std::vector<std::string>> equals;
 };
 
 struct Checkpoint {
@@ -21,8 +24,11 @@ struct Checkpoint {
 };
 
 /// The files' names may all lack a prefix, as when the export wrapped the model. Floats are
-/// converted. Throws BadInput for a weight that is missing, or of another shape or kind.
+/// converted. Throws BadInput for a weight that is missing, or of another shape or kind, and for
+/// one that shows the checkpoint to be of a model with more parts than were `exported`. Older
+/// weights files do not list those names.
 Checkpoint read_checkpoint(const std::vector<std::filesystem::path>& files,
-                           const std::vector<WantedWeight>& wanted);
+                           const std::vector<WantedWeight>& wanted,
+                           const std::optional<std::set<std::string>>& exported);
 
 }  // namespace symtrace

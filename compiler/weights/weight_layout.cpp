@@ -10,7 +10,6 @@
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
 #include "compiler/weights/folding.h"
-#include "compiler/weights/weight_names.h"
 #include "runtime/common/checksum.h"
 #include "runtime/common/module.h"
 
@@ -59,16 +58,15 @@ void close_written(std::ofstream& file, const std::filesystem::path& path) {
 
 }  // namespace
 
-WeightLayout::WeightLayout(const std::vector<Program>& programs) {
+WeightLayout::WeightLayout(const std::vector<Program>& programs) : names_(name_weights(programs)) {
   struct Variant {
     const Trace& trace;
     Offsets& offsets;
     std::map<Value, Value> contents;
     std::vector<Value> used;
   };
-  const WeightNames names = name_weights(programs);
   auto metadata = std::make_shared<Metadata>();
-  metadata->weights = names.weights;
+  metadata->weights = names_.weights;
   metadata->weights_path = "the checkpoint";
   Builder recipe(metadata);
   recipe.share_repeats();
@@ -80,7 +78,7 @@ WeightLayout::WeightLayout(const std::vector<Program>& programs) {
     size_t index = 0;
     for (const Trace& trace : programs[entry].variants) {
       variants.push_back(
-          {trace, offsets_[entry][index++], add_to_recipe(recipe, trace, names.keys[entry])});
+          {trace, offsets_[entry][index++], add_to_recipe(recipe, trace, names_.keys[entry])});
       for (const auto& [value, copy] : variants.back().contents) {
         recipe.add_output({.kind = Port::Kind::Tensor, .tensor = copy});
       }
@@ -102,7 +100,7 @@ WeightLayout::WeightLayout(const std::vector<Program>& programs) {
         const Value state = operation.results[0];
         const std::string& key =
             recipe_.producer(variant.contents.at(state))->as<prim::Weight>()->key;
-        if (zero_state_.contains(key) || is_all_zeros(names.weights.at(key))) {
+        if (zero_state_.contains(key) || is_all_zeros(names_.weights.at(key))) {
           if (zero_state_.emplace(key, zero_state_bytes_).second) {
             zero_state_bytes_ += aligned_bytes(variant.trace.type(state));
           }

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compiler/trace/trace.h"
+#include "compiler/weights/weight_names.h"
 
 namespace symtrace {
 
@@ -28,10 +29,13 @@ class WeightLayout {
 
   /// Makes the image from the model's weights. Each output is named for its offset, as "at_4096".
   const Trace& recipe() const { return recipe_; }
+  /// Of all the weights of the exports, also those that nothing reads.
+  const WeightNames& names() const { return names_; }
 
  private:
   int64_t reserve(Value contents);
 
+  WeightNames names_;
   Trace recipe_;
   std::vector<std::vector<Offsets>> offsets_;
   std::map<std::string, int64_t> zero_state_;

@@ -71,6 +71,11 @@ WeightNames name_weights(const std::vector<Program>& programs) {
         added[keys[key] = name] = weight;
       } else {
         keys[key] = found->first;
+        auto& equals = names.equals[found->first];
+        if (equals.empty()) {
+          equals.push_back(joined({found->first}, found->second.aliases));
+        }
+        equals.push_back(joined({name}, weight.aliases));
         found->second.aliases = joined(joined(found->second.aliases, {name}), weight.aliases);
       }
     }

@@ -9,6 +9,7 @@
 #include "compiler/trace/text.h"
 #include "compiler/weights/checkpoint.h"
 #include "compiler/weights/folding.h"
+#include "compiler/weights/replacement.h"
 #include "runtime/common/checksum.h"
 #include "runtime/common/module.h"
 #include "runtime/common/sizes.h"
@@ -32,12 +33,10 @@ void write_at(const fs::path& path, uint64_t offset, std::string_view bytes) {
 
 /// Adds the header and the seal to a file that has all else.
 void finish_file(const fs::path& path, Header header) {
-  const bool is_sealed = header.version >= 2;
-  header.file_bytes = fs::file_size(path) + (is_sealed ? rt::kSealBytes : 0);
+  header.version = Header::kVersion;
+  header.file_bytes = fs::file_size(path) + rt::kSealBytes;
   write_at(path, 0, {reinterpret_cast<const char*>(&header), sizeof header});
-  if (is_sealed) {
-    seal(path);
-  }
+  seal(path);
 }
 
 Json described(const std::string& key, const WeightData& weight) {
@@ -106,6 +105,7 @@ std::vector<WantedWeight> wanted_weights(const Json& description, std::string_vi
   for (const Json& entry : description.at("weights")) {
     WantedWeight& weight = wanted.emplace_back(
         WantedWeight{entry.at("names").get<std::vector<std::string>>(), type_of(entry)});
+    weight.equals = entry.value("equals", weight.equals);
     if (entry.contains("zero_state_at")) {
       weight.kept = zero_state.add(weight, entry["zero_state_at"].get<size_t>());
     } else if (entry.contains("kept_at")) {
@@ -144,6 +144,10 @@ uint64_t write_weights_file(const WeightLayout& weights, const fs::path& path) {
     }
     const WeightData& weight = recipe.metadata->weights.at(read->key);
     Json& entry = all.emplace_back(described(read->key, weight));
+    if (const auto equals = weights.names().equals.find(read->key);
+        equals != weights.names().equals.end()) {
+      entry["equals"] = equals->second;
+    }
     if (const auto found = state.find(operation.results[0]); found != state.end()) {
       entry["kept_at"] = Header::kImageOffset + found->second;
     } else if (!weight.is_in_state_dict) {
@@ -154,14 +158,18 @@ uint64_t write_weights_file(const WeightLayout& weights, const fs::path& path) {
   for (const auto& [key, offset] : weights.zero_state()) {
     all.emplace_back(described(key, recipe.metadata->weights.at(key)))["zero_state_at"] = offset;
   }
+  std::vector<std::string> exported;
+  for (const auto& [key, weight] : weights.names().weights) {
+    exported = joined(std::move(exported), joined({key}, weight.aliases));
+  }
   const std::string description = Json{
+      {"exported", exported},
       {"recipe", print_trace(recipe)},
       {"weights", all},
       {"zero_state_bytes",
        weights.zero_state_bytes()}}.dump(-1, ' ', true, Json::error_handler_t::replace);
   write_at(path, image_end, rest + description);
-  Header header{.version = Header::kVersion,
-                .image_bytes = static_cast<uint64_t>(weights.total_bytes()),
+  Header header{.image_bytes = static_cast<uint64_t>(weights.total_bytes()),
                 .description_offset = image_end + rest.size(),
                 .owner = checksum_of(path),
                 .description_bytes = description.size()};
@@ -189,7 +197,7 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
     return BadInput("'{}' is damaged: {}", old.string(), one_line(how));
   };
   // The new seal must not vouch for damage to what is kept.
-  if (header.version >= 2 && !rt::is_intact(bytes)) {
+  if (header.version >= 2 && !rt::is_intact(bytes, header.version)) {
     throw damaged("it does not match its checksum");
   }
   try {
@@ -198,7 +206,11 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
     const Json description = parse_json<Json>(text);
     ZeroState zero_state(description, header, bytes);
     const std::vector<WantedWeight> wanted = wanted_weights(description, bytes, zero_state);
-    const Checkpoint checkpoint = read_checkpoint(checkpoints, wanted);
+    const Checkpoint checkpoint =
+        read_checkpoint(checkpoints, wanted,
+                        description.contains("exported")
+                            ? std::optional(description["exported"].get<std::set<std::string>>())
+                            : std::nullopt);
     const Trace recipe =
         parse_trace(description.at("recipe").get<std::string>(),
                     [&](Metadata& metadata) { metadata.weights = checkpoint.weights; });
@@ -208,8 +220,9 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
     const uint64_t image_end = Header::kImageOffset + header.image_bytes;
     write_at(pending.path(), image_end, {bytes.data() + image_end, text.data() + text.size()});
     header.replaced_state_offset = zero_state.append_to(pending.path(), checkpoint);
-    finish_file(pending.path(), header);  // of the same version, which its library expects
-    pending.commit();
+    header.description_bytes = text.size();
+    finish_file(pending.path(), header);
+    replace_weights_alone(pending, output, old, header.owner);
     return checkpoint.summary;
   } catch (const Json::exception& error) {
     throw damaged(error.what());

@@ -1,8 +1,9 @@
 // The file that holds a library's weights, with the recipe to prepare others in the same way.
 //
 // After the header and the image come the weights that no checkpoint holds, and then JSON: the
-// recipe as a text trace, and the name and type of each weight that it reads or that starts the
-// state as zeros. If a checkpoint has given that state other values, they follow. Last is the seal.
+// recipe as a text trace, the names of all that was exported, and the name and type of each weight
+// that it reads or that starts the state as zeros. If a checkpoint has given that state other
+// values, they follow. Last is the seal.
 #pragma once
 
 #include "compiler/weights/weight_layout.h"

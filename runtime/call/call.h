@@ -6,6 +6,7 @@
 #include "runtime/common/message.h"
 #include "runtime/common/module.h"
 #include "runtime/common/sizes.h"
+#include "runtime/common/stop_point.h"
 #include "runtime/common/strided.h"
 
 /// For host code with hundreds of steps. Its own speed hardly counts, and g++ would take time
@@ -25,7 +26,12 @@ class Call {
  public:
   Call(const Host& host, const Entry& entry, const symtrace_value* inputs, size_t input_count,
        symtrace_value* outputs)
-      : host_(host), entry_(entry), inputs_(inputs), input_count_(input_count), outputs_(outputs) {}
+      : host_(host), entry_(entry), inputs_(inputs), input_count_(input_count), outputs_(outputs) {
+    // Writing it each time would take its cache line away from other threads.
+    if (__atomic_load_n(&loaders_may_stop, __ATOMIC_RELAXED) != host.may_stop) {
+      __atomic_store_n(&loaders_may_stop, host.may_stop, __ATOMIC_RELAXED);
+    }
+  }
 
   symtrace_status status() const { return status_; }
   [[gnu::cold]] symtrace_status refuse(Pieces pieces);

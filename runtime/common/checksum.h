@@ -1,27 +1,30 @@
-// Finds damage to weights. They are sealed: their last eight bytes are the checksum of the rest.
+// Finds damage to weights and code. Weights are sealed: their last eight bytes are the checksum of
+// the rest. The sources are in runtime/checksum, since models are compiled from all of this folder.
 #pragma once
 
-#include <cstring>
-#include <string_view>
+#include <symtrace/symtrace.h>
 
-// XXH64 keeps up with memory, in a fraction of the code of XXH3.
-#define XXH_INLINE_ALL
-#define XXH_NO_XXH3
-#include <xxhash.h>
+#include <string_view>
 
 namespace symtrace::rt {
 
 inline constexpr size_t kSealBytes = sizeof(uint64_t);
 
-static inline uint64_t checksum(std::string_view bytes) {
-  return XXH64(bytes.data(), bytes.size(), 0);
-}
+/// Runs tasks 0 to count - 1 on up to so many threads.
+struct Sharing {
+  int32_t threads = 1;
+  void (*run)(int32_t threads, int64_t count, symtrace_task task, void* closure) = nullptr;
+};
 
-/// `sealed` has at least the seal.
-static inline bool is_intact(std::string_view sealed) {
-  sealed.remove_suffix(kSealBytes);
-  const uint64_t found = checksum(sealed);
-  return std::memcmp(&found, sealed.data() + sealed.size(), kSealBytes) == 0;
-}
+/// The sum, over blocks of 256 KiB, of the XXH64 of the block's XXH3, seeded with its number. What
+/// is left after the last whole block adds its own XXH64, seeded likewise.
+uint64_t checksum(std::string_view bytes, Sharing sharing = {});
+
+/// `sealed` has at least the seal. In version 2 of a library or weights file that is one XXH64.
+bool is_intact(std::string_view sealed, uint64_t version, Sharing sharing = {});
+
+/// Of a library's code, constants and relocations: all that `strip` and `patchelf` leave alone,
+/// less the weights.
+uint64_t checksum_of_code(std::string_view library);
 
 }  // namespace symtrace::rt

@@ -36,3 +36,8 @@ using Inspector = void (*)(void* user, const StepResult* result);
 extern "C" SYMTRACE_API void symtrace_context_inspect(symtrace_context* context,
                                                       symtrace::rt::Inspector inspector,
                                                       void* user);
+
+/// Gives the open files that the model was loaded from, which it keeps: the library, and the
+/// weights file or -1. It fails if one has been overwritten since.
+extern "C" SYMTRACE_API symtrace_status symtrace_model_files(const symtrace_model* model,
+                                                             int descriptors[2]);

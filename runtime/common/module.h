@@ -9,7 +9,7 @@
 
 namespace symtrace::rt {
 
-inline constexpr uint32_t kModuleVersion = 2;
+inline constexpr uint32_t kModuleVersion = 3;
 inline constexpr const char* kModuleSymbol = "symtrace_module";
 
 /// Of every buffer that the loader or the memory plan hands out.
@@ -87,7 +87,8 @@ struct Host {
   // Version 2.
   /// If the call is to stop, this does not return: the loader jumps out of the model, as it may
   /// from `parallel_for` and `on_step`. So no code ever reads a result that is half made, and none
-  /// may count on a destructor. It always returns within a task of `parallel_for`. May be null.
+  /// may count on a destructor. Within a task of `parallel_for`, it jumps out of that task. From
+  /// version 3 it does not read `self`, and serves the call that the thread works for. May be null.
   void (*may_stop)(void* self);
   Progress* progress;
 };
@@ -111,7 +112,7 @@ struct Module {
   const Module* fallback;
   const char* manifest;
   /// They start with the initial state, less its zeros. From version 2, their checksum follows
-  /// them. Null if the weights lie in a file.
+  /// them, of the kind that `checksum` has for the version. Null if the weights lie in a file.
   const char* weights;
   int64_t weight_bytes;
   int64_t state_bytes;

@@ -6,6 +6,8 @@
 
 #include "runtime/loader/context.h"
 #include "runtime/loader/cpu_count.h"
+#include "runtime/loader/hooks.h"
+#include "runtime/loader/integrity.h"
 #include "runtime/loader/last_error.h"
 #include "runtime/loader/library.h"
 
@@ -28,23 +30,35 @@ symtrace_status invalid(rt::Pieces pieces) {
   return rt::fail(SYMTRACE_INVALID_ARGUMENT, pieces);
 }
 
-symtrace_status complete_options(const symtrace_context_options* given,
-                                 symtrace_context_options& options) {
+/// Either struct of options starts with its size, and then the number of threads.
+symtrace_status copy_options(const void* given, void* options, size_t size, int32_t& threads,
+                             const char* type) {
   constexpr int32_t kMostThreads = 1024;
   if (given != nullptr) {
-    if (given->struct_size < sizeof given->struct_size) {
-      return invalid({"set struct_size to sizeof(symtrace_context_options)"});
+    const size_t given_size = *static_cast<const size_t*>(given);
+    if (given_size < sizeof given_size) {
+      return invalid({"set struct_size to sizeof(", type, ")"});
     }
-    const auto* bytes = reinterpret_cast<const char*>(given);
-    const size_t known = std::min(given->struct_size, sizeof options);
-    if (std::any_of(bytes + known, bytes + given->struct_size,
-                    [](char byte) { return byte != 0; })) {
-      return invalid({"the options set a field that this runtime lacks; upgrade symtrace"});
+    const auto* bytes = static_cast<const char*>(given);
+    for (size_t at = size; at < given_size; ++at) {
+      if (bytes[at] != 0) {
+        return invalid({"the options set a field that this runtime lacks; upgrade symtrace"});
+      }
     }
-    std::memcpy(&options, given, known);
+    std::memcpy(options, given, std::min(given_size, size));
   }
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    return invalid({"threads: got ", options.threads, ", expected 0 to ", kMostThreads});
+  if (threads < 0 || threads > kMostThreads) {
+    return invalid({"threads: got ", threads, ", expected 0 to ", kMostThreads});
+  }
+  threads = threads == 0 ? rt::available_cpus() : threads;
+  return SYMTRACE_OK;
+}
+
+symtrace_status complete_options(const symtrace_context_options* given,
+                                 symtrace_context_options& options) {
+  if (const symtrace_status status = copy_options(given, &options, sizeof options, options.threads,
+                                                  "symtrace_context_options")) {
+    return status;
   }
   if (options.workspace_limit < 0) {
     return invalid({"workspace_limit: got ", options.workspace_limit, ", expected at least 0"});
@@ -52,10 +66,27 @@ symtrace_status complete_options(const symtrace_context_options* given,
   if ((options.allocate == nullptr) != (options.deallocate == nullptr)) {
     return invalid({"set both allocate and deallocate, or neither"});
   }
-  if (options.threads == 0) {
-    options.threads = rt::available_cpus();
-  }
   return SYMTRACE_OK;
+}
+
+/// Of a `path`, or else of a `linked` model.
+symtrace_status load(const char* path, const void* linked, const symtrace_load_options* given,
+                     symtrace_model** model) {
+  if ((path == nullptr && linked == nullptr) || model == nullptr) {
+    return invalid({"the path, the linked model or the place for the model is null"});
+  }
+  *model = nullptr;
+  return guarded([&] {
+    symtrace_load_options options{};
+    const symtrace_status status =
+        copy_options(given, &options, sizeof options, options.threads, "symtrace_load_options");
+    if (status == SYMTRACE_OK) {
+      *model = new symtrace_model{
+          path != nullptr ? rt::open_library(path, options)
+                          : rt::open_linked(*static_cast<const rt::Module*>(linked), options)};
+    }
+    return status;
+  });
 }
 
 symtrace_status call(symtrace_context* context, rt::Context::Mode mode,
@@ -74,26 +105,53 @@ const char* symtrace_last_error() {
   return rt::last_error();
 }
 
-symtrace_status symtrace_model_load(const char* path, symtrace_model** model) {
-  if (path == nullptr || model == nullptr) {
-    return invalid({"the path or the place for the model is null"});
+void symtrace_hook_fail(symtrace_status status, const char* message) {
+  if (message != rt::last_error()) {
+    rt::fail(status, {message != nullptr ? message : "a hook failed"});
   }
-  *model = nullptr;
-  return guarded([&] { *model = new symtrace_model{rt::open_library(path)}; });
+  rt::set_hook_status(status);
+}
+
+symtrace_status symtrace_model_load(const char* path, symtrace_model** model) {
+  return load(path, nullptr, nullptr, model);
+}
+
+symtrace_status symtrace_model_load_with(const char* path, const symtrace_load_options* options,
+                                         symtrace_model** model) {
+  return load(path, nullptr, options, model);
 }
 
 symtrace_status symtrace_model_load_linked(const void* linked, symtrace_model** model) {
-  if (linked == nullptr || model == nullptr) {
-    return invalid({"the linked model or the place for the model is null"});
-  }
-  *model = nullptr;
-  return guarded([&] {
-    *model = new symtrace_model{rt::open_linked(*static_cast<const rt::Module*>(linked))};
-  });
+  return load(nullptr, linked, nullptr, model);
+}
+
+symtrace_status symtrace_model_load_linked_with(const void* linked,
+                                                const symtrace_load_options* options,
+                                                symtrace_model** model) {
+  return load(nullptr, linked, options, model);
 }
 
 symtrace_status symtrace_model_check(const symtrace_model* model) {
-  return model != nullptr ? rt::check_weights(*model->module) : invalid({"the model is null"});
+  if (model == nullptr) {
+    return invalid({"the model is null"});
+  }
+  const rt::LoadedModule& module = *model->module;
+  if (module.sealed.empty()) {
+    return rt::fail(SYMTRACE_INVALID_MODEL,
+                    {"the weights of '", module.library.path.c_str(),
+                     "' have no checksum, since an older symtracec wrote them; compile it again"});
+  }
+  return guarded([&] {
+    symtrace_status status = rt::check_unchanged(module);
+    status = status != SYMTRACE_OK ? status : rt::check_code(module);
+    return status != SYMTRACE_OK ? status : rt::check_weights(module, rt::available_cpus());
+  });
+}
+
+symtrace_status symtrace_model_files(const symtrace_model* model, int descriptors[2]) {
+  descriptors[0] = model->module->library.number;
+  descriptors[1] = model->module->weights_file.number;
+  return rt::check_unchanged(*model->module);
 }
 
 const char* symtrace_model_target(const symtrace_model* model) {

@@ -27,6 +27,8 @@ inline Message new_error() {
 /// Thrown inside the loader. Its message is the thread's last error.
 struct Failure {
   Failure(symtrace_status status, Pieces pieces) : status(fail(status, pieces)) {}
+  /// The message is there already.
+  explicit Failure(symtrace_status status) : status(status) {}
   symtrace_status status;
 };
 

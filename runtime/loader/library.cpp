@@ -1,90 +1,38 @@
 #include "runtime/loader/library.h"
 
 #include <dlfcn.h>
-#include <elf.h>
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <array>
-#include <cerrno>
+#include <algorithm>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
+#include <forward_list>
+#include <span>
 #include <string>
-#include <utility>
 
-#include "runtime/common/weights_file.h"
+#include "runtime/common/checksum.h"
+#include "runtime/common/fork_safe_mutex.h"
+#include "runtime/common/library_file.h"
+#include "runtime/loader/integrity.h"
 #include "runtime/loader/last_error.h"
+#include "runtime/loader/weights.h"
 
 namespace symtrace::rt {
 namespace {
 
 [[noreturn]] void refuse(const char* path, Pieces why) {
-  const Failure failure(SYMTRACE_INVALID_MODEL, {});
   new_error().append({"cannot load '", path, "': "}).append(why);
-  throw Failure(failure);
+  throw Failure(SYMTRACE_INVALID_MODEL);
 }
 
-/// A file's device and inode.
-using Identity = std::array<uint64_t, 2>;
-
-Identity identity_of(const struct stat& status) {
-  return {status.st_dev, status.st_ino};
+void insist(symtrace_status status) {
+  if (status != SYMTRACE_OK) {
+    throw Failure(status);
+  }
 }
-
-struct Mapping {
-  Mapping() = default;
-  Mapping(const Mapping&) = delete;
-  ~Mapping() {
-    munmap(const_cast<char*>(bytes.data()), bytes.size());
-    close_file();
-  }
-
-  void close_file() {
-    if (file >= 0) {
-      close(std::exchange(file, -1));
-    }
-  }
-
-  /// Gives why it could not, or null.
-  const char* open(const char* path) {
-    file = ::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) {
-      return std::strerror(errno);
-    }
-    struct stat status {};
-    const char* why =
-        fstat(file, &status) == 0 && S_ISREG(status.st_mode) ? nullptr : "it is not a file";
-    const auto size = static_cast<size_t>(status.st_size);
-    if (why == nullptr && size > 0) {
-      void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-      why = data == MAP_FAILED ? std::strerror(errno) : nullptr;
-      bytes = data == MAP_FAILED ? bytes : std::string_view(static_cast<char*>(data), size);
-    }
-    identity = identity_of(status);
-    return why;
-  }
-
-  /// False if the file ends too soon.
-  template <class Record>
-  bool read(uint64_t offset, Record& record) const {
-    return holds(offset, sizeof record) &&
-           std::memcpy(&record, &bytes[offset], sizeof record) != nullptr;
-  }
-  bool holds(uint64_t offset, uint64_t count) const {
-    return offset <= bytes.size() && count <= bytes.size() - offset;
-  }
-
-  int file = -1;
-  std::string_view bytes;
-  Identity identity{};
-};
 
 /// dlopen maps a truncated library without complaint, and the process dies on the first touch.
-void check_file(const char* path, const Mapping& file) {
+void check_file(const char* path, const LibraryFile& file) {
   if (file.bytes.starts_with("PK\3\4")) {
     refuse(path, {"it is a zip archive; if it is an export, compile it with symtracec first"});
   }
@@ -116,18 +64,20 @@ std::string resolved(const char* path) {
 
 /// dlopen knows a loaded library by name, and would hand back the old model after the file has been
 /// replaced. Where the name is taken, this spells it in a way that only this file gets.
-std::string name_for_dlopen(std::string path, const Mapping& file) {
-  const Identity& identity = file.identity;
+std::string name_for_dlopen(const OpenFile& file) {
+  const FileStamp& stamp = file.opened;
+  std::string path = file.path;
   // It would put other folders for $LIB and $ORIGIN, which cannot be escaped, and would search for
   // a name with no folder.
   if (path.find('$') != std::string::npos || path.find('/') == std::string::npos) {
     char descriptor[32];
-    std::snprintf(descriptor, sizeof descriptor, "/proc/self/fd/%d", file.file);
+    std::snprintf(descriptor, sizeof descriptor, "/proc/self/fd/%d", file.number);
     path = descriptor;
   }
   if (void* loaded = dlopen(path.c_str(), RTLD_NOLOAD | RTLD_NOW)) {
     dlclose(loaded);
-    for (uint64_t bits = identity[1] ^ identity[0] << 44U; bits != 0; bits >>= 1U) {
+    for (uint64_t bits = stamp.inode ^ stamp.device << 44U ^ stamp.modified; bits != 0;
+         bits >>= 1U) {
       path.insert(path.rfind('/') + 1, (bits & 1U) != 0 ? "./" : "/");
     }
   }
@@ -147,83 +97,52 @@ const char* advice_for(const char* why) {
              : "";
 }
 
-/// Tries again if the file is replaced between the check and dlopen.
-std::shared_ptr<void> open_checked(const char* path, const std::string& real) {
-  constexpr int kAttempts = 8;
-  for (int attempt = 1;; ++attempt) {
-    Mapping file;  // while it lasts, no other file gets its inode
-    if (const char* why = file.open(real.c_str())) {
-      refuse(path, {why});
+/// dlopen would hand back a library that is loaded already, even if its file has been overwritten
+/// since. So this refuses that file, and else remembers the new `module`.
+void admit(const std::shared_ptr<LoadedModule>& module) {
+  struct Known {
+    FileStamp stamp;
+    std::weak_ptr<const LoadedModule> module;
+  };
+  static auto& mutex = *new ForkSafeMutex<Known>;  // a thread may load while the process exits
+  static auto& all = *new std::forward_list<Known>;
+  const FileStamp& stamp = module->library.opened;
+  std::shared_ptr<const LoadedModule> older;
+  {
+    const std::lock_guard turn(mutex);
+    for (auto before = all.before_begin(); std::next(before) != all.end();) {
+      const Known& each = *std::next(before);
+      if (each.module.expired()) {
+        all.erase_after(before);
+        continue;
+      }
+      if (!older && each.stamp.is_same_file(stamp) && each.stamp.modified != stamp.modified) {
+        older = each.module.lock();
+      }
+      ++before;
     }
-    check_file(path, file);
-    void* handle = dlopen(name_for_dlopen(real, file).c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (handle == nullptr) {
-      const char* why = dlerror();
-      refuse(path, {why, advice_for(why)});
-    }
-    std::shared_ptr<void> library(handle, dlclose);
-    struct stat now {};
-    if (attempt == kAttempts || stat(real.c_str(), &now) != 0 ||
-        identity_of(now) == file.identity) {
-      return library;
-    }
+    all.push_front({stamp, module});
   }
+  insist(older ? check_unchanged(*older) : SYMTRACE_OK);
 }
 
-struct Loaded {
-  LoadedModule module{};
-  std::shared_ptr<void> library;
-  Mapping weights;
-  std::string weights_path;
-};
-
-/// Gives what is wrong with the file, or null.
-const char* adopt_weights(std::string_view file, LoadedModule& module) {
-  WeightsHeader header{};
-  if (const char* fault = header.read(file)) {
-    return fault;
+void open_handle(const char* path, const symtrace_load_options& options, LoadedModule& loaded) {
+  check_file(path, {loaded.library.bytes});
+  loaded.code_seal = code_seal_of(loaded.library.bytes);
+  loaded.library.unmap();
+  insist(options.skips_check == 0 ? check_code(loaded) : SYMTRACE_OK);
+  void* handle = dlopen(name_for_dlopen(loaded.library).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle == nullptr) {
+    const char* why = dlerror();
+    refuse(path, {why, advice_for(why)});
   }
-  const bool is_bound = module.weights_owner != nullptr;
-  if (std::string_view(header.layout, sizeof header.layout) != module.weights_layout ||
-      header.image_bytes != static_cast<uint64_t>(module.weight_bytes) ||
-      is_bound != (header.version >= 2)) {
-    return "was made for another model, or with other flags";
-  }
-  module.weights = file.data() + WeightsHeader::kImageOffset;
-  if (!is_bound) {
-    return nullptr;
-  }
-  if (std::memcmp(&header.owner, module.weights_owner, sizeof header.owner) != 0) {
-    return "belongs to a library that was compiled with other weights; copy the two together, or "
-           "change this one's weights with --load-weights";
-  }
-  module.sealed = file;
-  const uint64_t replaced = header.replaced_state_offset;
-  module.replaced_state = replaced != 0 ? file.data() + replaced : nullptr;
-  return replaced != 0 && file.size() - replaced < static_cast<uint64_t>(module.zero_state_bytes)
-             ? "is damaged; copy it again"
-             : nullptr;
+  loaded.handle = std::shared_ptr<void>(handle, dlclose);
 }
 
-void map_weights(const char* library, Loaded& loaded) {
-  std::string& path = loaded.weights_path;
-  path += kWeightsSuffix;
-  // A store that keeps files under their hashes has a link for each of the two.
-  if (const std::string beside_link = std::string(library) + kWeightsSuffix;
-      access(path.c_str(), F_OK) != 0 && access(beside_link.c_str(), F_OK) == 0) {
-    path = beside_link;
+void adopt(const char* path, const Module* module, LoadedModule& loaded) {
+  if (module == nullptr) {
+    refuse(path, {"it is a shared library, but not one that symtracec made"});
   }
-  if (const char* why = loaded.weights.open(path.c_str())) {
-    refuse(library, {"its weights, '", path.c_str(), "', cannot be opened: ", why});
-  }
-  loaded.weights.close_file();
-  if (const char* fault = adopt_weights(loaded.weights.bytes, loaded.module)) {
-    refuse(library, {"'", path.c_str(), "' ", fault});
-  }
-}
-
-std::shared_ptr<const LoadedModule> adopt(const char* path, std::string real, const Module* module,
-                                          std::shared_ptr<void> library) {
   if (module->version > kModuleVersion) {
     refuse(path, {"it has format version ", module->version, ", and this runtime reads up to ",
                   kModuleVersion, "; upgrade symtrace"});
@@ -234,35 +153,85 @@ std::shared_ptr<const LoadedModule> adopt(const char* path, std::string real, co
                     ", which this CPU lacks; compile it with a lower --target"});
     }
   }
-  const auto loaded = std::make_shared<Loaded>();
-  std::memcpy(static_cast<Module*>(&loaded->module), module, module_bytes(module->version));
-  loaded->library = std::move(library);
-  loaded->weights_path = std::move(real);
+  std::memcpy(static_cast<Module*>(&loaded), module, module_bytes(module->version));
+  loaded.original = module;
+  loaded.own_entries.reset(new Entry[module->entry_count]);
+  loaded.entries = loaded.own_entries.get();
+  std::copy_n(module->entries, module->entry_count, loaded.own_entries.get());
   if (module->weights_layout != nullptr) {
-    map_weights(path, *loaded);
+    map_weights(path, loaded);
   } else if (module->version >= 2) {
-    loaded->module.sealed = {module->weights, module->weight_bytes + sizeof(uint64_t)};
+    loaded.sealed = {module->weights, module->weight_bytes + kSealBytes};
+    loaded.seal_version = module->version;
   }
-  loaded->module.weights_path = loaded->weights_path.c_str();
-  return {loaded, &loaded->module};
+  if (!loaded.sealed.empty()) {
+    std::memcpy(&loaded.seal, loaded.sealed.end() - kSealBytes, kSealBytes);
+  }
+}
+
+/// Gives null if it `may_retry`, and a compile has replaced the library in the meantime. Until then
+/// the weights of the old one can be found, so the two are always a pair.
+std::shared_ptr<LoadedModule> try_to_open(const char* path, const symtrace_load_options& options,
+                                          bool may_retry) {
+  auto loaded = std::make_shared<LoadedModule>();
+  loaded->library.path = resolved(path);
+  if (const char* why = loaded->library.open()) {
+    refuse(path, {why});
+  }
+  const auto is_replaced = [&] {
+    const FileStamp now = stamp_of(path);
+    return may_retry && now.inode != 0 && !now.is_same_file(loaded->library.opened);
+  };
+  try {
+    admit(loaded);
+    open_handle(path, options, *loaded);
+    if (is_replaced()) {  // dlopen may have met the new file
+      return nullptr;
+    }
+    adopt(path, static_cast<const Module*>(dlsym(loaded->handle.get(), kModuleSymbol)), *loaded);
+  } catch (const Failure&) {
+    if (is_replaced()) {
+      return nullptr;
+    }
+    throw;
+  }
+  return loaded;
 }
 
 }  // namespace
 
-std::shared_ptr<const LoadedModule> open_library(const char* path) {
-  std::string real = resolved(path);
-  std::shared_ptr<void> library = open_checked(path, real);
-  const auto* found = static_cast<const Module*>(dlsym(library.get(), kModuleSymbol));
-  if (found == nullptr) {
-    refuse(path, {"it is a shared library, but not one that symtracec made"});
+std::shared_ptr<const LoadedModule> open_library(const char* path,
+                                                 const symtrace_load_options& options) {
+  constexpr int kAttempts = 64;
+  std::shared_ptr<const LoadedModule> loaded;
+  for (int attempt = 1; !loaded; ++attempt) {
+    loaded = try_to_open(path, options, attempt < kAttempts);
   }
-  return adopt(path, std::move(real), found, std::move(library));
+  insist(options.skips_check == 0 ? check_weights(*loaded, options.threads) : SYMTRACE_OK);
+  return loaded;
 }
 
-std::shared_ptr<const LoadedModule> open_linked(const Module& module) {
+std::shared_ptr<const LoadedModule> open_linked(const Module& module,
+                                                const symtrace_load_options& options) {
   Dl_info place{};
   const char* path = dladdr(&module, &place) != 0 ? place.dli_fname : "the linked model";
-  return adopt(path, resolved(path), &module, nullptr);
+  auto loaded = std::make_shared<LoadedModule>();
+  loaded->library.path = resolved(path);
+  adopt(path, &module, *loaded);
+  insist(options.skips_check == 0 ? check_weights(*loaded, options.threads) : SYMTRACE_OK);
+  return loaded;
+}
+
+const Entry& find_entry(const Module& module, const char* name) {
+  std::string names;
+  for (const Entry& entry : std::span(module.entries, module.entry_count)) {
+    if (std::strcmp(entry.name, name) == 0) {
+      return entry;
+    }
+    names.append(names.empty() ? "" : ", ").append(entry.name);
+  }
+  throw Failure(SYMTRACE_INVALID_ARGUMENT,
+                {"the model has no entry point '", name, "'; it has ", names.c_str()});
 }
 
 }  // namespace symtrace::rt

@@ -33,17 +33,30 @@ struct StopSign {
   int64_t deadline;  // by the monotonic clock, or 0
 };
 
+/// The Host's, for whichever call or task this thread is in.
+void may_stop(void* unused);
+
+/// A kernel's tasks, which are left out or left half done once the sign is up.
+struct StoppableTasks {
+  static void run(void* erased, int64_t index, int32_t worker);
+
+  const StopSign& sign;
+  symtrace_task task;
+  void* closure;
+};
+
+struct Landing;
+
 /// Leaves a model's code by a jump. That code has no exceptions, so a return would need a test
 /// after each task of each kernel, and one that was forgotten would read a result that is half
 /// made.
 class Stopper {
  public:
-  /// A library of version 1 does not say when it starts to write.
-  Stopper(StopSign sign, bool reports_progress)
-      : sign_(sign), progress_{nullptr, static_cast<int32_t>(!reports_progress)} {}
+  explicit Stopper(StopSign sign) : sign_(sign) {}
 
   const StopSign& sign() const { return sign_; }
   Progress* progress() { return &progress_; }
+  bool has_stopped() const { return has_stopped_; }
 
   /// Gives the status of the model, or that of `stop`.
   symtrace_status run(const Entry& entry, const Host& host, const symtrace_value* inputs,
@@ -54,16 +67,16 @@ class Stopper {
       obey_sign();
     }
   }
-  /// Adds to the last error what has become of the state.
   [[noreturn]] void stop(symtrace_status status);
 
  private:
   [[noreturn]] void obey_sign();
 
   StopSign sign_;
-  Progress progress_;
-  std::jmp_buf* landing_ = nullptr;
+  Progress progress_{};
+  Landing* landing_ = nullptr;
   symtrace_status status_ = SYMTRACE_OK;
+  bool has_stopped_ = false;
 };
 
 }  // namespace symtrace::rt

@@ -111,15 +111,15 @@ class ThreadPool {
     closure_ = closure;
     float_mode_ = float_mode();
     threads_ = threads;
-    for (first_ = 0; first_ < count; first_ += kMostTasks) {
-      run_job(threads, static_cast<uint32_t>(std::min<int64_t>(count - first_, kMostTasks)), sign);
+    for (first_ = 0; first_ < count && !is_up(sign); first_ += kMostTasks) {
+      run_job(threads, static_cast<uint32_t>(std::min<int64_t>(count - first_, kMostTasks)));
     }
     busy_.store(false, std::memory_order_release);
     return true;
   }
 
  private:
-  void run_job(int32_t threads, uint32_t count, const StopSign* sign) {
+  void run_job(int32_t threads, uint32_t count) {
     unfinished_ = count;
     const uint32_t finished = finished_.value();
     const int32_t shares = shares_for(threads);
@@ -129,7 +129,7 @@ class ThreadPool {
           uint64_t{started_.value()} << 32U | bound(share + 1) << kTaskBits | bound(share);
     }
     started_.advance();
-    work(0, sign);
+    work(0);
     finished_.wait_past(finished, true);
   }
 
@@ -145,15 +145,14 @@ class ThreadPool {
   static int32_t shares_for(int32_t threads) { return std::min(threads, kMostShares); }
 
   /// A worker that wakes late finds nothing to take, so the caller never waits for it to wake.
-  /// Only the caller looks at the sign. It then takes the remaining tasks, and does not run them.
-  void work(int32_t worker, const StopSign* sign) {
+  void work(int32_t worker) {
     const int32_t shares = shares_for(threads_);
     for (int32_t step = 0; step < shares; ++step) {
-      work_on(shares_[(worker + step) % shares], step == 0, worker, sign);
+      work_on(shares_[(worker + step) % shares], step == 0, worker);
     }
   }
 
-  void work_on(Share& share, bool is_own, int32_t worker, const StopSign* sign) {
+  void work_on(Share& share, bool is_own, int32_t worker) {
     for (;;) {
       uint64_t tasks = share.tasks.load();
       const auto first = static_cast<int64_t>(tasks & kMostTasks);
@@ -167,9 +166,7 @@ class ThreadPool {
         if (worker != 0 && float_mode() != float_mode_) {
           set_float_mode(float_mode_);
         }
-        if (!is_up(sign)) {
-          task_(closure_, first_ + (is_own ? first : end - 1), worker);
-        }
+        task_(closure_, first_ + (is_own ? first : end - 1), worker);
         if (--unfinished_ == 0) {
           finished_.advance();
         }
@@ -182,7 +179,7 @@ class ThreadPool {
     const int32_t worker = ++pool.numbered_;
     while (true) {
       const uint32_t seen = pool.started_.value();
-      pool.work(worker, nullptr);
+      pool.work(worker);
       pool.started_.wait_past(seen, worker < pool.threads_);
     }
   }

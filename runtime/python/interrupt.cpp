@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 
@@ -14,7 +15,11 @@ namespace symtrace::python {
 namespace {
 
 // What the handler uses.
-std::atomic<void (*)(int)> pythons_handler;
+using Handler = void (*)(int);
+constexpr size_t kMostHandlers = 4;
+/// Python's own handlers. That of `faulthandler` calls the one that it found, which may be ours. So
+/// each has its own of ours in front of it, and no chain comes back to where it began.
+std::atomic<Handler> pythons_handlers[kMostHandlers];
 std::atomic<symtrace_context*> watched;
 std::atomic<unsigned> interrupts;
 std::atomic<int> running_handlers;
@@ -24,13 +29,17 @@ nb::handle get_handler;
 nb::handle default_handler;
 nb::handle signal_number;
 
+template <size_t kIndex>
 void on_interrupt(int signal) {
-  pythons_handler.load()(signal);
+  pythons_handlers[kIndex].load()(signal);
   ++running_handlers;
   ++interrupts;
   symtrace_context_cancel(watched);
   --running_handlers;
 }
+
+constexpr Handler kOwnHandlers[kMostHandlers] = {on_interrupt<0>, on_interrupt<1>, on_interrupt<2>,
+                                                 on_interrupt<3>};
 
 bool is_in_python(void (*function)(int)) {
   Dl_info found{};
@@ -44,11 +53,18 @@ bool is_in_python(void (*function)(int)) {
 /// is left alone, as it may call ours.
 void install_handler() {
   struct sigaction action {};
-  if (sigaction(SIGINT, nullptr, &action) == 0 && action.sa_handler != on_interrupt &&
-      is_in_python(action.sa_handler)) {
-    pythons_handler = action.sa_handler;
-    action.sa_handler = on_interrupt;
-    sigaction(SIGINT, &action, nullptr);
+  if (sigaction(SIGINT, nullptr, &action) != 0 || (action.sa_flags & SA_SIGINFO) != 0 ||
+      std::ranges::count(kOwnHandlers, action.sa_handler) != 0 ||
+      !is_in_python(action.sa_handler)) {
+    return;
+  }
+  for (size_t index = 0; index < kMostHandlers; ++index) {
+    if (pythons_handlers[index] == nullptr || pythons_handlers[index] == action.sa_handler) {
+      pythons_handlers[index] = action.sa_handler;
+      action.sa_handler = kOwnHandlers[index];
+      sigaction(SIGINT, &action, nullptr);
+      return;
+    }
   }
 }
 
@@ -65,6 +81,7 @@ void Interruptible::set_up() {
   pthread_atfork(nullptr, nullptr, [] {
     main_thread = PyThread_get_thread_ident();
     running_handlers = 0;
+    watched = nullptr;
   });
 }
 

@@ -14,6 +14,7 @@
 #include <symtrace/symtrace.hpp>
 
 #include "runtime/common/fork_safe_mutex.h"
+#include "runtime/common/half_written.h"
 #include "runtime/python/interrupt.h"
 #include "runtime/python/recording.h"
 
@@ -31,8 +32,7 @@ class Arguments {
  public:
   Arguments(const nb::list& objects, const symtrace::Model& model) {
     for (const nb::handle object : objects) {
-      const char* name = symtrace_model_input_name(model.handle(), values_.size());
-      values_.push_back(convert(object, name != nullptr ? name : "?"));
+      values_.push_back(convert(object, model));
     }
   }
 
@@ -40,9 +40,11 @@ class Arguments {
   size_t size() const { return values_.size(); }
 
  private:
-  symtrace_value convert(nb::handle object, const std::string& name) {
+  symtrace_value convert(nb::handle object, const symtrace::Model& model) {
     const auto refuse = [&](const std::string& why) {
-      return symtrace::InputError("input '" + name + "': " + why);
+      const char* name = symtrace_model_input_name(model.handle(), values_.size());
+      return symtrace::InputError(std::string("input '") + (name != nullptr ? name : "?") +
+                                  "': " + why);
     };
     if (object.is_none()) {
       return {};
@@ -132,37 +134,54 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+/// How many forks lie between the first process and this one.
+unsigned forks = 0;
+
+symtrace::Model load(const std::string& path, symtrace::LoadOptions options) {
+  const WithoutGil unlocked;
+  return symtrace::Model(path, options);
+}
+
 /// A model with one context. Calls from several threads take turns, without the GIL. Entry points
 /// go by number.
 class Session {
  public:
-  Session(const nb::bytes& path, int threads, int device, int64_t workspace_limit)
-      : context_(symtrace::Model(std::string(path.c_str(), path.size())),
-                 symtrace_context_options{.struct_size = sizeof(symtrace_context_options),
-                                          .threads = threads,
-                                          .device = device,
-                                          .workspace_limit = workspace_limit}),
-        names_(context_.model().entry_names()) {
+  Session(const nb::bytes& path, int threads, int device, int64_t workspace_limit, bool check)
+      : options_{.struct_size = sizeof options_,
+                 .threads = threads,
+                 .device = device,
+                 .workspace_limit = workspace_limit},
+        seat_(new Seat{
+            symtrace::Context(load({path.c_str(), path.size()}, {check, threads}), options_)}),
+        names_(seat_->context.model().entry_names()) {
     for (const std::string& name : names_) {
-      entries_.push_back(context_.model().entry(name));
+      entries_.push_back(seat_->context.model().entry(name));
     }
   }
 
-  ~Session() { Interruptible::wait_for_handlers(); }
+  ~Session() {
+    Interruptible::wait_for_handlers();
+    if (was_in_use_at_fork()) {
+      static_cast<void>(seat_.release());
+    }
+  }
 
   /// Says that no call changes the state or an input.
   void set_repeatable() { is_repeatable_ = true; }
-  bool cancel() { return context_.cancel(); }
-  void set_timeout(double seconds) { context_.set_timeout(seconds); }
+  bool cancel() { return seat().context.cancel(); }
+  void set_timeout(double seconds) { seat().context.set_timeout(timeout_ = seconds); }
 
-  void check() const {
-    const WithoutGil unlocked;
-    entries_[0].check();
+  /// The descriptors of the library, and of any weights file.
+  std::vector<int> files() const {
+    std::vector<int> descriptors(2);
+    symtrace::detail::check(symtrace_model_files(entries_[0].handle(), descriptors.data()));
+    std::erase(descriptors, -1);
+    return descriptors;
   }
 
   void trim() {
     const Turn turn(*this, 0);
-    context_.trim();
+    seat_->context.trim();
   }
 
   std::string_view manifest() const { return entries_[0].manifest(); }
@@ -170,9 +189,9 @@ class Session {
 
   nb::list run(size_t entry, const nb::list& objects, bool as_torch, uintptr_t stream) {
     const auto run_on_stream = [&](auto... given) {
-      if (stream != stream_) {
-        context_.set_stream(reinterpret_cast<void*>(stream));
-        stream_ = stream;
+      if (stream != seat_->stream) {
+        seat_->context.set_stream(reinterpret_cast<void*>(stream));
+        seat_->stream = stream;
       }
       return symtrace_run(given...);
     };
@@ -195,8 +214,8 @@ class Session {
   /// Makes `stream` wait for the work so far.
   void follow(uintptr_t stream) {
     const Turn turn(*this, 0);
-    context_.set_stream(reinterpret_cast<void*>(stream));
-    context_.set_stream(reinterpret_cast<void*>(stream_));
+    seat_->context.set_stream(reinterpret_cast<void*>(stream));
+    seat_->context.set_stream(reinterpret_cast<void*>(seat_->stream));
   }
 
   /// Runs the model, and gives what its steps made in place of its results.
@@ -233,28 +252,29 @@ class Session {
   std::pair<size_t, std::string> explain(size_t entry, const nb::list& objects) {
     const Arguments arguments(objects, entries_.at(entry));
     const Turn turn(*this, entry);
-    return context_.explain({arguments.data(), arguments.data() + arguments.size()});
+    return seat_->context.explain({arguments.data(), arguments.data() + arguments.size()});
   }
 
   std::vector<uint64_t> variant_hits(size_t entry) {
     const Turn turn(*this, entry);
-    return context_.variant_hits();
+    return seat_->context.variant_hits();
   }
 
   void seed(uint64_t value) {
     const Turn turn(*this, 0);
-    context_.seed(value);
+    seat_->context.seed(value);
   }
 
   void reset() {
     const Turn turn(*this, 0);
-    context_.reset();
+    seat_->context.reset();
   }
 
   /// These two are for a model on the CPU.
   nb::bytes state() {
     size_t size = 0;
-    const auto* data = static_cast<const char*>(symtrace_context_state(context_.handle(), &size));
+    const auto* data =
+        static_cast<const char*>(symtrace_context_state(seat().context.handle(), &size));
     const std::string copy = [&] {
       const Turn turn(*this, 0);
       return std::string(data, size);
@@ -264,7 +284,7 @@ class Session {
 
   void set_state(const nb::bytes& given) {
     size_t size = 0;
-    void* data = symtrace_context_state(context_.handle(), &size);
+    void* data = symtrace_context_state(seat().context.handle(), &size);
     if (given.size() != size) {
       throw symtrace::RuntimeError(SYMTRACE_INVALID_ARGUMENT, "the state is that of another model");
     }
@@ -274,27 +294,67 @@ class Session {
   }
 
  private:
+  /// A context, and what only the thread whose turn it is may touch.
+  struct Seat {
+    symtrace::Context context;
+    symtrace::rt::Mutex mutex;
+    size_t selected = 0;
+    uintptr_t stream = 0;
+  };
+
   /// Gives up the GIL, waits for the context, and selects an entry point.
   struct Turn {
     Turn(Session& session, size_t entry, const Interruptible* interruptible = nullptr)
-        : held(session.locked(interruptible), std::adopt_lock) {
-      if (entry != session.selected_) {
-        session.context_.select(session.names_.at(entry));
-        session.selected_ = entry;
+        : seat(session.seat()), held(locked(seat.mutex, interruptible), std::adopt_lock) {
+      if (entry != seat.selected) {
+        seat.context.select(session.names_.at(entry));
+        seat.selected = entry;
       }
     }
+    Seat& seat;
     WithoutGil unlocked;
     std::lock_guard<symtrace::rt::Mutex> held;
   };
 
-  symtrace::rt::Mutex& locked(const Interruptible* interruptible) {
+  /// Whether a thread that this process does not have was left with the context. No thread of its
+  /// own has taken the lock yet, since each comes here first, with the GIL.
+  bool was_in_use_at_fork() {
+    if (forks_seen_ == forks) {
+      return false;
+    }
+    if (!seat_->mutex.try_lock_until({})) {
+      return true;
+    }
+    seat_->mutex.unlock();
+    forks_seen_ = forks;
+    return false;
+  }
+
+  /// A fork does not wait for a call, which may be endless. The child leaves that call's context as
+  /// it lies and makes another, whose state counts as half written.
+  Seat& seat() {
+    if (was_in_use_at_fork()) {
+      auto fresh = std::unique_ptr<Seat>(new Seat{symtrace::Context(entries_[0], options_)});
+      fresh->context.set_timeout(timeout_);
+      size_t size = 0;
+      void* state = symtrace_context_state(fresh->context.handle(), &size);
+      symtrace::rt::kHalfWritten.copy(static_cast<char*>(state), size);
+      static_cast<void>(seat_.release());
+      seat_ = std::move(fresh);
+      forks_seen_ = forks;
+    }
+    return *seat_;
+  }
+
+  static symtrace::rt::Mutex& locked(symtrace::rt::Mutex& mutex,
+                                     const Interruptible* interruptible) {
     constexpr int64_t kSecond = 1'000'000'000;
     constexpr int64_t kPatience = kSecond / 100;
     if (interruptible == nullptr || !interruptible->is_active()) {
-      mutex_.lock();
-      return mutex_;
+      mutex.lock();
+      return mutex;
     }
-    for (timespec until{}; !mutex_.try_lock_until(until);) {
+    for (timespec until{}; !mutex.try_lock_until(until);) {
       if (interruptible->was_interrupted()) {
         throw symtrace::Cancelled(SYMTRACE_CANCELLED, "the call was cancelled before its turn");
       }
@@ -302,7 +362,7 @@ class Session {
       until.tv_sec += (until.tv_nsec + kPatience) / kSecond;
       until.tv_nsec = (until.tv_nsec + kPatience) % kSecond;
     }
-    return mutex_;
+    return mutex;
   }
 
   /// Runs `work` in its turn, and again if Ctrl-C stopped it and Python's handler raises nothing.
@@ -312,7 +372,7 @@ class Session {
       const Interruptible interruptible(is_repeatable_);
       try {
         const Turn turn(*this, entry, &interruptible);
-        const Interruptible::Watch watch(interruptible, context_.handle());
+        const Interruptible::Watch watch(interruptible, seat_->context.handle());
         return work();
       } catch (const symtrace::Cancelled& stopped) {
         if (stopped.status() != SYMTRACE_CANCELLED || !interruptible.was_interrupted()) {
@@ -335,7 +395,7 @@ class Session {
     std::vector<Output> outputs;
     outputs.reserve(values.size());
     until_done(entry, [&] {
-      symtrace::detail::check(function(context_.handle(), arguments.data(), arguments.size(),
+      symtrace::detail::check(function(seat_->context.handle(), arguments.data(), arguments.size(),
                                        values.data(), values.size()));
     });
     for (const symtrace_value& value : values) {
@@ -344,13 +404,12 @@ class Session {
     return outputs;
   }
 
-  symtrace::Context context_;
+  symtrace_context_options options_;
+  std::unique_ptr<Seat> seat_;
   std::vector<std::string> names_;
   std::vector<symtrace::Model> entries_;
-  // It comes after the context, so that a fork waits for a call before it locks the pools.
-  symtrace::rt::ForkSafeMutex<Session> mutex_;
-  size_t selected_ = 0;
-  uintptr_t stream_ = 0;
+  unsigned forks_seen_ = forks;
+  double timeout_ = 0;
   bool is_repeatable_ = false;
 };
 
@@ -376,13 +435,14 @@ NB_MODULE(_native, module) {
     }
   });
   Interruptible::set_up();
+  pthread_atfork(nullptr, nullptr, [] { ++forks; });
   nb::set_leak_warnings(false);  // a daemon thread keeps its model to the end
   module.def("is_writable", [](nb::handle object) {
     nb::ndarray<> array;
     return nb::try_cast(object, array, false);
   });
   nb::class_<Session>(module, "Session")
-      .def(nb::init<const nb::bytes&, int, int, int64_t>())
+      .def(nb::init<const nb::bytes&, int, int, int64_t, bool>())
       .def("target", &Session::target)
       .def("state", &Session::state)
       .def("set_state", &Session::set_state)
@@ -396,7 +456,7 @@ NB_MODULE(_native, module) {
       .def("set_repeatable", &Session::set_repeatable)
       .def("set_timeout", &Session::set_timeout)
       .def("cancel", &Session::cancel)
-      .def("check", &Session::check)
+      .def("files", &Session::files)
       .def("trim", &Session::trim)
       .def("seed", &Session::seed)
       .def("reset", &Session::reset);

@@ -3,6 +3,7 @@
 
 #include "runtime/common/module.h"
 #include "runtime/common/sizes.h"
+#include "runtime/common/stop_point.h"
 
 namespace symtrace::rt {
 
@@ -39,11 +40,16 @@ class Workers {
   int64_t parts(int64_t units, double work) const {
     // Several for each thread, so that one that starts late does not hold up the rest.
     constexpr int64_t kTasksPerThread = 4;
-    // A call can be stopped only between tasks, so none takes more than a few milliseconds.
-    constexpr double kLargestShare = 1 << 22;
     const int64_t threads = useful(work);
-    const auto rounds = static_cast<int64_t>(smaller_real(work / kLargestShare, 1e9)) / threads;
-    return smaller(units, threads * larger(rounds, threads == 1 ? 1 : kTasksPerThread));
+    return smaller(units, briefly(threads == 1 ? 1 : threads * kTasksPerThread, work));
+  }
+
+  /// At least so many `tasks`, and more if each would take over a few milliseconds. A call stops
+  /// between tasks, or at a `stop_point` of one that cannot be cut.
+  int64_t briefly(int64_t tasks, double work) const {
+    constexpr double kLargestShare = 1 << 22;
+    const auto least = static_cast<int64_t>(smaller_real(work / kLargestShare, 1e9));
+    return least <= tasks ? tasks : larger(tasks, least / count_ * count_);
   }
 
   /// Calls `task(index, scratch)` for each index below `count`, in parallel if `threads` is not 1.

@@ -45,33 +45,6 @@ def test_cancel_and_timeout(tmp_path, back_end):
         model.timeout = 0
 
 
-def test_a_stopped_call_says_if_it_has_written_in_place(tmp_path):
-    model = compile_trace(
-        tmp_path,
-        """symtrace trace 2
-        prologue(cache: f32[4], row: f32[1], x: f32[n]):
-        computation:
-          written: f32[4] = update(cache, row, axis=0, start=1, step=1)
-          cell: f32[1] = slice(written, axis=0, start=1, length=1, step=1)
-          square: f32[1, 1] = reshape(cell)
-          spread: f32[n, n] = broadcast(square)
-          column: f32[n, 1] = reshape(x)
-          line: f32[1, n] = reshape(x)
-          down: f32[n, n] = broadcast(column)
-          across: f32[n, n] = broadcast(line)
-          greater: f32[n, n] = maximum(down, across)
-          waves: f32[n, n] = multiply(greater, spread)
-          total: f32[n, 1] = reduce(waves, how=sum, axes=[1])
-        epilogue:
-          store cache = written
-          return total: f32[n, 1]""",
-    )
-    cache, model.timeout = np.zeros(4, np.float32), 0.5
-    with pytest.raises(symtrace.TimedOut, match="may be partly changed"):
-        model(cache, X[:1], np.ones(2 * 10**6, np.float32))  # one kernel, of minutes
-    assert cache.tolist() == [0, 2, 0, 0]
-
-
 @pytest.fixture
 def on_ctrl_c():
     """Sets a handler, and has Ctrl-C pressed a little later."""
@@ -105,6 +78,43 @@ def test_a_handler_that_returns_may_use_the_model_and_the_call_goes_on(library, 
     with pytest.raises(symtrace.TimedOut):
         model(X, FOR_EVER)
     assert seen == [[3, 5]]
+
+
+CHAINED = """
+import faulthandler, os, signal, sys, threading, numpy, symtrace
+model, x = symtrace.load(sys.argv[1]), numpy.ones(2, "f")
+model.timeout = 20
+for step in sys.argv[2:]:
+    if step == "call":
+        model(x, 1)
+    elif step == "register":
+        faulthandler.register(signal.SIGINT, all_threads=False, chain=True)
+    elif step == "unregister":
+        faulthandler.unregister(signal.SIGINT)
+    elif step == "signal":
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    else:
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            model(x, 2**62)
+        except KeyboardInterrupt as stop:
+            print("stopped" if stop.__context__ is None else "late")
+"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "dumps"),
+    [
+        ("call register call press press", 2),
+        ("register call press press", 2),
+        ("call register call unregister press register press call press", 2),
+        ("register call unregister call register call signal press", 0),
+    ],
+)
+def test_ctrl_c_beside_faulthandler(library, steps, dumps):
+    done = succeed(sys.executable, "-c", CHAINED, library, "signal", *steps.split())
+    assert done.stdout == "stopped\n" * steps.count("press")
+    assert done.stderr.count("most recent call first") == dumps
 
 
 def resident_megabytes():

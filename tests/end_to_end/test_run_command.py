@@ -1,6 +1,7 @@
 """symtrace-run."""
 
 import json
+import os
 import re
 import zipfile
 
@@ -10,7 +11,7 @@ import safetensors.numpy
 import safetensors.torch
 
 import symtrace
-from support.compiled import compile_trace, run_tool
+from support.compiled import compile_trace, run_tool, symtracec
 
 
 def run(*arguments, code=0):
@@ -112,3 +113,23 @@ def test_an_npy_header_whose_shape_is_no_tuple(tmp_path, demo_library, shape):
     (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\x01\x00" + bytes([len(header), 0]) + header)
     done = run_tool("symtrace-run", demo_library, "--input", f"ids={tmp_path / 'a.npy'}")
     assert (done.returncode, "its shape is not a tuple" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["--weights-file"]])
+def test_info_describes_a_library_for_another_cpu(tmp_path, demo_export, flags):
+    symtracec(demo_export, "-o", library := tmp_path / "a.so", *flags)
+    manifest = run_tool("symtrace-run", library, "--info", "--json").stdout
+    # Makes it a library for the other family of processors.
+    symbols = run_tool("nm", "--dynamic", library).stdout
+    sections = run_tool("readelf", "--sections", "--wide", library).stdout
+    address, offset = re.search(r"\.data\.rel\.ro +\w+ +(\w+) (\w+)", sections).groups()
+    module = int(re.search(r"(\w+) \w symtrace_module", symbols)[1], 16)
+    data, is_x86 = bytearray(library.read_bytes()), os.uname().machine == "x86_64"
+    data[module - int(address, 16) + int(offset, 16) + 4] = 3 if is_x86 else 0
+    data[18] = 183 if is_x86 else 62
+    (other := tmp_path / "other.so").write_bytes(data)
+    done = run_tool("symtrace-run", other, "--info")
+    assert (done.returncode, done.stdout.splitlines()[1]) == (0, "this CPU cannot run it")
+    assert "input    ids: i64[batch, seq]" in done.stdout
+    assert run_tool("symtrace-run", other, "--info", "--json").stdout == manifest
+    assert "built for another processor" in run_tool("symtrace-run", other, "--random", "").stderr

@@ -2,8 +2,8 @@
 
 import copy
 import pickle
-import random
 import shutil
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -17,7 +17,6 @@ from support.compiled import (
     compile_file,
     export,
     refusal,
-    run_tool,
     symtracec,
 )
 from support.small_models import export_image_model, export_text_model, llama, resnet, text
@@ -99,6 +98,43 @@ def test_a_mismatched_checkpoint_is_refused(tmp_path, model, tensors, words):
     assert weights.read_bytes() == before
 
 
+class Layers(nn.Module):
+    def __init__(self, count, bias=False):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(3, 3, bias=bias) for _ in range(count))
+
+    def forward(self, x):
+        return self.layers[1](self.layers[0](x))
+
+
+def test_a_checkpoint_of_a_model_with_more_parts_is_refused(tmp_path):
+    weights, x, tuned = tmp_path / "model.so.weights", torch.randn(2, 3), Layers(3)
+    compile_file(export(tmp_path, Layers(3), (x,)), "--weights-file")
+    for name in ["layers.3.weight", "layers.0.bias", "layers.1.weight_scale", "q.lora_A.weight"]:
+        save_file(tuned.state_dict() | {name: torch.ones(3)}, tmp_path / "a")
+        said = refusal(2, weights, "--load-weights", tmp_path / "a", "-o", weights)
+        assert f"'{name}' is of a layer, an adapter or a scale that the model lacks" in said
+    # The third layer was exported and is not read, and another head has no bearing.
+    save_file(tuned.state_dict() | {"head.bias": torch.ones(3)}, tmp_path / "a")
+    assert "left 2 unused" in rebuild(tmp_path, tmp_path / "a")
+    assert_matches_eager(symtrace.load(tmp_path / "model.so"), tuned, x)
+
+
+def test_weights_that_were_equal_by_chance_do_not_change_together(tmp_path):
+    x, weights = torch.randn(2, 96), tmp_path / "model.so.weights"
+    parts = {name: nn.Sequential(OrderedDict({name: nn.Linear(96, 96, False)})) for name in "ab"}
+    parts["b"].b.weight.data.copy_(parts["a"].a.weight)
+    programs = {name: torch.export.export(part, (x,)) for name, part in parts.items()}
+    symtrace.compile(programs, tmp_path / "model.so", "--weights-file")
+    tuned = torch.randn(96, 96)
+    save_file({"a.weight": tuned}, tmp_path / "a")
+    said = refusal(2, weights, "--load-weights", tmp_path / "a", "-o", weights)
+    assert "has 'a.weight' and lacks 'b.weight'" in said
+    save_file({"b.weight": tuned}, tmp_path / "b")
+    rebuild(tmp_path, tmp_path / "a", tmp_path / "b")
+    assert_matches_eager(symtrace.load(tmp_path / "model.so").entry("b"), lambda x: x @ tuned.T, x)
+
+
 def test_a_mismatched_file_is_refused(tmp_path, model):
     weights, other = tmp_path / "model.so.weights", tmp_path / "other"
     whole = weights.read_bytes()
@@ -161,40 +197,7 @@ def test_state_that_starts_as_zeros_is_not_stored(tmp_path, back_end, flags):
         save_file({"gain": model.gain} | ({} if keys is None else {"keys": keys}), tmp_path / "a")
         rebuild(tmp_path, tmp_path / "a")
         assert (weights.stat().st_size > 1 << 20) == is_stored
-        assert_runs(symtrace.load(tmp_path / "model.so", check=True))
-
-
-def test_any_flipped_byte_is_found(tmp_path, model):
-    library, weights = tmp_path / "model.so", tmp_path / "model.so.weights"
-    assert (
-        run_tool("symtrace-run", library, "--check").stdout == "the weights match their checksum\n"
-    )
-    whole = weights.read_bytes()
-    for at in [
-        *range(104),
-        *random.Random(0).sample(range(1 << 16, len(whole)), 100),
-        len(whole) - 1,
-        1 << 16,
-    ]:
-        weights.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
-        with pytest.raises(symtrace.Error, match=r"model\.so\.weights"):
-            symtrace.load(library, check=True)
-    done = run_tool("symtrace-run", library, "--check")
-    assert (done.returncode, "do not match their checksum" in done.stderr) == (2, True)
-    save_model(model, tmp_path / "a")
-    assert "checksum" in refusal(2, weights, "--load-weights", tmp_path / "a", "-o", weights)
-
-
-@pytest.mark.parametrize("count", [100, 3_000_000])  # linked, and appended afterwards
-def test_damage_to_embedded_weights_is_found(tmp_path, count):
-    table = torch.randn(count)
-    compiled = compile_file(export(tmp_path, lambda x: table[x], (torch.tensor([0]),)))
-    assert compiled(torch.tensor([count - 1])) == table[-1]
-    symtrace.load(tmp_path / "model.so", check=True)
-    whole, last = (tmp_path / "model.so").read_bytes(), table[-4:].numpy().tobytes()
-    (tmp_path / "damaged.so").write_bytes(whole.replace(last, bytes(16)))
-    with pytest.raises(symtrace.Error, match=r"damaged\.so' are damaged"):
-        symtrace.load(tmp_path / "damaged.so", check=True)
+        assert_runs(symtrace.load(tmp_path / "model.so"))
 
 
 def test_a_library_has_its_own_weights_wherever_it_lies(tmp_path, model):

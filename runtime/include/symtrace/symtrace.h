@@ -28,7 +28,7 @@ extern "C" {
 typedef enum symtrace_status {
   SYMTRACE_OK = 0,
   SYMTRACE_INVALID_INPUT = 1,    /* the model refuses these inputs, or these output buffers */
-  SYMTRACE_INVALID_ARGUMENT = 2, /* a null handle, bad options, or a context already in a call */
+  SYMTRACE_INVALID_ARGUMENT = 2, /* a null handle, bad options, or a busy or unreset context */
   SYMTRACE_INVALID_MODEL = 3,    /* not a compiled model, or not one for this runtime and CPU */
   SYMTRACE_OUT_OF_MEMORY = 4,
   SYMTRACE_SYSTEM_ERROR = 5,
@@ -79,9 +79,8 @@ typedef struct symtrace_context_options {
   /* The most threads that a call uses, the caller's included. 0 means one for each CPU that the
    * affinity mask and the cgroup quota allow. */
   int32_t threads;
-  /* Passed to each hook. A hook may not longjmp. A C++ exception that leaves one fails the call, as
-   * if it were cancelled; parallel_for must have no task running by then. One from `deallocate`
-   * only becomes the last error. */
+  /* Passed to each hook. A hook may not longjmp, and reports a failure with symtrace_hook_fail. The
+   * C++ wrapper does that for one that throws. */
   void* user;
   /* Both or neither. They serve the workspace, the state and the outputs, in host memory only. */
   void* (*allocate)(void* user, size_t bytes, size_t alignment);
@@ -104,17 +103,35 @@ typedef struct symtrace_context_options {
   int64_t keeps_memory;
 } symtrace_context_options;
 
+/* Zero the struct, set `struct_size` to its size, then set the fields that you need. */
+typedef struct symtrace_load_options {
+  size_t struct_size;
+  /* The most threads that check the weights. 0 means one for each CPU, as for a context. */
+  int32_t threads;
+  /* Loading reads the whole model, and refuses one that does not match its checksums, unless this
+   * is set. */
+  int32_t skips_check;
+} symtrace_load_options;
+
 /* NOLINTEND(modernize-use-using) */
 
 /* The message of this thread's latest failure. */
 SYMTRACE_API const char* symtrace_last_error(void);
 
+/* Gives SYMTRACE_INVALID_MODEL if the library or its weights are damaged. */
 SYMTRACE_API symtrace_status symtrace_model_load(const char* path, symtrace_model** model);
 /* For a model that was compiled with --name and linked into the program. The header that symtracec
  * writes for it calls this. */
 SYMTRACE_API symtrace_status symtrace_model_load_linked(const void* linked, symtrace_model** model);
-/* Reads all the weights, which loading only maps, and holds them against their checksum. Gives
- * SYMTRACE_INVALID_MODEL if they are damaged, or if the library is too old to have a checksum. */
+/* The same two with options, which may be NULL. */
+SYMTRACE_API symtrace_status symtrace_model_load_with(const char* path,
+                                                      const symtrace_load_options* options,
+                                                      symtrace_model** model);
+SYMTRACE_API symtrace_status symtrace_model_load_linked_with(const void* linked,
+                                                             const symtrace_load_options* options,
+                                                             symtrace_model** model);
+/* Checks the model now, as loading does. Gives SYMTRACE_INVALID_MODEL if it is damaged, and also if
+ * it is too old to have a checksum. */
 SYMTRACE_API symtrace_status symtrace_model_check(const symtrace_model* model);
 /* The library stays loaded until the model's contexts are freed too. */
 SYMTRACE_API void symtrace_model_free(symtrace_model* model);
@@ -141,10 +158,12 @@ SYMTRACE_API symtrace_status symtrace_context_create(const symtrace_model* model
                                                      const symtrace_context_options* options,
                                                      symtrace_context** context);
 SYMTRACE_API void symtrace_context_free(symtrace_context* context);
-/* Gives the buffers that the model mutates the values that they had at export. */
+/* Gives the buffers that the model mutates the values that they had at export, and lets the context
+ * run again after a call that ended in the middle of an update. */
 SYMTRACE_API symtrace_status symtrace_context_reset(symtrace_context* context);
 /* The bytes of that state, on the model's device. Between calls they may be saved, or overwritten
- * with those of another context of the same library. */
+ * with those of another context of the same library. A state that is half written says so in
+ * its bytes, so restoring a whole one does as well as a reset. */
 SYMTRACE_API void* symtrace_context_state(symtrace_context* context, size_t* bytes);
 /* Makes later calls run this entry point, on the same state and workspace. */
 SYMTRACE_API symtrace_status symtrace_context_select(symtrace_context* context, const char* name);
@@ -163,10 +182,16 @@ SYMTRACE_API int symtrace_context_cancel(symtrace_context* context);
 SYMTRACE_API symtrace_status symtrace_context_set_timeout(symtrace_context* context,
                                                           double seconds);
 
+/* For a hook, on the thread that called it. Once the hook has returned, the call fails with this
+ * status and message; parallel_for must have no task running by then. From `deallocate`, it only
+ * sets the last error. */
+SYMTRACE_API void symtrace_hook_fail(symtrace_status status, const char* message);
+
 /* Checks the inputs and runs the model. Each output must be released, and stays valid until then,
  * whatever becomes of the context and the model. After a failure there is nothing to release, and
- * neither the inputs nor the state have changed. Only a call that is stopped, by a cancellation,
- * its timeout or a hook, may have done part of an update in place; its message then says so.
+ * neither the inputs nor the state have changed. Only a call that is stopped, or that runs out of
+ * memory, may have done part of an update in place. Its message then says so, and the context
+ * refuses to run until it is reset.
  *
  * A CUDA model takes tensors on its GPU or on the host. If any input is on the GPU, so are the
  * outputs, and they are ready in the order of the stream; the context reuses a released one on that

@@ -3,7 +3,9 @@
 
 #include <symtrace/symtrace.h>
 
+#include <atomic>
 #include <cstdint>
+#include <cstdio>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -15,7 +17,7 @@
 
 // Programs write `symtrace::Model`. The inline namespace keeps versions apart when linking.
 namespace symtrace {
-inline namespace v1 {
+inline namespace v2 {
 
 class RuntimeError : public std::runtime_error {
  public:
@@ -33,7 +35,7 @@ class InputError : public RuntimeError {
   explicit InputError(const std::string& message) : RuntimeError(SYMTRACE_INVALID_INPUT, message) {}
 };
 
-/// The call was cancelled, or ran past its timeout. The context stays usable.
+/// The call was cancelled, or ran past its timeout. The message says if the context needs a reset.
 class Cancelled : public RuntimeError {
  public:
   using RuntimeError::RuntimeError;
@@ -60,6 +62,76 @@ constexpr DLDataType data_type() {
   constexpr int kNumber = std::is_floating_point_v<T> ? kDLFloat : kInteger;
   return {std::is_same_v<T, bool> ? SYMTRACE_DL_BOOL : kNumber, 8 * sizeof(T), 1};
 }
+
+/// Stands between the runtime and a caller's hooks, so that no exception crosses the C interface.
+/// It lasts as long as the context, and as any block that it has handed out.
+class Hooks {
+ public:
+  struct Release {
+    void operator()(Hooks* hooks) const { hooks->release(); }
+  };
+
+  explicit Hooks(const symtrace_context_options& given) : given_(given) {}
+
+  /// The caller's options, with each hook that is set behind its trampoline.
+  symtrace_context_options options() {
+    symtrace_context_options options = given_;
+    options.user = this;
+    options.allocate = given_.allocate != nullptr ? allocate : nullptr;
+    options.deallocate = given_.deallocate != nullptr ? deallocate : nullptr;
+    options.parallel_for = given_.parallel_for != nullptr ? parallel_for : nullptr;
+    options.on_step = given_.on_step != nullptr ? on_step : nullptr;
+    return options;
+  }
+
+ private:
+  static void report(symtrace_status status, const char* hook, const char* what) noexcept {
+    char message[256];
+    std::snprintf(message, sizeof message, "the hook %s threw: %s", hook, what);
+    symtrace_hook_fail(status, message);
+  }
+
+  template <class Body>
+  static void call(void* self, const char* hook, const Body& body) noexcept {
+    try {
+      body(static_cast<Hooks*>(self)->given_);
+    } catch (const std::bad_alloc&) {
+      report(SYMTRACE_OUT_OF_MEMORY, hook, "out of memory");
+    } catch (const std::exception& error) {
+      report(SYMTRACE_SYSTEM_ERROR, hook, error.what());
+    } catch (...) {
+      report(SYMTRACE_SYSTEM_ERROR, hook, "an exception of unknown type");
+    }
+  }
+
+  static void* allocate(void* self, size_t bytes, size_t alignment) {
+    void* block = nullptr;
+    call(self, "allocate",
+         [&](auto& given) { block = given.allocate(given.user, bytes, alignment); });
+    static_cast<Hooks*>(self)->holders_ += block != nullptr ? 1 : 0;
+    return block;
+  }
+  static void deallocate(void* self, void* block) {
+    call(self, "deallocate", [&](auto& given) { given.deallocate(given.user, block); });
+    static_cast<Hooks*>(self)->release();
+  }
+  static void parallel_for(void* self, int64_t count, symtrace_task task, void* closure) {
+    call(self, "parallel_for",
+         [&](auto& given) { given.parallel_for(given.user, count, task, closure); });
+  }
+  static void on_step(void* self, const symtrace_step* step) {
+    call(self, "on_step", [&](auto& given) { given.on_step(given.user, step); });
+  }
+
+  void release() {
+    if (--holders_ == 0) {
+      delete this;
+    }
+  }
+
+  symtrace_context_options given_;
+  std::atomic<size_t> holders_ = 1;
+};
 
 }  // namespace detail
 
@@ -158,13 +230,22 @@ class Output {
   symtrace_value value_;
 };
 
+struct LoadOptions {
+  /// Whether to read the whole model, and refuse one that does not match its checksums.
+  bool check = true;
+  /// The most threads for that. 0 means one for each CPU.
+  int threads = 0;
+};
+
 /// A loaded library. Copies share it, and any number of threads may use it.
 class Model {
  public:
-  explicit Model(const std::string& path) {
-    symtrace_model* handle = nullptr;
-    detail::check(symtrace_model_load(path.c_str(), &handle));
-    handle_.reset(handle, symtrace_model_free);
+  explicit Model(const std::string& path, LoadOptions options = {})
+      : Model(load(symtrace_model_load_with, path.c_str(), options)) {}
+
+  /// One that is linked into the program: `Model::linked(symtrace_linked_NAME())`.
+  static Model linked(const void* model, LoadOptions options = {}) {
+    return Model(load(symtrace_model_load_linked_with, model, options));
   }
 
   /// Takes over a handle.
@@ -177,7 +258,7 @@ class Model {
     return Model(other);
   }
 
-  /// Reads all the weights, and throws unless they match their checksum.
+  /// Reads the whole model now, and throws unless it matches its checksums.
   void check() const { detail::check(symtrace_model_check(handle())); }
 
   std::vector<std::string> entry_names() const { return names(symtrace_model_entry_name); }
@@ -188,6 +269,14 @@ class Model {
   const symtrace_model* handle() const { return handle_.get(); }
 
  private:
+  template <class Function, class Source>
+  static symtrace_model* load(Function function, Source source, LoadOptions given) {
+    const symtrace_load_options options{sizeof options, given.threads, given.check ? 0 : 1};
+    symtrace_model* handle = nullptr;
+    detail::check(function(source, &options, &handle));
+    return handle;
+  }
+
   std::vector<std::string> names(const char* (*name_at)(const symtrace_model*, size_t)) const {
     std::vector<std::string> names;
     while (const char* name = name_at(handle(), names.size())) {
@@ -203,9 +292,13 @@ class Model {
 class Context {
  public:
   explicit Context(const Model& model, int threads = 0) : Context(model, with_threads(threads)) {}
+  /// A hook that throws fails the call. parallel_for must have no task running by then.
   Context(const Model& model, const symtrace_context_options& options) : model_(model) {
+    auto& hooks = handle_.get_deleter().hooks;
+    hooks.reset(new detail::Hooks(options));
+    const symtrace_context_options guarded = hooks->options();
     symtrace_context* handle = nullptr;
-    detail::check(symtrace_context_create(model.handle(), &options, &handle));
+    detail::check(symtrace_context_create(model.handle(), &guarded, &handle));
     handle_.reset(handle);
   }
 
@@ -270,6 +363,8 @@ class Context {
  private:
   struct Free {
     void operator()(symtrace_context* context) const { symtrace_context_free(context); }
+
+    std::unique_ptr<detail::Hooks, detail::Hooks::Release> hooks;
   };
 
   static symtrace_context_options with_threads(int threads) {
@@ -283,5 +378,5 @@ class Context {
   std::unique_ptr<symtrace_context, Free> handle_;
 };
 
-}  // namespace v1
+}  // namespace v2
 }  // namespace symtrace

@@ -14,7 +14,7 @@ class InputError(Error):
 
 
 class Cancelled(Error):
-    """The call was stopped. The model can be called again; the message tells of its state."""
+    """The call was stopped. The message says whether the model needs `reset()` first."""
 
     __module__ = "symtrace"
 

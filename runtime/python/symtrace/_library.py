@@ -10,43 +10,39 @@ from typing import Any
 from symtrace._errors import Error
 from symtrace._native import Session
 
-_WEIGHTS_SUFFIX = ".weights"
+_SUFFIXES = "", ".weights"
 
 
 class Library:
     def __init__(
-        self, path: str | os.PathLike[str], threads: int, device: int, workspace_limit: int
+        self,
+        path: str | os.PathLike[str],
+        threads: int,
+        device: int,
+        workspace_limit: int,
+        check: bool = True,
     ) -> None:
         self._options = threads, device, workspace_limit
         self.timeout: float | None = None
-        self.session = Session(os.fsencode(path), *self._options)
+        self.session = Session(os.fsencode(path), *self._options, check)
         self.manifest: dict[str, Any] = json.loads(self.session.manifest())
         ports = [port for entry in self.manifest["entries"] for port in entry["inputs"]]
         if not self.manifest["state"] and not any(port.get("mutated") for port in ports):
             self.session.set_repeatable()
-        # Held from now on, since the files may be replaced before the model is pickled.
-        self._files = {"": _mapped(os.fsdecode(path))}
-        if self.manifest["weights_file"]:
-            self._files[_WEIGHTS_SUFFIX] = _mapped(_weights_of(os.fsdecode(path)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By value, so that it opens on a machine that shares no disk with this one."""
         on_gpu = "cuda" in self.manifest["targets"]
         if on_gpu and self.manifest["state"]:
             raise Error("a model whose state is on a GPU cannot be pickled; load it again instead")
-        files = {suffix: mapping[:] for suffix, mapping in self._files.items()}
+        # Those that were loaded, though others may have taken their names since.
+        files = dict(zip(_SUFFIXES, map(_contents, self.session.files()), strict=False))
         return restore, (files, self._options, b"" if on_gpu else self.session.state())
 
 
-def _weights_of(path: str) -> str:
-    """As the loader finds them: beside the library itself, or else beside the link to it."""
-    beside_library = os.path.realpath(path) + _WEIGHTS_SUFFIX
-    return beside_library if os.path.exists(beside_library) else path + _WEIGHTS_SUFFIX
-
-
-def _mapped(path: str) -> mmap.mmap:
-    with open(path, "rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+def _contents(descriptor: int) -> bytes:
+    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as mapping:
+        return mapping[:]
 
 
 def restore(files: dict[str, bytes], options: tuple[int, int, int], state: bytes) -> Library:

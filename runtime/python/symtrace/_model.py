@@ -39,7 +39,7 @@ class Model:
         threads: int | None = None,
         device: int = 0,
         workspace_limit: int | None = None,
-        check: bool = False,
+        check: bool = True,
     ) -> None:
         for name, value, end in [
             ("threads", threads, 2**31),
@@ -49,9 +49,8 @@ class Model:
                 raise Error(f"{name}: got {value!r}, expected a positive int or None")
         if not (isinstance(device, int) and 0 <= device < 2**31):
             raise Error(f"device: got {device!r}, expected the number of a GPU")
-        self.__setstate__((Library(path, threads or 0, device, workspace_limit or 0), 0))
-        if check:
-            self._session.check()
+        library = Library(path, threads or 0, device, workspace_limit or 0, bool(check))
+        self.__setstate__((library, 0))
 
     def __getstate__(self) -> tuple[Library, int]:
         return self._library, self._entry
@@ -136,7 +135,11 @@ class Model:
         self._session.seed(value % 2**64)
 
     def reset(self) -> None:
-        """Gives the buffers that the model mutates the values that they had at export."""
+        """Gives the buffers that the model mutates the values that they had at export.
+
+        After a call that was stopped in the middle of an update, the model runs only once this
+        has been called.
+        """
         self._session.reset()
 
     def trim(self) -> None:
@@ -173,10 +176,10 @@ def load(
     threads: int | None = None,
     device: int = 0,
     workspace_limit: int | None = None,
-    check: bool = False,
+    check: bool = True,
 ) -> Model:
     """Loads a library that symtracec wrote. By default it uses every CPU, or the first GPU.
 
-    With `check`, it reads all the weights, and raises Error unless they match their checksum.
+    It reads the whole model, and raises Error if that is damaged. `check=False` skips this.
     """
     return Model(path, threads, device, workspace_limit, check)

@@ -195,6 +195,48 @@ TEST_CASE("a hook that throws fails the call") {
   CHECK(std::uncaught_exceptions() == 0);
 }
 
+TEST_CASE("a hook in C fails the call, and one that throws there does no harm") {
+  const Model model(SPIN_PATH);
+  symtrace_context_options options{.struct_size = sizeof options};
+  std::string expected;
+  SECTION("it reports") {
+    options.on_step = [](void*, const symtrace_step*) {
+      symtrace_hook_fail(SYMTRACE_SYSTEM_ERROR, "no luck");
+    };
+    expected = "no luck; nothing has changed";
+  }
+  SECTION("it throws") {
+    options.on_step = [](void*, const symtrace_step*) { throw std::logic_error("no luck"); };
+    expected = "the hook on_step threw: no luck; nothing has changed";
+  }
+  symtrace_context* context = nullptr;
+  REQUIRE(symtrace_context_create(model.handle(), &options, &context) == SYMTRACE_OK);
+  const float x[] = {1, 2};
+  const Input tensor(x, {2});
+  const symtrace_value inputs[] = {tensor.value(), Input(1).value()};
+  std::string found;
+  std::jthread([&] {
+    symtrace_value output;
+    if (symtrace_run(context, inputs, 2, &output, 1) == SYMTRACE_SYSTEM_ERROR) {
+      found = symtrace_last_error();
+    }
+  }).join();
+  CHECK(found == expected);
+  symtrace_context_free(context);
+}
+
+TEST_CASE("the wrapper's hooks serve an output that outlives its context") {
+  Ledger ledger;
+  const float x[] = {2, 1};
+  Context context(Model(SPIN_PATH), ledger.options(false));
+  std::vector<Output> outputs = context.run({{x, {2}}, 1});
+  context = Context(Model(SPIN_PATH));
+  CHECK(ledger.blocks.size() == 1);
+  CHECK(outputs[0].elements<float>()[1] == 5);
+  outputs.clear();
+  CHECK(ledger.blocks.empty());
+}
+
 TEST_CASE("the least quota of a control group and its ancestors counts") {
   namespace fs = std::filesystem;
   const fs::path root = fs::temp_directory_path() / ("symtrace-cgroup-" + std::to_string(getpid()));
