@@ -162,7 +162,9 @@ bool suppress_overlaps(const Workers& /*workers*/, const Arguments& arguments) {
     auto* is_kept = elements<uint8_t>(arguments.results[0]);
     std::fill_n(is_kept, count, 1);
     const auto area = [](const T* box) { return (box[2] - box[0]) * (box[3] - box[1]); };
+    Pace pace;
     for (int64_t first = 0; first < count; ++first) {
+      pace.step(is_kept[first] != 0 ? count - first : 1);
       for (int64_t other = first + 1; is_kept[first] != 0 && other < count; ++other) {
         const T* a = boxes + 4 * first;
         const T* b = boxes + 4 * other;
@@ -185,10 +187,12 @@ bool roi_align(const Workers& workers, const Arguments& arguments) {
       const Samples<T> down(box[1], box[3], bins.rows, bins.height, arguments.scalars);
       const Samples<T> across(box[0], box[2], bins.columns, bins.width, arguments.scalars);
       const auto count = static_cast<T>(larger(down.count() * across.count(), 1));
+      Pace pace;
       T* sums = elements<T>(arguments.results[0]) + bins.offset;
       std::fill_n(sums, bins.columns * bins.channels, 0);
       for (int64_t column = 0; bins.image != nullptr && column < bins.columns; ++column) {
         down.for_each(bins.row, [&](auto y) {
+          pace.step(across.count() * bins.channels);
           across.for_each(column, [&](auto x) { add_interpolated(sums, bins, y, x); });
         });
         for (int64_t channel = 0; channel < bins.channels; ++channel) {

@@ -55,19 +55,22 @@ bool for_each_matrix(const Workers& workers, const Arguments& arguments, int64_t
   const reference::Tensor& first = arguments.operands[0];
   const int64_t count = element_count(first.shape, first.rank - 2);
   const auto depth = static_cast<double>(smaller(rows_of(first), columns_of(first)));
-  const int64_t parts =
-      smaller(count, workers.useful(static_cast<double>(count) *
-                                    (kWorkPerMatrix + static_cast<double>(elements) * depth)));
-  const double bytes =
-      kMostCopies * sizeof(double) * static_cast<double>(elements) * static_cast<double>(parts);
+  const double work =
+      static_cast<double>(count) * (kWorkPerMatrix + static_cast<double>(elements) * depth);
+  const int64_t threads = smaller(count, workers.useful(work));
+  // A State holds memory, so a task cannot be left in its middle.
+  const int64_t parts = smaller(count, workers.briefly(threads, work));
+  const double bytes = kMostCopies * sizeof(double) * static_cast<double>(elements) *
+                       static_cast<double>(smaller(parts, workers.count()));
   void* volatile room = bytes < 0x1p62 ? std::malloc(static_cast<size_t>(bytes) + 1) : nullptr;
   if (room == nullptr) {
     return false;
   }
   std::free(room);
-  workers.run(parts, parts, [&](int64_t part, void* /*scratch*/) {
+  workers.run(threads, parts, [&](int64_t part, void* /*scratch*/) {
     State state;
-    for (int64_t index = count * part / parts; index < count * (part + 1) / parts; ++index) {
+    const auto start = [&](int64_t at) { return count / parts * at + smaller(at, count % parts); };
+    for (int64_t index = start(part); index < start(part + 1); ++index) {
       solve(state, index);
     }
   });

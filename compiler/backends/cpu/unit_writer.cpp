@@ -1,10 +1,55 @@
 #include "compiler/backends/cpu/unit_writer.h"
 
+#include <algorithm>
+
 #include "compiler/support/text.h"
 
 namespace symtrace {
 
+double UnitWriter::most_trips(const std::vector<Loop>& loops) const {
+  double trips = 1;
+  for (const Loop& loop : loops) {
+    const auto is = [&](const Loop& other) { return other.counter == loop.counter; };
+    int64_t most = host_.scope().facts.range(loop.extent).high;
+    if (std::ranges::any_of(schedule_.outer, is)) {
+      most = 1;
+    } else if (schedule_.row_block != 0 && is(*schedule_.rows)) {
+      most = std::min(most, schedule_.row_block);
+    } else if (schedule_.chunk != 0 && is(*schedule_.inner)) {
+      most = std::min(most, schedule_.chunk);
+    }
+    trips *= static_cast<double>(most);
+  }
+  return trips;
+}
+
+void UnitWriter::find_paced() {
+  constexpr double kMostTripsUnpaced = 1 << 23;  // some milliseconds
+  for (size_t index = 0; index < nest_.nodes.size(); ++index) {
+    const LoopNode& node = nest_.nodes[index];
+    if (node.kind != LoopNode::Kind::Reduce ||
+        most_trips(joined(schedule_.loops_around(index), node.loops)) <= kMostTripsUnpaced) {
+      continue;
+    }
+    // The term is computed outside the loops that it does not vary with.
+    const size_t term = node.operands[0];
+    Expr trips = 1;
+    for (auto loop = node.loops.rbegin();
+         loop != node.loops.rend() && !nest_.nodes[term].varies_with(loop->counter); ++loop) {
+      trips = trips * loop->extent;
+    }
+    // A constant has no statement of its own, so the whole reduction is one step.
+    paced_.emplace(variables_[term].empty() ? term : index, trips);
+  }
+  if (most_trips(nest_.loops) > kMostTripsUnpaced) {
+    paced_.emplace(nest_.result, 1);
+  }
+}
+
 std::string UnitWriter::value_of(size_t index) {
+  if (const auto paced = paced_.find(index); paced != paced_.end()) {
+    out_.line("pace.step({});", paced->second == 1 ? "" : scalar(paced->second));
+  }
   const auto found = ready_.find(index);
   return found != ready_.end() ? found->second : VectorWriter::value_of(index);
 }
@@ -205,6 +250,8 @@ void UnitWriter::write_rows() {
 }
 
 void UnitWriter::write() {
+  find_paced();
+  out_.lines(paced_.empty() ? "" : "Pace pace;");
   open_units();
   if (!schedule_.inner) {
     store();

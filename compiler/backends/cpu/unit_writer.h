@@ -19,6 +19,10 @@ class UnitWriter : public VectorWriter {
  private:
   std::string value_of(size_t index) override;
 
+  /// How often one unit may run these loops, at most.
+  double most_trips(const std::vector<Loop>& loops) const;
+  /// Finds the nodes that a unit may compute so often that the call could not stop in good time.
+  void find_paced();
   void open_units();
   bool write_plain_transposition();
   void write_rows();
@@ -37,6 +41,8 @@ class UnitWriter : public VectorWriter {
 
   const LoopSchedule& schedule_;
   std::map<size_t, std::string> ready_;  // the value of each node that a tile or an array holds
+  /// The nodes that take a Pace's step, each with the trips that it stands for.
+  std::map<size_t, Expr> paced_;
   std::string begin_ = "0";
   std::string end_;
 };

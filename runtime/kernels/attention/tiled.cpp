@@ -52,6 +52,9 @@ class QueryBlock {
                               ? kKeyBlock
                               : ceil_div(keys, ceil_div(keys, kKeyBlock));
     for (int64_t key = 0; key < keys; key += block) {
+      if (key > 0) {
+        stop_point();
+      }
       const int64_t count = smaller(block, keys - key);
       bool copied = false;
       for (int64_t query = 0; query < count_; query += kStrip) {

@@ -113,10 +113,11 @@ void convolve_depthwise(const ConvolutionArguments& arguments, Range lines, int6
 void depthwise_convolution(const Workers& workers, const ConvolutionArguments& arguments) {
   constexpr int64_t kTasksPerThread = 2;
   const int64_t lines = arguments.batch * arguments.height.output;
-  const int64_t threads =
-      workers.useful(static_cast<double>(lines * arguments.width.output * arguments.channels) *
-                     static_cast<double>(arguments.height.kernel * arguments.width.kernel));
-  const int64_t tasks = smaller(lines, threads * kTasksPerThread * arguments.batch);
+  const double work = static_cast<double>(lines * arguments.width.output * arguments.channels) *
+                      static_cast<double>(arguments.height.kernel * arguments.width.kernel);
+  const int64_t threads = workers.useful(work);
+  const int64_t tasks =
+      smaller(lines, workers.briefly(threads * kTasksPerThread * arguments.batch, work));
   workers.run(threads, tasks, [&](int64_t task, void* scratch) {
     const Range part = part_of(lines, 1, tasks, task);
     convolve_depthwise(arguments, part, part.first * arguments.width.output, scratch);

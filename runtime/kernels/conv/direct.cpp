@@ -298,6 +298,7 @@ void direct_convolution(const Workers& workers, const DirectArguments& a) {
     DirectTask<Storage> task(a, blocks, scratch);
     Odometer<6> block(blocks.grid, 6, own.first);
     for (int64_t done = 0; done < own.count; ++done, block.advance()) {
+      stop_point();
       task.run(block);
     }
   });

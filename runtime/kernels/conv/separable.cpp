@@ -31,6 +31,7 @@ class Bands {
     Range held{0, 0};
     const int64_t bands = ceil_div(lines.count, band_);
     for (int64_t index = 0; index < bands; ++index) {
+      stop_point();
       Range band = part_of(lines.count, 1, bands, index);
       band.first += lines.first;
       ConvolutionArguments depthwise = depthwise_;

@@ -28,8 +28,12 @@ class BlockProduct {
         left_buffer_(interleaved_ + rows.count * kBlockDepth) {}
 
   void run(LeftFactor<T> left) const {
+    constexpr int64_t kPartsBetweenStops = 8;
     const int64_t parts = depth_parts();
     for (int64_t part = 0; part < parts; ++part) {
+      if (part % kPartsBetweenStops == kPartsBetweenStops - 1) {
+        stop_point();
+      }
       const Range depth = part_of(arguments_.depth, kPanel, parts, part);
       const int64_t step = round_up(depth.count, kPanel) | kPanel;
       multiply_part(left.block(left.source, matrix_, rows_, depth, left_buffer_, step), depth);

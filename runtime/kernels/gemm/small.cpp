@@ -72,10 +72,11 @@ void small_products(const Workers& workers, const MatMulArguments& arguments) {
   if (arguments.rows == 0 || arguments.columns == 0) {
     return;
   }
-  const int64_t threads = workers.useful(
+  const double work =
       static_cast<double>(matrices) *
-      static_cast<double>(arguments.rows * arguments.depth * round_up(arguments.columns, kLanes)));
-  const int64_t tasks = smaller(matrices, threads * kTasksPerThread);
+      static_cast<double>(arguments.rows * arguments.depth * round_up(arguments.columns, kLanes));
+  const int64_t threads = workers.useful(work);
+  const int64_t tasks = smaller(matrices, workers.briefly(threads * kTasksPerThread, work));
   workers.run(threads, tasks, [&](int64_t task, void* scratch) {
     multiply_run<T>(arguments, part_of(matrices, 1, tasks, task), scratch);
   });

@@ -318,12 +318,13 @@ void run_tasks(const Workers& workers, const ResampleArguments& a, int64_t colum
   if (lines == 0 || width.count == 0 || a.inner == 0) {
     return;
   }
-  const int64_t threads = workers.useful(
+  const double work =
       static_cast<double>(lines * a.inner) *
-      static_cast<double>(width.extent * depth.taps * height.taps + width.count * width.taps));
+      static_cast<double>(width.extent * depth.taps * height.taps + width.count * width.taps);
+  const int64_t threads = workers.useful(work);
   const int64_t parts = ceil_div(columns, most);
-  const int64_t cuts =
-      smaller(lines, ceil_div(threads == 1 ? 1 : threads * kTasksPerThread, parts));
+  const int64_t cuts = smaller(
+      lines, ceil_div(workers.briefly(threads == 1 ? 1 : threads * kTasksPerThread, work), parts));
   workers.run(threads, cuts * parts, [&](int64_t index, void* scratch) {
     task(a, part_of(lines, 1, cuts, index / parts), part_of(columns, kPanel, parts, index % parts),
          scratch);

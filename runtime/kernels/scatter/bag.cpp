@@ -9,7 +9,7 @@ namespace {
 /// short.
 template <class Storage, Combiner kHow, int kVectors>
 void combine_columns(const BagArguments<Storage>& arguments, Computed<Storage>* to, int64_t first,
-                     int64_t end, int64_t column) {
+                     int64_t end, int64_t column, Pace& pace) {
   using T = Computed<Storage>;
   constexpr int64_t kWidth = kNativeLanes<T>;
   const int64_t lanes = kVectors == 1 ? arguments.width - column : kWidth;
@@ -18,6 +18,7 @@ void combine_columns(const BagArguments<Storage>& arguments, Computed<Storage>* 
            wrapped_index(arguments.indices[at], arguments.entries) * arguments.width;
   };
   Native<T> totals[kVectors] = {};
+  pace.step(end - first);
   for (int64_t at = first; at < end; ++at) {
     if (column == 0 && at + kRowsAhead < arguments.index_count) {
       prefetch_row(row_of(at + kRowsAhead), arguments.width * sizeof(Storage));
@@ -53,12 +54,13 @@ void bag(const Workers& workers, const BagArguments<Storage>& arguments) {
     const int64_t first = larger(arguments.bounds[index], 0);
     const int64_t end = smaller(arguments.bounds[index + 1], arguments.index_count);
     Computed<Storage>* to = arguments.result + index * arguments.width;
+    Pace pace;
     int64_t column = 0;
     for (; column + kAtOnce * kWidth <= arguments.width; column += kAtOnce * kWidth) {
-      combine_columns<Storage, kHow, kAtOnce>(arguments, to, first, end, column);
+      combine_columns<Storage, kHow, kAtOnce>(arguments, to, first, end, column, pace);
     }
     for (; column < arguments.width; column += kWidth) {
-      combine_columns<Storage, kHow, 1>(arguments, to, first, end, column);
+      combine_columns<Storage, kHow, 1>(arguments, to, first, end, column, pace);
     }
   });
 }

@@ -180,9 +180,10 @@ class Walker {
     }
     const int along = rank_ - (has_rows_ ? 2 : 1);
     Picks picks;
+    Pace pace;
     picks.width = has_rows_ ? extents[rank_ - 1] : 1;
     for (int axis = part.count > 0 ? 0 : -1; axis >= 0;) {
-      do_line(picks, axes_[along], extents[along], starts, owned);
+      do_line(picks, pace, axes_[along], extents[along], starts, owned);
       for (axis = along - 1; axis >= 0; --axis) {
         const bool wraps = ++positions[axis] == extents[axis];
         for (int stream = 0; stream < streams_; ++stream) {
@@ -196,17 +197,25 @@ class Walker {
     }
   }
 
-  void do_line(Picks& picks, const Axis& along, int64_t count, const int64_t* starts,
+  void do_line(Picks& picks, Pace& pace, const Axis& along, int64_t count, const int64_t* starts,
                Range owned) const {
     if (!has_rows_ && arguments_.index_count == 1 && arguments_.source == nullptr &&
         arguments_.weights == nullptr && along.strides[kResult] == 0 &&
         along.strides[kFirstIndex] == 1) {
-      return kernel_.combine_line(
-          arguments_, {arguments_.indices->data + starts[kFirstIndex], count, starts[kResult],
-                       starts[kValues], along.strides[kValues]});
+      constexpr int64_t kMostAtOnce = 1 << 20;
+      for (int64_t done = 0; done < count; done += kMostAtOnce) {
+        const int64_t some = smaller(kMostAtOnce, count - done);
+        pace.step(some);
+        kernel_.combine_line(
+            arguments_,
+            {arguments_.indices->data + starts[kFirstIndex] + done, some, starts[kResult],
+             starts[kValues] + done * along.strides[kValues], along.strides[kValues]});
+      }
+      return;
     }
     for (int64_t done = 0; done < count; done += Picks::kMost) {
       picks.count = smaller(Picks::kMost, count - done);
+      pace.step(picks.count * picks.width);
       locate(picks, along, starts, done);
       if (owned.count != arguments_.result_count) {
         keep_within(picks, owned);

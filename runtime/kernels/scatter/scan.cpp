@@ -30,6 +30,7 @@ class Scanner {
   static constexpr int64_t kColumnsAtOnce = 512;
 
   static void down_columns(T* to, const T* from, int64_t count, int64_t extent, int64_t step) {
+    Pace pace;
     int64_t column = 0;
     if constexpr (kHasVectors) {
       const int64_t vectors = count / kWidth;
@@ -38,6 +39,7 @@ class Scanner {
         totals[i] = splat_native(identity());
       }
       for (int64_t row = 0; row < extent && vectors > 0; ++row) {
+        pace.step(vectors);
         for (int64_t i = 0, at = row * step; i < vectors; ++i, at += kWidth) {
           totals[i] = fn::combine<kHow>(totals[i], load_totals(from + at));
           store_totals(to + at, totals[i]);
@@ -50,6 +52,7 @@ class Scanner {
       totals[i] = identity();
     }
     for (int64_t row = 0; row < extent && column < count; ++row) {
+      pace.step(count - column);
       for (int64_t i = column; i < count; ++i) {
         totals[i] = fn::combine<kHow, Running>(totals[i], from[row * step + i]);
         to[row * step + i] = static_cast<T>(totals[i]);
@@ -104,7 +107,7 @@ class Scanner {
   static void in_registers(T* to, const T* from, int64_t extent) {
     Totals carried = splat_native(identity());
     int64_t at = 0;
-    for (; at + kWidth <= extent; at += kWidth) {
+    for (Pace pace; at + kWidth <= extent; at += kWidth, pace.step()) {
       const Totals own = prefixes(load_totals(from + at));
       store_totals(to + at, fn::combine<kHow>(carried, own));
       carried = fn::combine<kHow>(carried, shuffle(own, own, [](int) { return kWidth - 1; }));
@@ -121,7 +124,8 @@ class Scanner {
     for (Running& total : totals) {
       total = identity();
     }
-    for (int64_t at = 0; at < extent; ++at) {
+    Pace pace;
+    for (int64_t at = 0; at < extent; ++at, pace.step()) {
 #pragma GCC unroll 4
       for (int line = 0; line < kLines; ++line) {
         totals[line] = fn::combine<kHow, Running>(totals[line], from[line * extent + at]);
