@@ -6,6 +6,8 @@
 #include "compiler/driver/overview.h"
 #include "compiler/frontend/libtorch.h"
 #include "compiler/passes/quantization.h"
+#include "compiler/support/text.h"
+#include "compiler/trace/bindings.h"
 #include "compiler/trace/verifier.h"
 #include "compiler/weights/folding.h"
 #include "compiler/weights/weights_file.h"
@@ -85,6 +87,18 @@ std::vector<std::string> idle_flags(const CompileOptions& options, const Content
             [&](const fs::path& used) { return fs::equivalent(used, library, ignored); })) {
       warnings.push_back(
           fmt::format("--ops {} has no operator that this model uses", library.string()));
+    }
+  }
+  for (const std::string& pair : split(join(options.import.renames, ",", std::identity()), ',')) {
+    const std::string_view name = trim(std::string_view(pair).substr(pair.find('=') + 1));
+    const auto has_it = [&](const Program& program) {
+      const std::vector<InputSlot> slots = bind_inputs(program.general);
+      return std::any_of(slots.begin(), slots.end(), [&](const InputSlot& slot) {
+        return slot.sets && slot.sets->name() == name;
+      });
+    };
+    if (!name.empty() && std::none_of(contents.programs.begin(), contents.programs.end(), has_it)) {
+      warnings.push_back(fmt::format("--rename {} names no size of any entry point", trim(pair)));
     }
   }
   const bool builds = options.artifact == Artifact::Library || options.artifact == Artifact::Object;

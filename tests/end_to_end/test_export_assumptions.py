@@ -47,6 +47,17 @@ def test_a_size_that_export_took_to_be_at_least_two(tmp_path, decompose, model, 
         compiled(randn(size, 4))
 
 
+def test_a_decomposed_inverse_keeps_its_check(tmp_path):
+    def model(x):
+        return torch.linalg.inv(x)
+
+    compiled = compile_model(tmp_path, model, (randn(3, 2, 2),), ROWS, decompose=True)
+    for rows in (0, 4):
+        assert_matches_eager(compiled, model, randn(rows, 2, 2) + 4 * torch.eye(2))
+    with pytest.raises(symtrace.InputError, match="fails on a matrix"):
+        compiled(torch.zeros(1, 2, 2))
+
+
 def test_a_short_slice_whose_length_goes_unread(tmp_path):
     def model(x):
         return x[:2].mean(0) * 3, x[-1:], x[1:]

@@ -54,6 +54,12 @@ def test_compile_gives_python_warnings(tmp_path, model, flags, words):
     assert [words in each for each in ours] == ([True] if words else [])
 
 
+def test_a_rename_that_no_entry_point_takes(tmp_path, demo_export):
+    models = f"a={demo_export}", f"b={demo_export}", "--emit=manifest"
+    assert symtracec(*models, "--rename=a/seq=tokens, batch=rows").stderr == ""
+    assert "warning: --rename sek=tokens names" in symtracec(*models, "--rename=sek=tokens").stderr
+
+
 def test_a_cmake_build_shows_them(tmp_path, prefix):
     export(tmp_path, dropping(), (randn(3, 4),))
     (tmp_path / "CMakeLists.txt").write_text(

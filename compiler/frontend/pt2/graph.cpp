@@ -235,6 +235,14 @@ class GraphImporter {
   Arguments emit(const Json& node, const NodeTarget& target, const std::vector<Slot>& outputs) {
     const Json& inputs = node.at("inputs");
     Invocation call(builder_);
+    if (target.name == "higher_order.with_effects" &&
+        inputs.at(1).at("arg").value("as_operator", "") ==
+            "torch.ops.aten._linalg_check_errors.default") {
+      call.add("info", read(Tagged(inputs.at(2).at("arg"))));
+      call.add("api_name", read(Tagged(inputs.at(3).at("arg"))));
+      operators().apply("_linalg_check_errors", call, [] { return false; });
+      return {fill(builder_, 0, DType::F32, {0})};  // the token, which only orders such nodes
+    }
     Arguments positional;
     for (const Json& input : inputs) {
       call.add(input.at("name").get<std::string>(),

@@ -25,8 +25,7 @@ bool gives_vector_of(const Json& graph, const Json& node, const std::string& len
 
 }  // namespace
 
-bool AssumedSizes::differ_when_small(Expr recorded, Expr own) const {
-  const Expr agree = equal(recorded, own);
+bool AssumedSizes::fails_when_small(Expr agree) const {
   for (const Expr symbol : agree.symbols()) {
     for (int64_t size = std::max<int64_t>(builder_.facts().range(symbol).low, 0); size < 2;
          ++size) {
@@ -45,11 +44,11 @@ bool AssumedSizes::differ_when_small(Expr recorded, Expr own) const {
 }
 
 void AssumedSizes::note(Expr recorded, Expr own, const Origin& origin) {
-  const auto is_known = [&](const Doubt& each) {
-    return each.recorded == recorded && each.own == own;
-  };
-  if (recorded != own && !recorded.is_real() && !own.is_real() && builder_.is_defined(recorded) &&
-      std::none_of(doubts_.begin(), doubts_.end(), is_known) && differ_when_small(recorded, own)) {
+  if (recorded == own || recorded.is_real() || own.is_real() || !builder_.is_defined(recorded)) {
+    return;
+  }
+  if (const Expr agree = equal(recorded, own);
+      compared_.insert(agree).second && fails_when_small(agree)) {
     doubts_.push_back({recorded, own, origin.describe()});
   }
 }

@@ -1,6 +1,8 @@
 // Where a graph that was traced for sizes of 2 or more would go wrong at 0 or 1.
 #pragma once
 
+#include <unordered_set>
+
 #include "compiler/frontend/pt2/recorded.h"
 
 namespace symtrace {
@@ -22,10 +24,11 @@ class AssumedSizes {
     std::string origin;
   };
 
-  bool differ_when_small(Expr recorded, Expr own) const;
+  bool fails_when_small(Expr agree) const;
 
   Builder& builder_;
   std::vector<Doubt> doubts_;
+  std::unordered_set<Expr> compared_;
 };
 
 /// The remainders of sizes that only shift the elements of a vector as long as their divisor, as in
