@@ -36,8 +36,9 @@ def test_an_empty_batch_and_whole_numbers_written_as_floats(tmp_path, decompose)
         (lambda x: x.squeeze(0).sum(0), 1, "squeeze"),
         (lambda x: x[:2].reshape(len(x[:2]), -1), 1, "took a size of aten.slice"),
         (lambda x: x[-2:].sum(0) / len(x[-2:]), 1, "took a size of aten.slice"),
-        (lambda x: x[:1].sum(0) + len(x[:1]), 0, "took a size of aten.slice"),
-        (lambda x: x.sum(0) + 7 % x.size(0), 0, "divi|size"),
+        (lambda x: x[:1].sum(0) / len(x[:1]), 0, "took a size of aten.slice"),
+        (lambda x: x[1:].sum(0) + x[1:].size(0), 0, "took a size of aten.slice"),
+        (lambda x: x.sum(0) + 7 % x.size(0), 0, "divi|!= 0"),
     ],
 )
 def test_a_size_that_export_took_to_be_at_least_two(tmp_path, decompose, model, size, words):
@@ -60,7 +61,7 @@ def test_a_decomposed_inverse_keeps_its_check(tmp_path):
 
 def test_a_short_slice_whose_length_goes_unread(tmp_path):
     def model(x):
-        return x[:2].mean(0) * 3, x[-1:], x[1:]
+        return x[:2].mean(0) * 2, x[-1:] + 1, x[1:], x / 2
 
     compiled = compile_model(tmp_path, model, (randn(5, 4),), ROWS)
     for rows in (0, 1, 4):

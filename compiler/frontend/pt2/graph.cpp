@@ -63,7 +63,6 @@ class GraphImporter {
     for (const Json& output : graph_.at("outputs")) {
       outputs = joined(std::move(outputs), read(Tagged(output)).leaves());
     }
-    assumed_sizes_.check_use("value", outputs);
     return outputs;
   }
 
@@ -247,8 +246,8 @@ class GraphImporter {
     for (const Json& input : inputs) {
       call.add(input.at("name").get<std::string>(),
                positional.emplace_back(read(Tagged(input.at("arg")))));
-      assumed_sizes_.check_use(input.at("name").get<std::string>(), positional.back());
     }
+    assumed_sizes_.check_uses(target.name, call, positional);
     if (const auto* custom = find_custom_operator(request_.custom_operators, target.label)) {
       std::vector<WholeResult> wanted;
       for (const Slot& slot : outputs) {
@@ -438,7 +437,7 @@ class GraphImporter {
               : "");
     }
     for (size_t axis = 0; is_tensor && axis < recorded.size(); ++axis) {
-      assumed_sizes_.note(recorded[axis], own[axis], origin);
+      assumed_sizes_.note(recorded[axis], *tensor, static_cast<int>(axis), origin);
     }
   }
 

@@ -43,39 +43,59 @@ bool AssumedSizes::fails_when_small(Expr agree) const {
   return false;
 }
 
-void AssumedSizes::note(Expr recorded, Expr own, const Origin& origin) {
+void AssumedSizes::note(Expr recorded, Tensor tensor, int axis, const Origin& origin) {
+  const Expr own = tensor.size(axis);
   if (recorded == own || recorded.is_real() || own.is_real() || !builder_.is_defined(recorded)) {
     return;
   }
   if (const Expr agree = equal(recorded, own);
       compared_.insert(agree).second && fails_when_small(agree)) {
-    doubts_.push_back({recorded, own, origin.describe()});
+    doubts_.push_back({recorded, own, origin.describe(), tensor.value});
   }
 }
 
-void AssumedSizes::check_use(std::string_view parameter, const Argument& argument) {
-  static const std::set<std::string_view> kOperands = {
-      "a",     "b",       "self", "other", "size",  "sizes",      "shape",
-      "value", "repeats", "n",    "steps", "scale", "fill_value", "exponent"};
-  if (doubts_.empty() || !kOperands.contains(parameter)) {
+bool AssumedSizes::follows_from(Tensor tensor, const Doubt& doubt) const {
+  const Trace& trace = builder_.trace();
+  for (std::set<Value> pending = {tensor.value}; !pending.empty();) {
+    const Value latest = pending.extract(std::prev(pending.end())).value();
+    if (latest < doubt.first) {
+      break;
+    }
+    const Shape& shape = trace.type(latest).shape;
+    if (std::find(shape.begin(), shape.end(), doubt.own) != shape.end()) {
+      return true;
+    }
+    if (const Operation* producer = trace.producer(latest)) {
+      pending.insert(producer->operands.begin(), producer->operands.end());
+    }
+  }
+  return false;
+}
+
+void AssumedSizes::check_uses(std::string_view target, Invocation& call,
+                              const Arguments& arguments) {
+  if (doubts_.empty() || arguments.empty() || target == "slice") {  // which clamps its bounds
     return;
   }
-  for (const Argument& leaf : argument.leaves()) {
-    const auto* number = leaf.as<Number>();
-    std::erase_if(doubts_, [&](const Doubt& doubt) {
-      const std::optional<double> fixed = doubt.recorded.number();
-      const bool is_used =
-          number != nullptr && !number->is_bool &&
-          (number->value == doubt.recorded ||
-           (fixed && (number->value.number() == fixed || number->value.number() == 1 / *fixed)));
-      if (is_used) {
+  const auto* subject = arguments[0].as<Tensor>();
+  call.for_each([&](const std::string& parameter, const Argument& argument) {
+    const bool takes_a_size = parameter == "size" || parameter == "sizes" || parameter == "shape" ||
+                              (parameter == "other" && (target == "div" || target == "div_"));
+    for (const Argument& leaf : argument.leaves()) {
+      const auto* number = leaf.as<Number>();
+      std::erase_if(doubts_, [&](const Doubt& doubt) {
+        if (number == nullptr || number->value != doubt.recorded ||
+            (doubt.recorded.is_static() &&
+             !(takes_a_size && subject != nullptr && follows_from(*subject, doubt)))) {
+          return false;
+        }
         builder_.require(equal(doubt.own, doubt.recorded),
                          fmt::format("the export took a size of {} to be {}, and may have used it",
                                      doubt.origin, to_string(doubt.recorded)));
-      }
-      return is_used;
-    });
-  }
+        return true;
+      });
+    }
+  });
 }
 
 std::set<std::string> shifts_in(const Json& graph) {
