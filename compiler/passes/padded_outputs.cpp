@@ -15,6 +15,8 @@ struct Lineage {
   /// The masks of the self-attentions on the way, and the sources that those speak of.
   std::set<Value> masks;
   Sources masked;
+  /// Whether a row may still hold parts of several sequences, as when an input stacks two texts.
+  bool may_be_stacked = false;
 };
 
 class Lineages {
@@ -102,6 +104,13 @@ class Lineages {
       lineage.sources.insert(more.sources.begin(), more.sources.end());
       lineage.masks.insert(more.masks.begin(), more.masks.end());
       lineage.masked.insert(more.masked.begin(), more.masked.end());
+      lineage.may_be_stacked = lineage.may_be_stacked || more.may_be_stacked;
+    }
+    const Operation* operation = trace_.producer(part.value);
+    if (operation != nullptr && operation->is<prim::MatMul>()) {
+      lineage.may_be_stacked &= !has_rows_of(part, trace_.type(part.value).shape.back());
+    } else if (lineage.may_be_stacked && lineage.masks.empty() && picks_a_part(part)) {
+      lineage.sources.clear();
     }
     for (const Part& keys : keys_of(part)) {
       if (!lineage.sources.empty() && find(keys)->sources == lineage.sources) {
@@ -111,8 +120,21 @@ class Lineages {
     }
     if (lineage.sources.empty() && batches_.depends_on_inputs(part.value) && !repeats_a_row(part)) {
       lineage.sources = {{part.value, part.rows.position.axis}};
+      lineage.may_be_stacked = !has_rows_of(part, 1);
     }
     return lineage;
+  }
+
+  bool has_rows_of(const Part& part, Expr width) const {
+    return trace_.type(part.value).count() ==
+           part.rows.sequences() * part.rows.position.extent * width;
+  }
+
+  /// A lookup by the rows, as in an embedding, does not.
+  bool picks_a_part(const Part& part) const {
+    const Operation& operation = *trace_.producer(part.value);
+    return operation.is<prim::Slice, prim::Gather>() &&
+           parents_of(part).at(0).value == operation.operands[0];
   }
 
   /// What is the same at every position belongs to no sequence.

@@ -114,9 +114,10 @@ def test_skip_padding_zeroes_no_other_sequence_of_the_same_length(tmp_path):
             self.decoder = nn.TransformerDecoderLayer(WIDTH, 2, 24, 0.0, batch_first=True)
             self.latents, self.places = (nn.Parameter(torch.randn(3, 9, WIDTH)) for _ in range(2))
 
-        def forward(self, x, keep, y, also):
+        def forward(self, x, keep, y, also, pair):
             memory, hidden = self.tower(x, keep), keep == 0
             attend = self.decoder.multihead_attn
+            first, second = self.plain.query(pair).unbind(1)
             return {
                 "tower": memory,
                 "second tower": self.tower(y, also),
@@ -128,19 +129,21 @@ def test_skip_padding_zeroes_no_other_sequence_of_the_same_length(tmp_path):
                 "sum of towers": memory + self.plain(y * 2, {}),
                 "decoder": self.decoder(y, memory, memory_key_padding_mask=hidden),
                 "latents": self.decoder(self.latents, memory, memory_key_padding_mask=hidden),
+                "stacked": attend(pair[:, 0], pair[:, 1], x, hidden, False)[0],
+                "stacked and projected": attend(first, second, second, hidden, False)[0],
                 "shared places": attend(y + self.places, x + self.places, x, hidden, False)[0],
             }
 
     def call(seed):
         inputs = (*random_batch(seed, 3, 9), *random_batch(seed + 100, 3, 9))
         inputs[1][:, 4] = inputs[3][:, 5] = 1
-        return inputs
+        return (*inputs, torch.randn(3, 2, 9, WIDTH))
 
     model = Sequences().eval().requires_grad_(False)
     compiled, _, summary = explained(export(tmp_path, model, call(0)), "--skip-padding")
     assert "changes nothing" not in summary
     for seed in range(6):
-        _, keep, _, also = inputs = call(seed)
+        _, keep, _, also, _ = inputs = call(seed)
         expected = model(*inputs)
         for name, mask in {"tower": keep, "second tower": also, "padded decoder": also}.items():
             expected[name] = expected[name] * mask[..., None]
