@@ -13,6 +13,7 @@ symtrace_layer(passes USES symtrace_ops symtrace_loops)
 symtrace_layer(target USES symtrace_support symtrace_common)
 symtrace_layer(loops USES symtrace_trace)
 symtrace_layer(plan USES symtrace_loops symtrace_target symtrace_kernel_headers)
+symtrace_expose(symtrace_plan PUBLIC compiler/executors)
 symtrace_layer(backends USES symtrace_plan nlohmann_json::nlohmann_json)
 symtrace_layer(weights USES symtrace_backends symtrace_arrays)
 target_include_directories(symtrace_weights PRIVATE "${XXHASH_INCLUDE_DIR}")
@@ -23,7 +24,6 @@ target_compile_definitions(symtrace_toolchain PRIVATE SYMTRACE_VERSION="${PROJEC
 set_source_files_properties(toolchain/toolchain.cpp PROPERTIES
                             COMPILE_DEFINITIONS "${SYMTRACE_MODEL_FLAG_DEFINITIONS};SYMTRACE_EIGEN=\"${EIGEN_INCLUDE_DIR}\"")
 symtrace_layer(driver USES symtrace_frontend symtrace_passes symtrace_emit symtrace_toolchain)
-symtrace_expose(symtrace_driver PUBLIC compiler/executors)
 
 symtrace_precompile(symtrace_trace algorithm cmath filesystem compiler/trace/builder.h)
 foreach(layer arrays ops frontend passes loops plan backends weights emit toolchain driver)

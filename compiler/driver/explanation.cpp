@@ -40,7 +40,7 @@ std::string primitive_name(const Operation& operation) {
 
 std::string explain(const Remarks& remarks) {
   std::string text;
-  std::set<std::string> done = {kNote};
+  std::set<std::string> done = {kWarning};
   for (const Remark& first : remarks) {
     if (done.insert(first.topic).second) {
       text += first.topic + "\n" +

@@ -179,7 +179,7 @@ class VariantPlanner {
     program.general.preferences.clear();
     result_.warnings = joined(std::move(result_.warnings), idle_flags_);
     for (const Remark& remark : variants_.back().remarks) {
-      if (remark.topic == kNote) {
+      if (remark.topic == kWarning) {
         result_.warnings.push_back(remark.text);
       }
     }

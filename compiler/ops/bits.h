@@ -7,7 +7,7 @@ namespace symtrace {
 
 /// The same bytes as another type. The last axis grows or shrinks to fit.
 Tensor reinterpreted(Tensor x, DType dtype);
-/// The same as the result of `view`, which is a copy here. So a write that would show is refused.
+/// The same as the result of `view`, through which `remove_mutation` carries writes.
 Tensor view_as_type(Tensor x, DType dtype);
 
 /// A trace holds these numbers as bf16, which has them all.

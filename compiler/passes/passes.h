@@ -12,8 +12,8 @@ struct Remark {
   std::string text;
 };
 using Remarks = std::vector<Remark>;
-/// The topic of those that go in the summary of every compile.
-inline constexpr const char* kNote = "note";
+/// The topic of those that every compile prints as warnings.
+inline constexpr const char* kWarning = "warning";
 
 /// Turns the axes that vmap hides into ordinary leading axes.
 Trace remove_batching(const Trace& trace);

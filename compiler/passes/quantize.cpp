@@ -277,7 +277,7 @@ class Quantizer {
 
   void note_idle_flags() const {
     const auto note = [&](std::string text) {
-      context_.remarks.push_back({kNote, "", std::move(text)});
+      context_.remarks.push_back({kWarning, "", std::move(text)});
     };
     bool has_any = false;
     for_each_operation(trace_.computation, [&](const Operation& operation) {

@@ -365,7 +365,7 @@ std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Op
         return entry.second.outputs.empty();
       })) {
     remarks.push_back(
-        {kNote, "",
+        {kWarning, "",
          "--skip-padding changes nothing, since " +
              (obstacle.empty() ? "no row that a mask is known to pad is returned" : obstacle)});
   }
@@ -376,7 +376,7 @@ std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Op
 void decline_to_unpad(const std::string& reason, bool skips_padding, Remarks& remarks) {
   remarks.push_back({kTopic, "all rows", "computed, since " + reason});
   if (skips_padding) {
-    remarks.push_back({kNote, "", "--skip-padding changes nothing, since " + reason});
+    remarks.push_back({kWarning, "", "--skip-padding changes nothing, since " + reason});
   }
 }
 

@@ -1,55 +1,9 @@
-// The interface of a back end: it claims operations, and then schedules those that it got.
+// Asks the executors for their claims, and then for their schedules.
 #pragma once
 
-#include <filesystem>
-#include <set>
-
-#include "compiler/plan/step.h"
+#include "compiler/executors/executor.h"
 
 namespace symtrace {
-
-/// The operations of one region that an executor has claimed.
-struct Assignment {
-  const Trace& trace;
-  /// What holds throughout the region.
-  const Facts& facts;
-  std::vector<const Operation*> operations;
-  /// The values that something else reads. They must be stored, dense and row-major.
-  std::set<Value> needed;
-};
-
-class Executor {
- public:
-  virtual ~Executor() = default;
-
-  virtual std::string_view name() const = 0;
-  /// Its part of the kernel table.
-  virtual std::span<const KernelRow> rows() const { return {}; }
-  virtual Claim claim(const Trace& trace, const Operation& operation) const = 0;
-  /// Chooses how the operations that `is_mine` picks hold their images, before layouts spread.
-  virtual Trace arrange(Trace trace,
-                        const std::function<bool(const Operation&)>& /*is_mine*/) const {
-    return trace;
-  }
-  /// Lays out weights for the operations that `is_mine` picks. Constant folding follows.
-  virtual Trace prepare(Trace trace,
-                        const std::function<bool(const Operation&)>& /*is_mine*/) const {
-    return trace;
-  }
-  virtual void schedule(const Assignment& assignment, Schedule& schedule) const = 0;
-  /// Whether its assignments hold what the executor of that name has claimed.
-  virtual bool schedules(std::string_view claimant) const { return claimant == name(); }
-  /// Whether its buffers lie on a GPU. It must be so for all the executors of a model, or for none.
-  virtual bool runs_on_gpu() const { return false; }
-
-  /// Whether its code gains by knowing sizes and values, so that --specialize is worth a variant.
-  virtual bool specializes() const { return false; }
-  /// The shared libraries that its part of `trace` needs when it runs.
-  virtual std::vector<std::filesystem::path> libraries(const Trace& /*trace*/) const { return {}; }
-};
-
-/// In order of preference.
-using Executors = std::vector<std::shared_ptr<const Executor>>;
 
 /// `executor`, but declining whatever it would need a check for.
 std::shared_ptr<const Executor> without_checks(std::shared_ptr<const Executor> executor);

@@ -6,7 +6,7 @@
 namespace symtrace {
 
 inline constexpr std::string_view kTraceHeader = "symtrace trace";
-/// The latest. A trace is printed as the first version that has all its primitives.
+/// The one that is printed. Earlier ones are read too.
 inline constexpr int kTraceVersion = 2;
 
 std::string print_trace(const Trace& trace);

@@ -2,6 +2,7 @@
 #include <symtrace/symtrace.hpp>
 
 #include "compiler/driver/pipeline.h"
+#include "compiler/executors/executor.h"
 #include "compiler/support/files.h"
 #include "compiler/trace/layout.h"
 #include "tests/unit/compiler/traces.h"
