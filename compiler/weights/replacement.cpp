@@ -54,7 +54,8 @@ fs::path set_aside_name(const fs::path& weights, uint64_t owner) {
 std::vector<fs::path> all_set_aside(const fs::path& weights) {
   const std::string start = weights.filename().string() + rt::SetAsideSuffix::kStart.data();
   std::vector<fs::path> found;
-  for (const fs::path file : fs::directory_iterator(folder_of(weights))) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_of(weights))) {
+    const fs::path& file = entry.path();
     if (!file.filename().string().starts_with(start)) {
       continue;
     }

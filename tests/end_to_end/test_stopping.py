@@ -33,14 +33,18 @@ ENDLESS = {
     "three loops": lambda x: (x[:, None, None] * x[:, None] + x[:8]).cos().sum((0, 1)),
     "a few rows": lambda x: (x[:3, None, None] + x[:, None] * x).cos().sum((1, 2)),
     "nested sums": lambda x: (x[:, None] * x).cos().sum(1).tanh().sum(),
-    "a repeated term": lambda x: x.cos()[:, None].expand(-1, x.size(0)).prod(),
+    "a repeated term": lambda x: x.cos()[:, None].expand(-1, x.size(0)).sum(),
+    "one repeated value": lambda x: x[0].expand(x.size(0), x.size(0)).sum(),
+    "a repeated truth": lambda x: (x[0] >= 0).expand(x.size(0), x.size(0)).all(),
+    "a constant": lambda x: x.new_ones(x.size(0), x.size(0), 3).sum((0, 1)) * x[:3],
+    "repeats in columns": lambda x: x[:40].expand(x.size(0), x.size(0), -1).sum((0, 1)),
     "attention": lambda x: functional.scaled_dot_product_attention(*[x[None, None, :, None]] * 3),
 }
 
 
 @pytest.mark.parametrize("name", ENDLESS)
 def test_a_call_stops_whatever_its_example(tmp_path, name):
-    function, x = ENDLESS[name], torch.rand(33)
+    function, x = ENDLESS[name], torch.rand(43)
     symtracec(export(tmp_path, function, (x,), ({0: Dim.DYNAMIC},)), "-o", tmp_path / "a.so")
     for threads in (1, 3):
         model = symtrace.load(tmp_path / "a.so", threads)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "compiler/backends/cpu/lane_access.h"
 #include "compiler/backends/cpu/loop_cost.h"
@@ -256,24 +257,51 @@ std::vector<LoopNest> forms_of(const Facts& facts, const LoopNest& nest) {
   return forms;
 }
 
-}  // namespace
-
-Shape LoopSchedule::unit_extents() const {
-  Shape extents = extents_of(outer);
-  if (row_block != 0) {
-    extents.push_back(ceil_div(rows->extent, row_block));
+/// Puts `node` before the one at `place`.
+void insert_node(LoopSchedule& schedule, size_t place, LoopNode node) {
+  const auto moved = [&](size_t index) { return index + (index >= place ? 1 : 0); };
+  LoopNest& nest = schedule.nest;
+  for (LoopNode& each : nest.nodes) {
+    std::ranges::transform(each.operands, each.operands.begin(), moved);
   }
-  if (chunk != 0) {
-    extents.push_back(ceil_div(inner->extent, chunk));
+  nest.result = moved(nest.result);
+  for (std::set<size_t>* indices : {&schedule.transposed, &schedule.by_columns}) {
+    const std::set<size_t> old = std::exchange(*indices, {});
+    std::ranges::transform(old, std::inserter(*indices, indices->end()), moved);
   }
-  return extents;
+  nest.nodes.insert(nest.nodes.begin() + static_cast<int>(place), std::move(node));
 }
 
-std::vector<Loop> LoopSchedule::loops_around(size_t node) const {
-  return nest.loops_around(node, rows ? std::optional(rows->counter) : std::nullopt);
+/// A term that repeats, as in the sum of an expanded tensor, is computed outside the reduction's
+/// last loop, where nothing would count that loop's work or stop it. It gets a copy inside.
+LoopSchedule with_terms_in_their_loops(LoopSchedule schedule) {
+  for (size_t index = 0; index < schedule.nest.nodes.size(); ++index) {
+    const LoopNode& sum = schedule.nest.nodes[index];
+    if (sum.kind != Kind::Reduce || sum.loops.empty()) {
+      continue;
+    }
+    const LoopNode& term = schedule.nest.nodes[sum.operands[0]];
+    if (term.varies_with(sum.loops.back().counter)) {
+      continue;
+    }
+    LoopNode copy{.kind = Kind::Map,
+                  .dtype = term.dtype,
+                  .source = term.source,
+                  .operands = {sum.operands[0], sum.operands[0]},
+                  .function = is_float(term.dtype) ? Function::CopySign : Function::BitOr,
+                  .counters = term.counters};
+    for (const Loop& loop : sum.loops) {
+      if (!copy.varies_with(loop.counter)) {
+        copy.counters.push_back(loop.counter);
+      }
+    }
+    insert_node(schedule, index, std::move(copy));
+    schedule.nest.nodes[index + 1].operands[0] = index;
+  }
+  return schedule;
 }
 
-LoopSchedule schedule_loops(const Trace& trace, const Facts& facts, const LoopNest& nest) {
+LoopSchedule cheapest_schedule(const Trace& trace, const Facts& facts, const LoopNest& nest) {
   // The model is rough, so the loops as they are keep their place unless they are clearly slower.
   constexpr double kClearGain = 0.85;
   LoopSchedule best =
@@ -307,6 +335,27 @@ LoopSchedule schedule_loops(const Trace& trace, const Facts& facts, const LoopNe
     }
   }
   return best;
+}
+
+}  // namespace
+
+Shape LoopSchedule::unit_extents() const {
+  Shape extents = extents_of(outer);
+  if (row_block != 0) {
+    extents.push_back(ceil_div(rows->extent, row_block));
+  }
+  if (chunk != 0) {
+    extents.push_back(ceil_div(inner->extent, chunk));
+  }
+  return extents;
+}
+
+std::vector<Loop> LoopSchedule::loops_around(size_t node) const {
+  return nest.loops_around(node, rows ? std::optional(rows->counter) : std::nullopt);
+}
+
+LoopSchedule schedule_loops(const Trace& trace, const Facts& facts, const LoopNest& nest) {
+  return with_terms_in_their_loops(cheapest_schedule(trace, facts, nest));
 }
 
 }  // namespace symtrace

@@ -27,28 +27,19 @@ void UnitWriter::find_paced() {
   constexpr double kMostTripsUnpaced = 1 << 23;  // some milliseconds
   for (size_t index = 0; index < nest_.nodes.size(); ++index) {
     const LoopNode& node = nest_.nodes[index];
-    if (node.kind != LoopNode::Kind::Reduce ||
-        most_trips(joined(schedule_.loops_around(index), node.loops)) <= kMostTripsUnpaced) {
-      continue;
+    if (node.kind == LoopNode::Kind::Reduce &&
+        most_trips(joined(schedule_.loops_around(index), node.loops)) > kMostTripsUnpaced) {
+      paced_.insert(node.operands[0]);
     }
-    // The term is computed outside the loops that it does not vary with.
-    const size_t term = node.operands[0];
-    Expr trips = 1;
-    for (auto loop = node.loops.rbegin();
-         loop != node.loops.rend() && !nest_.nodes[term].varies_with(loop->counter); ++loop) {
-      trips = trips * loop->extent;
-    }
-    // A constant has no statement of its own, so the whole reduction is one step.
-    paced_.emplace(variables_[term].empty() ? term : index, trips);
   }
   if (most_trips(nest_.loops) > kMostTripsUnpaced) {
-    paced_.emplace(nest_.result, 1);
+    paced_.insert(nest_.result);
   }
 }
 
 std::string UnitWriter::value_of(size_t index) {
-  if (const auto paced = paced_.find(index); paced != paced_.end()) {
-    out_.line("pace.step({});", paced->second == 1 ? "" : scalar(paced->second));
+  if (paced_.contains(index)) {
+    out_.line("pace.step();");
   }
   const auto found = ready_.find(index);
   return found != ready_.end() ? found->second : VectorWriter::value_of(index);

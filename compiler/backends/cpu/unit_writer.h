@@ -41,8 +41,7 @@ class UnitWriter : public VectorWriter {
 
   const LoopSchedule& schedule_;
   std::map<size_t, std::string> ready_;  // the value of each node that a tile or an array holds
-  /// The nodes that take a Pace's step, each with the trips that it stands for.
-  std::map<size_t, Expr> paced_;
+  std::set<size_t> paced_;               // the nodes that take a step of the Pace
   std::string begin_ = "0";
   std::string end_;
 };
