@@ -69,7 +69,9 @@ def test_flags_reach_the_compiler_and_other_files_stay(tiny, command, tmp_path):
 
 
 def test_quiet_keeps_the_warnings(tiny, command, tmp_path):
-    status, _, said = command("export", tiny("classifier")[0], "-o", tmp_path, "-q", "--keep-float=x")
+    status, _, said = command(
+        "export", tiny("classifier")[0], "-o", tmp_path, "-q", "--keep-float=x"
+    )
     assert status == 0, said
     assert said.startswith("warning: --keep-float") and said.count("\n") == 1
 
@@ -107,15 +109,16 @@ def test_what_a_killed_export_left_is_finished_or_removed(tmp_path):
     with staging(tmp_path) as stage:
         (tmp_path / ".export-dead").mkdir()
         with staging(tmp_path) as second:
-            assert set(tmp_path.iterdir()) == {stage.folder, second.folder}
+            assert set(tmp_path.iterdir()) == {stage.folder.parent, second.folder.parent}
     # This one was killed between two of its moves.
-    (staged := tmp_path / ".export-whole").mkdir()
-    for path in (tmp_path / "moved", staged / "waiting", tmp_path / "waiting", tmp_path / "stale"):
+    staged = tmp_path / ".export-whole"
+    (files := staged / janitor.FILES).mkdir(parents=True)
+    for path in (tmp_path / "moved", files / "waiting", tmp_path / "waiting", tmp_path / "stale"):
         path.write_text(path.parent.name)
     (staged / janitor.MOVES).write_text(json.dumps([["moved", "waiting"], ["stale"]]))
     succeed(sys.executable, janitor.__file__, staged, input="")
     assert {each.name for each in tmp_path.iterdir()} == {"moved", "waiting"}
-    assert (tmp_path / "waiting").read_text() == staged.name
+    assert (tmp_path / "waiting").read_text() == files.name
 
 
 def build(folder, function, checks=()):

@@ -15,7 +15,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-MOVES = ".moves"
+FILES = "files"
+"""Inside the staged folder. That is locked while it is in use, and symtracec locks this one."""
+MOVES = "moves"
 """Once this file is in the staged folder, the export is whole, and takes its place."""
 
 _PATIENCE = 5  # seconds
@@ -44,7 +46,7 @@ def finish(staged: Path, new_folders: Sequence[Path]) -> None:
             with locked(staged.parent):
                 for name in made:
                     with contextlib.suppress(FileNotFoundError):
-                        os.replace(staged / name, staged.parent / name)
+                        os.replace(staged / FILES / name, staged.parent / name)
                 for name in outdated:
                     (staged.parent / name).unlink(missing_ok=True)
     finally:

@@ -68,7 +68,7 @@ def _sweep(output: Path) -> None:
 
 
 def _mark_whole(staged: Path, earlier: set[str]) -> None:
-    made = sorted(os.listdir(staged), key=lambda file: file == DESCRIPTION)
+    made = sorted(os.listdir(staged / janitor.FILES), key=lambda file: file == DESCRIPTION)
     draft = staged / f"{janitor.MOVES}.draft"
     draft.write_text(json.dumps([made, sorted(earlier - set(made))]))
     draft.rename(staged / janitor.MOVES)
@@ -95,7 +95,8 @@ def staging(output: Path) -> Iterator[Stage]:
             stack.enter_context(watcher)
             stack.callback(janitor.finish, staged, new)
             assert watcher.stdin is not None
-            yield Stage(staged, watcher.stdin)
+            (staged / janitor.FILES).mkdir()
+            yield Stage(staged / janitor.FILES, watcher.stdin)
             _mark_whole(staged, earlier)
     except OSError as error:
         raise Error(f"cannot write '{output}': {error}") from error
