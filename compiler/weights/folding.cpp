@@ -42,6 +42,12 @@ Bytes evaluate(const Trace& trace, const Operation& operation, const std::map<Va
   if (!operation.is<prim::PackQuantized>()) {
     call.kernel(arguments);
   } else if (!rt::reference::try_pack_quantized(arguments)) {
+    if (operation.operands.size() == 1) {
+      throw BadInput(
+          "a weight is past 1e32, the most that {} bits can stand for; leave its layer in floats "
+          "with --keep-float",
+          operation.as<prim::PackQuantized>()->bits);
+    }
     throw BadInput(
         "a quantised weight, less its zero point, does not fit the {} bits that the library has "
         "for it; compile it from a new export",

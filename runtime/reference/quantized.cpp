@@ -69,6 +69,10 @@ Reals nibble_scale(const Reals* x, int64_t count) {
   return best + poison;
 }
 
+/// A product multiplies a group's integer sum by the weights' scale before the activations'. From
+/// about ten times this size on, that can overflow although the result would not.
+constexpr float kLargestRounded = 1e32F;
+
 /// One group of four columns.
 class GroupPacker {
  public:
@@ -99,7 +103,10 @@ class GroupPacker {
     }
   }
 
-  void round(bool rotates) {
+  /// False if a finite weight is too large.
+  bool round(bool rotates) {
+    const Reals largest = largest_size(x_, packing_.group);
+    const Integers misfits = (largest > kLargestRounded) & (largest <= __FLT_MAX__);
     const Reals unit = bring_near_one(x_, packing_.group);
     if (rotates) {
       rotate(x_, packing_.group);
@@ -126,6 +133,7 @@ class GroupPacker {
     for (int lane = 0; lane < kAtOnce; ++lane) {
       scales<BFloat16>()[lane] = narrow<BFloat16>(scale[lane]);
     }
+    return (misfits[0] | misfits[1] | misfits[2] | misfits[3]) == 0;
   }
 
   /// False if an integer, less its zero point, does not fit.
@@ -252,7 +260,7 @@ bool try_pack_quantized(const Arguments& arguments) {
       if (packing.bits == 16) {
         packer.narrow_to_bfloat16();
       } else if (arguments.tensor_count == 2) {
-        packer.round(arguments.attributes[4] != 0);
+        fits = packer.round(arguments.attributes[4] != 0) && fits;
       } else {
         fits = packer.keep_integers() && fits;
       }

@@ -56,7 +56,8 @@ void quantize(const Arguments& arguments);
 // The attributes of these are those of a Packing, whether the weights are rotated, and their
 // columns.
 void pack_quantized(const Arguments& arguments);
-/// The same, but false if an integer, less its zero point, does not fit the bits.
+/// The same, but false if a float is past 1e32, or an integer, less its zero point, does not fit
+/// the bits.
 bool try_pack_quantized(const Arguments& arguments);
 void dequantize(const Arguments& arguments);
 void quantized_matmul(const Arguments& arguments);

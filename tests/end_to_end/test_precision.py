@@ -163,6 +163,14 @@ def test_finite_values_of_any_size(tmp_path, flags, error):
             assert lost.max() < 1.5 * error, lost
 
 
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_a_weight_that_could_overflow_is_refused(tmp_path, weights):
+    model = nn.Linear(96, 32).requires_grad_(False)
+    model.weight[7, 70] = -3e32
+    path = export(tmp_path, model, (randn(2, 96),))
+    assert "past 1e32" in refusal(2, path, "-o", tmp_path / "a.so", f"--weights={weights}")
+
+
 def test_outliers_and_values_that_are_not_finite_stay_in_their_row(tmp_path):
     model, x = nn.Linear(256, 64).requires_grad_(False), randn(6, 256)
     x[1, 7], x[2], x[3], x[4, 0], x[5, 9] = 1e4, 0, x[3] * 1e-12, torch.nan, torch.inf
