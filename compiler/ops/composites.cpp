@@ -40,7 +40,8 @@ Tensor attention(const prim::Attention& attention, const Tensors& operands) {
     const Tensor row = iota_along(builder, scores.size(2), 0, 2);
     scores = where(iota(builder, scores.size(3)) <= row, scores, -INFINITY);
   }
-  const Tensor weights = safe_softmax(scores, 3);
+  const Tensor weights =
+      attention.plain_softmax ? builder.emit(prim::Softmax{3}, {scores}) : safe_softmax(scores, 3);
   const Tensor result = builder.emit(prim::MatMul{}, {weights, for_each_head(operands[2])});
   return convert(transpose(result, 1, 2), operands[0].dtype());
 }
@@ -57,8 +58,7 @@ Tensor ragged_attention(const prim::RaggedAttention& ragged, const Tensors& oper
                              {insert_axis(sequence, 1), insert_axis(position, 1), position});
   const Tensor together = equals(insert_axis(sequence, 1), sequence);
   const Tensor own = mask.dtype() == DType::B8 ? mask & together : where(together, mask, -INFINITY);
-  return builder.emit(prim::Attention{ragged.scale, ragged.causal},
-                      joined(sublist(operands, 0, 3), {insert_axis(own, 0)}));
+  return builder.emit(ragged.whole(), joined(sublist(operands, 0, 3), {insert_axis(own, 0)}));
 }
 
 /// Of a convolution whose result has that shape.

@@ -143,13 +143,8 @@ std::optional<Tensor> recognize(Builder& builder, const Operation& operation,
   if (scores->mask) {
     all.push_back(by_head(*scores->mask));
   }
-  Tensor result = transpose(builder.emit(prim::Attention{scores->scale, false}, all), 1, 2);
-  if (scores->mask && !guarded) {  // where every key is hidden, softmax gives NaN and Attention 0
-    const Tensor mask = emit_simplified(builder, prim::Reshape{all[3].shape()}, {all[3]});
-    const Tensor distinct = mask.from<prim::Broadcast>() != nullptr ? mask.operand() : mask;
-    const Tensor is_blind = equals(reduce(distinct, Combiner::Max, {3}), -INFINITY);
-    result = where(is_blind & fill(builder, less(0, key.size(2)), DType::B8), NAN, result);
-  }
+  const prim::Attention attention{.scale = scores->scale, .plain_softmax = !guarded};
+  const Tensor result = transpose(builder.emit(attention, all), 1, 2);
   return reshape(result,
                  replaced(operands[0].shape(), operands[0].rank() - 1, operands[1].size(-1)));
 }

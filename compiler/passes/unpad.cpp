@@ -228,8 +228,9 @@ class Packer : public RowRewriter {
       const Shape& query = source().type(each.operation->operands[0]).shape;
       operands.push_back(broadcast_to(fill(builder(), 1, DType::B8), replaced(query, 3, query[2])));
     }
-    return builder().emit(prim::RaggedAttention{attention.scale, attention.causal},
-                          joined(operands, {packing.starts, packing.firsts}));
+    return builder().emit(
+        prim::RaggedAttention{attention.scale, attention.causal, attention.plain_softmax},
+        joined(operands, {packing.starts, packing.firsts}));
   }
 
   const Packing& packing_of(size_t number) {

@@ -130,7 +130,7 @@ RuleContext::Types ProductRules::rule(const prim::Attention& /*attention*/) {
 RuleContext::Types ProductRules::rule(const prim::RaggedAttention& ragged) {
   operands(6, 6);
   const Types all = std::exchange(in_, sublist(in_, 0, 3));
-  const Types types = rule(prim::Attention{ragged.scale, ragged.causal});
+  const Types types = rule(ragged.whole());
   in_ = all;
   const Shape& mask = in_[3].shape;
   insist(mask.size() == 4 && !is_integer(in_[3].dtype), "no mask of rank 4");

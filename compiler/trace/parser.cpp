@@ -172,7 +172,8 @@ class TraceParser {
     for (const std::string& word : split(kTraceHeader, ' ')) {
       line_.expect(word);
     }
-    if (const Expr version = expression(); version != 1 && version != kTraceVersion) {
+    if (const Expr version = expression();
+        version != 1 && version != 2 && version != kTraceVersion) {
       throw InvalidTrace(
           "this is version {} of the format, and this symtracec reads versions 1 to {}",
           to_string(version), kTraceVersion);

@@ -300,7 +300,9 @@ struct GroupedMatMul {
 struct Attention {
   Expr scale;
   bool causal = false;
-  SYMTRACE_PRIMITIVE(Attention, "attention", scale, causal);
+  /// Whether a query whose scores are all minus infinity gives NaN, as a softmax does, or zeros.
+  bool plain_softmax = false;
+  SYMTRACE_PRIMITIVE(Attention, "attention", scale, causal, plain_softmax);
 };
 
 /// (query, key, value, mask, starts i64[batch + 1], firsts i64[batch]). An Attention of which only
@@ -309,7 +311,10 @@ struct Attention {
 struct RaggedAttention {
   Expr scale;
   bool causal = false;
-  SYMTRACE_PRIMITIVE(RaggedAttention, "ragged_attention", scale, causal);
+  bool plain_softmax = false;
+  SYMTRACE_PRIMITIVE(RaggedAttention, "ragged_attention", scale, causal, plain_softmax);
+
+  Attention whole() const { return {scale, causal, plain_softmax}; }
 };
 
 /// (x, positions..., weights...), with one i64 [count, taps] of positions for each of some

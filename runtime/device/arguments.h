@@ -213,6 +213,8 @@ struct Attention {
   int64_t queries;
   int64_t keys;
   int64_t causal;
+  /// As in prim::Attention.
+  int64_t plain_softmax;
   double scale;
   Heads query;
   Heads key;

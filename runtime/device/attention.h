@@ -39,6 +39,11 @@ float exponential(float value) {
   return std::is_same_v<T, float> ? expf(value) : __expf(value);
 }
 
+/// What turns a row's sums into its result, given their `total` weight.
+inline float share_of(const Attention& a, float total) {
+  return total == 0 && (a.plain_softmax == 0 || a.keys == 0) ? 0 : 1 / total;  // 0 * inf is NaN
+}
+
 /// A lane's part of two rows of the result, before their division.
 template <class T, int kValueDepth>
 struct RunningSums {
@@ -80,7 +85,7 @@ struct RunningSums {
     if (place < 0) {
       return;
     }
-    const float share = all == 0 ? 0 : 1 / all;
+    const float share = share_of(a, all);
     const int64_t part = (place * a.splits + split) * (kWidth + 2);
 #pragma unroll
     for (int at = 0; at < kValueDepth / 4; ++at) {
@@ -102,9 +107,8 @@ struct RunningSums {
   float total[2] = {};
 };
 
-/// A query that sees no key gives zeros, as in PyTorch. Tiles of keys that no row sees are not
-/// read, unless `kIsStrict` lets their NaNs spread. The values travel while the scores are
-/// computed, and the next keys while the values are summed.
+/// Tiles of keys that no row sees are not read, unless `kIsStrict` lets their NaNs spread. The
+/// values travel while the scores are computed, and the next keys while the values are summed.
 template <class T, class Mask, int kKeyWidth, int kValueWidth, bool kIsStrict>
 void attend(const Attention& a) {
   constexpr AttentionTiles kTiles(sizeof(T), kKeyWidth, kValueWidth);
@@ -221,7 +225,7 @@ void join_splits(const Attention& a) {
       sum = fmaf(decay, part[unit % kWidth], sum);
       total = fmaf(decay, part[kWidth + 1], total);
     }
-    static_cast<T*>(a.result)[unit] = narrow<T>(sum * (total == 0 ? 0 : 1 / total));
+    static_cast<T*>(a.result)[unit] = narrow<T>(sum * share_of(a, total));
   }
 }
 

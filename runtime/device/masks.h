@@ -88,7 +88,8 @@ class Row {
 
   /// A bit for each of this lane's keys that can have a weight, given the `greatest` score so far.
   uint32_t visible(const Attention& a, int64_t first_key, float greatest) const {
-    // As in compiler/passes/live_rows.cpp: this far below a score, a weight is exactly 0.
+    // As in compiler/passes/live_rows.cpp: this far below a score, a weight is exactly 0. A score
+    // above 0 may be that high for its product and not for its bias, and so hides no more keys.
     constexpr float kHidingGap = 1e8F;
     const auto count = static_cast<int>(larger(smaller(end_ - first_key, kKeys), 0));
     uint32_t bits = 0;
@@ -98,7 +99,7 @@ class Row {
       bool is_visible = at / 2 * 8 + at % 2 < count - fragment_column(0);
       if constexpr (kIsMasked && !kIsStrict) {
         const float added = next_bias(a, place, at, is_visible);
-        is_visible = added != minus_infinity() && !(added < greatest - kHidingGap);
+        is_visible = added != minus_infinity() && !(added < smaller(greatest, 0) - kHidingGap);
       }
       bits |= (is_visible ? 1U : 0U) << at;
     }

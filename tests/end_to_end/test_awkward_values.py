@@ -81,6 +81,25 @@ def test_a_hidden_key_changes_nothing(tmp_path, back_end):
             assert_matches_eager(compiled, model, *call(*size, junk))
 
 
+def test_a_softmax_of_minus_infinities_is_nan(tmp_path, back_end):
+    def model(q, k, v, keep):
+        scores = q @ k.mT
+        return scores.softmax(-1) @ v, scores.masked_fill(~keep, -INF).softmax(-1) @ v
+
+    def call(queries, keys):
+        q, keep = randn(2, queries, 16), torch.ones(2, queries, keys).bool()
+        q[0, 0], keep[1, -1] = -1e30, False
+        k = torch.stack([torch.full((keys, 16), 1e30), randn(keys, 16)])
+        return q, k, randn(2, keys, 16), keep
+
+    n, m = Dim("n"), Dim("m")
+    dynamic = {1: n}, {1: m}, {1: m}, {1: n, 2: m}
+    compiled = compile_model(tmp_path, model, call(5, 6), dynamic, *back_end)
+    for size in [(1, 3), (2, 300), (70, 70)]:
+        assert model(*(inputs := call(*size)))[0][0, 0].isnan().all()
+        assert_matches_eager(compiled, model, *inputs)
+
+
 @pytest.mark.parametrize("kernel", ["conv.winograd2", "conv.winograd4"])
 def test_a_pixel_stays_in_its_windows(tmp_path, kernel):
     conv = nn.Conv2d(32, 96, 3, padding=1, groups=2)

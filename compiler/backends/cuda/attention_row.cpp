@@ -27,9 +27,8 @@ void write_attention(HostCode& host, const Step& step, std::string_view method,
                      std::string_view more) {
   const Operation& operation = *step.kernel().library_call;
   const auto* ragged = operation.as<prim::RaggedAttention>();
-  const prim::Attention attention = ragged != nullptr
-                                        ? prim::Attention{ragged->scale, ragged->causal}
-                                        : *operation.as<prim::Attention>();
+  const prim::Attention attention =
+      ragged != nullptr ? ragged->whole() : *operation.as<prim::Attention>();
   const Fields fields(host, step);
   const Shape& query = fields.shape(0);
   const Shape& value = fields.shape(2);
@@ -56,11 +55,11 @@ void write_attention(HostCode& host, const Step& step, std::string_view method,
     operands +=
         fmt::format(", {}, {}, {}", fields.pointer(4), fields.pointer(5), host.scalar(query[2]));
   }
-  host.body().line(
-      "if (!call.{}({{{}, {}, {}}}, {{{}, {}, {}{}}}{})) return call.status();", method, attend,
-      join, host.scalar(value[3]), host.buffer(step.kernel().result),
-      host.scalars({scores[0], query[1], value[1], scores[2], scores[3], attention.causal}),
-      host.scalar(attention.scale), operands, more);
+  host.body().line("if (!call.{}({{{}, {}, {}}}, {{{}, {}, {}{}}}{})) return call.status();",
+                   method, attend, join, host.scalar(value[3]), host.buffer(step.kernel().result),
+                   host.scalars({scores[0], query[1], value[1], scores[2], scores[3],
+                                 attention.causal, attention.plain_softmax}),
+                   host.scalar(attention.scale), operands, more);
 }
 
 KernelRow attention_row() {

@@ -107,6 +107,9 @@ Claim attention_conditions(const Problem& problem) {
   if (problem.operation.operands.size() > 3 || problem.tuning.precision.is_strict) {
     return Claim::no("its attention takes no mask but the causal one, and no --strict-math");
   }
+  if (problem.operation.as<prim::Attention>()->plain_softmax) {
+    return Claim::no("its attention has no plain softmax");
+  }
   if (width == 0 || width > kWidest || width % 8 != 0 || problem.operand(2).shape[3] != query[3]) {
     return Claim::no(fmt::format(
         "its attention needs keys and values of one width, a multiple of 8 up to {}", kWidest));

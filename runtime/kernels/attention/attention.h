@@ -26,6 +26,8 @@ struct AttentionArguments {
   bool is_strict;
   float scale;
   void* result;
+  /// As in prim::Attention.
+  bool plain_softmax = false;
   /// Whether a query's bits must not depend on how many queries and hidden keys follow.
   bool ignores_padding = false;
   /// If set, only some positions of each sequence exist, one sequence after another. Those of
@@ -35,9 +37,11 @@ struct AttentionArguments {
   const int64_t* firsts = nullptr;
   int64_t rows = 0;
   const DotScores* dot_scores = nullptr;
+
+  /// The result of a query that gives no key any weight.
+  float unweighted() const { return plain_softmax && keys > 0 ? __builtin_nanf("") : 0; }
 };
 
-/// A query that sees no key gives zeros, as in PyTorch.
 void attention(const Workers& workers, const AttentionArguments& arguments);
 
 inline constexpr int64_t kQueryBlock = 128;

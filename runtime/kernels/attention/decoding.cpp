@@ -58,7 +58,7 @@ class Query {
     Storage* to = static_cast<Storage*>(a_.result) +
                   ((batch_ * a_.queries + position_) * a_.heads + head_) * a_.value_width;
     for (int64_t i = 0; i < a_.value_width; i += kLanes) {
-      store(to + i, load(result_ + i) * (total_ == 0 ? 0 : 1 / total_));
+      store(to + i, load(result_ + i) * (total_ == 0 ? a_.unweighted() : 1 / total_));
     }
   }
 

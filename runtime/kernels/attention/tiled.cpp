@@ -331,7 +331,7 @@ class QueryBlock {
       const int64_t lane = query % kStrip;
       const float* from = results_ + (query - lane) * width + lane;
       const Floats total = load(sums_ + query);
-      const Floats factor = total == 0 ? Floats{} : 1 / total;
+      const Floats factor = total == 0 ? splat(a_.unweighted()) : 1 / total;
       Storage* to = static_cast<Storage*>(a_.result) +
                     ((batch_ * a_.queries + first_ + query) * a_.heads + head_) * width;
       for (int64_t column = 0; column < width; column += kLanes) {

@@ -64,9 +64,8 @@ LibraryUse any_strides(const Problem& problem) {
 void write(HostCode& host, const Step& step) {
   KernelCall call(host, step.kernel());
   const auto* ragged = call.operation().as<prim::RaggedAttention>();
-  const prim::Attention attention = ragged != nullptr
-                                        ? prim::Attention{ragged->scale, ragged->causal}
-                                        : *call.operation().as<prim::Attention>();
+  const prim::Attention attention =
+      ragged != nullptr ? ragged->whole() : *call.operation().as<prim::Attention>();
   const Shape& query = call.operand(0).shape;
   const Shape& value = call.operand(2).shape;
   const Shape scores = ragged != nullptr ? call.operand(3).shape : replaced(query, 3, value[2]);
@@ -79,7 +78,7 @@ void write(HostCode& host, const Step& step) {
   }
   call.flag("causal", attention.causal).flag("is_strict", step.precision.is_strict);
   call.field("scale", fmt::format("float({})", host.scalar(attention.scale)));
-  call.field("result", call.result_pointer());
+  call.field("result", call.result_pointer()).flag("plain_softmax", attention.plain_softmax);
   // A last bit that depended on the padding could move a later rounding by a whole step.
   if (step.precision.activations == ActivationFormat::Int8) {
     call.flag("ignores_padding", !scores[2].is_static());
