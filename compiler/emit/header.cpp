@@ -165,11 +165,8 @@ std::string write_header(const std::vector<Program>& programs, const std::string
   out.blank();
   out.line("{} {} {{", scope, outer);
   out.blank();
-  out.open("{} ::symtrace::Model load()", linkage);
-  out.line("symtrace_model* model = nullptr;");
-  out.line("::symtrace::detail::check(symtrace_model_load_linked({}(), &model));",
-           linked_symbol(name));
-  out.line("return ::symtrace::Model(model);");
+  out.open("{} ::symtrace::Model load(::symtrace::LoadOptions options = {{}})", linkage);
+  out.line("return ::symtrace::Model::linked({}(), options);", linked_symbol(name));
   out.close();
   out.blank();
   for (size_t entry = 0; entry < programs.size(); ++entry) {

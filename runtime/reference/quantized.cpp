@@ -1,6 +1,7 @@
 // Quantised weights and activations: making them, multiplying them, and reading them back.
 #include "runtime/common/quantized.h"
 #include "runtime/common/magnitude.h"
+#include "runtime/common/stop_point.h"
 #include "runtime/reference/access.h"
 
 namespace symtrace::rt::reference {
@@ -329,12 +330,13 @@ void quantized_matmul(const Arguments& arguments) {
   const Tensor& result = arguments.tensors[0];
   const int64_t columns = result.shape[1];
   const int64_t experts = arguments.tensor_count == 4 ? arguments.tensors[3].shape[0] : 1;
+  Pace pace;
   for (int64_t row = 0, expert = 0; row < result.shape[0]; ++row) {
     while (arguments.tensor_count == 4 && expert < experts &&
            row >= elements<int64_t>(arguments.tensors[3])[expert]) {
       ++expert;
     }
-    for (int64_t index = 0; index < columns; ++index) {
+    for (int64_t index = 0; index < columns; ++index, pace.step(packing.depth)) {
       double total = 0;
       for (int64_t group = 0; group < packing.groups() && expert < experts; ++group) {
         const Column column(arguments.tensors[2], packing, expert * columns + index);

@@ -1,6 +1,7 @@
 // Reference kernels that combine or order elements along axes.
 #include <algorithm>
 
+#include "runtime/common/stop_point.h"
 #include "runtime/reference/access.h"
 
 namespace symtrace::rt::reference {
@@ -42,7 +43,8 @@ void reduce(const Arguments& arguments) {
   const int64_t count = count_of(result);
   const int64_t length = element_count(window, axes);
   with_storage_type(result.dtype, [&]<class Storage>(Storage) {
-    for (int64_t i = 0; i < count; ++i) {
+    Pace pace;
+    for (int64_t i = 0; i < count; ++i, pace.step(length)) {
       auto total = identity<Total<Storage>>(how);
       if (length > 0) {
         const Storage* from =
@@ -90,7 +92,8 @@ void fourier(const Arguments& arguments) {
   const int64_t length = tensors[2].shape[0];
   const auto transform = [&]<class T>(T) {
     const T* roots = elements<T>(tensors[2]);
-    for (int64_t at = 0; at < count_of(tensors[0]) / 2; ++at) {
+    Pace pace;
+    for (int64_t at = 0; at < count_of(tensors[0]) / 2; ++at, pace.step(length)) {
       const T* line = elements<T>(tensors[1]) + at / length * length * 2;
       double sum[2] = {};
       for (int64_t i = 0, power = 0; i < length; ++i, power = (power + at % length) % length) {
@@ -115,10 +118,11 @@ void matmul(const Arguments& arguments) {
   with_storage_type(tensors[1].dtype, [&]<class Storage>(Storage) {
     using T = Total<Storage>;
     using Result = Computed<Storage>;
+    Pace pace;
     for (int64_t row = 0; row * columns < count; ++row) {
       const Storage* left = elements<Storage>(tensors[1]) + row * depth;
       const Storage* right = elements<Storage>(tensors[2]) + row / rows * depth * columns;
-      for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t column = 0; column < columns; ++column, pace.step(depth)) {
         T total = 0;
         for (int64_t k = 0; k < depth; ++k) {
           total =

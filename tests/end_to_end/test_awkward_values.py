@@ -96,7 +96,8 @@ def test_a_softmax_of_minus_infinities_is_nan(tmp_path, back_end):
     dynamic = {1: n}, {1: m}, {1: m}, {1: n, 2: m}
     compiled = compile_model(tmp_path, model, call(5, 6), dynamic, *back_end)
     for size in [(1, 3), (2, 300), (70, 70)]:
-        assert model(*(inputs := call(*size)))[0][0, 0].isnan().all()
+        inputs = call(*size)
+        assert model(*inputs)[0][0, 0].isnan().all()
         assert_matches_eager(compiled, model, *inputs)
 
 

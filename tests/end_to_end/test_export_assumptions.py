@@ -6,7 +6,14 @@ from torch import nn, randn
 from torch.export import Dim
 
 import symtrace
-from support.compiled import assert_matches_eager, compile_model, export, refusal
+from support.compiled import (
+    as_module,
+    assert_matches_eager,
+    assert_same,
+    compile_model,
+    export,
+    refusal,
+)
 
 ROWS = ({0: Dim.DYNAMIC},)
 both_forms = pytest.mark.parametrize("decompose", [False, True])
@@ -160,3 +167,12 @@ def test_one_tensor_for_two_arguments(tmp_path):
     assert_matches_eager(compiled, model, y, {"z": x, "y": y.clone()}, 3)
     with pytest.raises(symtrace.InputError, match=r"'x' and 'more\.y' must be equal"):
         compiled(x, {"z": x, "y": y}, 3)
+
+
+def test_one_tensor_for_an_argument_and_a_keyword(tmp_path):
+    x = randn(3)
+    program = torch.export.export(as_module(lambda a, scale, b: a * scale + b), (x, 2), {"b": x})
+    compiled = symtrace.load(symtrace.compile(program, tmp_path / "a.so"))
+    assert_same(compiled(x, 2, b=x.clone()), 3 * x)
+    with pytest.raises(symtrace.InputError, match="'a' and 'b' must be equal"):
+        compiled(x, 2, b=-x)

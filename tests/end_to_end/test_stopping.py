@@ -55,6 +55,14 @@ def test_a_call_stops_whatever_its_example(tmp_path, name):
         assert_matches_eager(model, function, torch.rand(301))
 
 
+def test_the_reference_executor_stops_inside_a_product(tmp_path):
+    path = export(tmp_path, lambda x: x @ x, (torch.rand(3, 3),), ({0: (n := Dim("n")), 1: n},))
+    model = compile_file(path, "--executors=reference")
+    model.timeout = 0.02
+    with pytest.raises(symtrace.TimedOut):
+        model(torch.rand(12_000, 12_000))  # it would take hours
+
+
 def test_every_thread_leaves_its_endless_task(tmp_path):
     def function(x, n):
         steps = torch.arange(n, dtype=torch.float32)

@@ -235,13 +235,6 @@ def test_a_call_that_shows_no_agreement_fails(tmp_path, capsys, compiled, export
     assert not agrees and message in printed, printed
 
 
-def test_a_tensor_that_the_example_has_twice_is_refused(tmp_path):
-    model, x = as_module(lambda a, scale, b: a * scale + b), torch.ones(3)
-    symtrace.save(torch.export.export(model, (x, 2, x.clone())), tmp_path / "model.pt2")
-    with pytest.raises(symtrace.CompileError, match="one tensor for both 'a' and 'b'"):
-        symtrace.compile(torch.export.export(model, (x, 2), {"b": x}), tmp_path / "a.so")
-
-
 def test_compile_says_why_it_failed(tmp_path):
     program = torch.export.export(as_module(lambda x: torch.linalg.eigvals(x)), (torch.eye(2),))
     with pytest.raises(symtrace.CompileError, match="linalg_eigvals"):

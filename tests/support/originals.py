@@ -80,10 +80,12 @@ def assert_greedy(ours, source, prompts, count):
             num_beams=1,
         )
         wanted.append(made[0, len(ids) if is_causal else 1 :].tolist())
-    assert ours.generate(prompts, count, tokens=True) == wanted
+    greedy = {"temperature": 0, "num_beams": 1}
+    assert ours.generate(prompts, count, tokens=True, **greedy) == wanted
     ends = np.ravel(model.generation_config.eos_token_id)
     bare = [each[:-1] if each[-1] in ends else each for each in wanted]
-    assert ours.generate(prompts, count) == tokenizer.batch_decode(bare, skip_special_tokens=True)
+    texts = tokenizer.batch_decode(bare, skip_special_tokens=True)
+    assert ours.generate(prompts, count, **greedy) == texts
     return wanted
 
 

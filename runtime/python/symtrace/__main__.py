@@ -46,6 +46,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         ("--min-p", float, "sample among the tokens with this share of the best's probability"),
         ("--repetition-penalty", float, "1 is none; the default is the model's own"),
         ("--num-beams", int, "1 does without the beams that a model asks for"),
+        ("--num-return-sequences", int, "1 gives one text of a model that asks for more"),
         ("--seed", int, "makes sampling repeatable"),
         ("--language", str, "the code of the speech's language; the default is to detect it"),
         ("--prompt-name", str, "one of an embedding model's prompts, such as query"),
@@ -60,6 +61,16 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     switch: dict[str, Any] = {"action": "store_true", "default": None}
     parser.add_argument("--chat", **switch, help="each text is a user's message")
     parser.add_argument("--translate", **switch, help="translate speech to English")
+    parser.add_argument(
+        "--no-timestamps",
+        dest="timestamps",
+        action="store_false",
+        default=None,
+        help="does without the timestamps that a model asks for",
+    )
+    parser.add_argument(
+        "--no-check", dest="check", action="store_false", help="skips the check of the weights"
+    )
     parser.add_argument("--json", dest="as_json", action="store_true", help="generated text too")
 
 

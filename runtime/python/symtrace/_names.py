@@ -1,6 +1,5 @@
 """Keeps what torch.export.save leaves out: the names of sizes, and the CPU that weights suit."""
 
-import itertools
 import json
 import os
 from collections.abc import Mapping
@@ -44,21 +43,6 @@ def save_with_names(program: Any, path: str | os.PathLike[str], names: Mapping[s
     torch.export.save(program, os.fspath(path), extra_files=extra)
 
 
-def _refuse_merged_inputs(program: Any) -> None:
-    """torch.export takes a tensor that is passed twice for one input, and ignores the other."""
-    import torch
-
-    examples = torch.utils._pytree.tree_leaves(program.example_inputs or ())
-    nodes = program.graph.find_nodes(op="placeholder")[::-1]  # the user's come last
-    ports = list(zip(nodes, reversed(examples), strict=False))
-    for (idle, one), (read, other) in itertools.permutations(ports, 2):
-        if one is other and torch.is_tensor(one) and read.users and not idle.users:
-            raise CompileError(
-                f"the example has one tensor for both '{idle.name}' and '{read.name}', so the "
-                f"export reads only '{read.name}'; export again with a clone() for one of them"
-            )
-
-
 def save(program: Any, path: str | os.PathLike[str]) -> None:
     """As torch.export.save, and also keeps the name of each `Dim` for symtracec."""
     import torch
@@ -67,5 +51,4 @@ def save(program: Any, path: str | os.PathLike[str]) -> None:
         raise CompileError(
             f"got a {type(program).__name__}, expected what torch.export.export returns"
         )
-    _refuse_merged_inputs(program)
     save_with_names(program, path, _dim_names(program))

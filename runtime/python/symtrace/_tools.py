@@ -24,23 +24,28 @@ def find_tool(name: str) -> Path:
     raise CompileError(f"{name} is neither in the package nor on PATH")
 
 
-def run_compiler(arguments: list[str], echoes: bool = False) -> str:
-    """Gives its summary. With `echoes`, what it prints on standard output goes there."""
-    done = subprocess.run(
+def run_compiler(arguments: list[str]) -> str:
+    """Gives its summary."""
+    with subprocess.Popen(
         [str(find_tool("symtracec")), *arguments],
-        stdout=None if echoes else subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
         errors="replace",
-        check=False,
-    )
-    if done.returncode != 0:
+    ) as compiler:
+        try:
+            printed = compiler.communicate()[1]
+        except BaseException:
+            compiler.terminate()  # a kill would leave its files and its g++ behind
+            compiler.wait()
+            raise
+    if compiler.returncode != 0:
         error = CompileError(
-            done.stderr.strip() or f"symtracec ended with status {done.returncode}"
+            printed.strip() or f"symtracec ended with status {compiler.returncode}"
         )
-        error.status = max(done.returncode, 1)
+        error.status = max(compiler.returncode, 1)
         raise error
-    return done.stderr
+    return printed
 
 
 def warnings_in(summary: str) -> list[str]:

@@ -10,7 +10,7 @@ from symtrace._pretrained import pretrained
 from symtrace._pretrained.base import Pretrained
 
 _SAMPLING = {"max_new_tokens", "temperature", "top_k", "top_p", "min_p", "seed"}
-_SAMPLING |= {"repetition_penalty", "num_beams", "stop"}
+_SAMPLING |= {"repetition_penalty", "num_beams", "num_return_sequences", "stop"}
 
 
 def _options_of(model: Pretrained) -> set[str]:
@@ -21,7 +21,7 @@ def _options_of(model: Pretrained) -> set[str]:
         "image-classification": {"top_k"},
         "detection": {"threshold"},
         "generation": _SAMPLING | {"chat"},
-        "encoder-decoder": _SAMPLING | {"language", "translate"},
+        "encoder-decoder": _SAMPLING | {"language", "translate", "timestamps"},
     }.get(model.task, set()) | {"batch_size"}
 
 
@@ -49,12 +49,15 @@ def _generate(model: Pretrained, inputs: list[str], options: dict[str, Any], as_
         (_print_json if as_json else print)(text)
 
 
-def run(folder: str, inputs: list[str], threads: int | None, as_json: bool, **given: Any) -> None:
+def run(
+    folder: str, inputs: list[str], threads: int | None, as_json: bool, check: bool, **given: Any
+) -> None:
     """Prints a line for each input: generated text as it is, and all else as JSON."""
-    model = pretrained(folder, threads)
+    model = pretrained(folder, threads, check=check)
     options = {name: value for name, value in given.items() if value is not None}
     if idle := sorted(options.keys() - _options_of(model)):
-        raise Error(f"--{idle[0].replace('_', '-')} does not apply to a model for {model.task}")
+        flag = "no-timestamps" if idle[0] == "timestamps" else idle[0].replace("_", "-")
+        raise Error(f"--{flag} does not apply to a model for {model.task}")
     if "generate" in model.methods:
         # They come after the text, which may be in the middle of a line.
         with warnings.catch_warnings(record=True) as heard:
