@@ -1,13 +1,15 @@
-"""What a released symtracec wrote still works: text traces, libraries and weights files.
+"""What a released symtracec wrote still works: traces, libraries, weights, pickles and folders.
 
-The slow tests build that release from the history, unless SYMTRACE_RELEASED names a build of it.
+The slow tests build each release from the history, in SYMTRACE_RELEASES if that names a folder.
 """
 
 import copy
 import gzip
 import os
+import pickle
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ from torch.export import Dim
 
 import symtrace
 from conftest import ROOT
+from support import tiny_models
 from support.compiled import (
     BUILD,
     assert_matches_eager,
@@ -31,7 +34,7 @@ from support.compiled import (
 )
 from support.kernel_samples import ONLY_FOR_TRACES
 
-RELEASE = "dfeaae6"
+RELEASES = {1: "dfeaae6", 2: "d3ffc27"}  # by the version of their formats
 TARGETS = {"x86_64": 0, "aarch64": 3}  # the least of each family, as module 1 numbers them
 TRACES = Path(__file__).parent / "released"
 
@@ -152,25 +155,32 @@ def test_a_released_client_module_and_weights_file(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """The released symtracec."""
-    if "SYMTRACE_RELEASED" in os.environ:
-        return Path(os.environ["SYMTRACE_RELEASED"], "bin", "symtracec").resolve()
-    source = tmp_path_factory.mktemp("release")
-    archive, build = source / "source.tar", source / "build"
-    if (
-        not shutil.which("git")
-        or run_tool("git", "-C", ROOT, "archive", "-o", archive, RELEASE).returncode
-    ):
-        pytest.skip(f"the history does not reach {RELEASE}")
-    succeed("tar", "-xf", archive, "-C", source)
-    succeed("cmake", "-S", source, "-B", build, "-G", "Ninja")
-    succeed("cmake", "--build", build, "--target", "symtracec", "symtrace-run")
-    return build / "bin" / "symtracec"
+def build_of(tmp_path_factory):
+    """Gives the build folder of the release of a version."""
+    root = Path(os.environ.get("SYMTRACE_RELEASES") or tmp_path_factory.mktemp("releases"))
+
+    def get(version):
+        (source := root / RELEASES[version]).mkdir(parents=True, exist_ok=True)
+        archive, build = source / "source.tar", source / "build"
+        command = ["git", "-C", ROOT, "archive", "-o", archive, source.name]
+        if not shutil.which("git") or run_tool(*command).returncode:
+            pytest.skip(f"the history does not reach {source.name}")
+        succeed("tar", "-xf", archive, "-C", source)
+        python = ["-DSYMTRACE_PYTHON=ON", f"-DPython_EXECUTABLE={sys.executable}"]
+        succeed("cmake", "-S", source, "-B", build, "-G", "Ninja", *python)
+        succeed("cmake", "--build", build)
+        return build
+
+    return get
+
+
+def run_python_of(build, *words):
+    return succeed(sys.executable, *words, env=os.environ | {"PYTHONPATH": str(build / "python")})
 
 
 @pytest.mark.slow
-def test_the_release_writes_those_traces(tmp_path, model, released):
+def test_the_release_writes_those_traces(tmp_path, model, build_of):
+    released = build_of(1) / "bin" / "symtracec"
     command = [released, "model.pt2", "--emit=trace", "-o", "lowered.trace", "--print-stages"]
     stages = succeed(*command, cwd=tmp_path).stderr.split("symtrace trace")
     written = {
@@ -184,7 +194,9 @@ def test_the_release_writes_those_traces(tmp_path, model, released):
 
 
 @pytest.mark.slow
-def test_a_released_library_and_its_weights_file(tmp_path, model, released):
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_released_library_and_its_weights_file(tmp_path, model, build_of, version):
+    released = build_of(version) / "bin" / "symtracec"
     path, whole, apart = tmp_path / "model.pt2", tmp_path / "whole.so", tmp_path / "apart.so"
     succeed(released, path, "-o", whole)
     assert_runs_as(symtrace.load(whole), model)
@@ -198,8 +210,33 @@ def test_a_released_library_and_its_weights_file(tmp_path, model, released):
 
 
 @pytest.mark.slow
-def test_the_release_refuses_a_newer_library(tmp_path, released):
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_released_trace_and_pickle(tmp_path, model, build_of, version):
+    build, trace, library = build_of(version), tmp_path / "old.trace", tmp_path / "a.so"
+    released = build / "bin" / "symtracec"
+    succeed(released, "model.pt2", "--emit=trace", "-o", trace, cwd=tmp_path)
+    assert_runs_as(compile_file(trace), model)
+    succeed(released, tmp_path / "model.pt2", "-o", library, "--weights-file")
+    dump = "import pickle, sys, symtrace; print(pickle.dumps(symtrace.load(sys.argv[1])).hex())"
+    pickled = bytes.fromhex(run_python_of(build, "-c", dump, library).stdout)
+    assert_runs_as(pickle.loads(pickled), model)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sentences", "llama", "t5"])
+def test_a_released_folder(tmp_path, build_of, name):
+    build, source, folder = build_of(2), tmp_path / "source", tmp_path / "folder"
+    tiny_models.save(name, source)
+    run_python_of(build, "-m", "symtrace", "export", source, "-o", folder)
+    words = ["-m", "symtrace", "run", folder, "the river runs", "a hill"]
+    then = run_python_of(build, *words).stdout
+    assert then.strip() and succeed(sys.executable, *words).stdout == then
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", RELEASES)
+def test_a_release_refuses_a_newer_library(tmp_path, build_of, version):
     path = export(tmp_path, Accumulator(), (torch.ones(4),))
     symtracec(path, "-o", tmp_path / "new.so")
-    done = run_tool(released.with_name("symtrace-run"), tmp_path / "new.so", "--info")
-    assert "this runtime reads up to 1; upgrade symtrace" in done.stderr
+    done = run_tool(build_of(version) / "bin" / "symtrace-run", tmp_path / "new.so", "--info")
+    assert f"this runtime reads up to {version}; upgrade symtrace" in done.stderr
