@@ -107,7 +107,7 @@ TEST_CASE("what is added to the scores, or hides them, becomes the mask of atten
   CHECK(attention_in(everything) == masked(0.5));
   // The bias is hidden too, and a row that is all hidden is still NaN.
   CHECK_THAT(outline(everything.recognized()), CONTAINS("where") && !CONTAINS("add"));
-  CHECK_THAT(print_trace(everything.recognized()), CONTAINS("plain_softmax=true"));
+  CHECK_THAT(print_trace(everything.recognized()), CONTAINS("plain_softmax=True"));
 }
 
 TEST_CASE("attention is recognised across reshapes of the batch") {
