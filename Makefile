@@ -29,6 +29,7 @@ test: dev
 
 # Longer than CI allows: 5,000 random programs, the pretrained models, and the sanitizers.
 sweep: dev
+	scripts/install_packages.sh libminizip-dev # for the build of the first release
 	$(BUILD)/tests/test_runtime "[long]"
 	$(ACTIVATE) python -m pytest -n auto -m "not ship and not hub" -k "slow or random_programs" --programs 5000
 

@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
+
+# Ray remembers its token for the life of the process, and so a later cluster must have it too.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextlib.contextmanager
@@ -19,6 +23,7 @@ def local_ray(cpus: int) -> Iterator[None]:
             "HOME": home,
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
             "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE") or str(Path.home() / ".local"),
+            "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or _TOKEN,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
         }

@@ -136,9 +136,9 @@ def test_a_sysroot_bounds_the_version_of_glibc(tmp_path, old_system):
         (lambda x: (x.double().pow(x).exp(), x.fmod(0.3), x.hypot(x), x.lgamma())),
         torch.rand(5),
     )
-    assert_matches_eager(
-        compile_model(tmp_path, model, (call,), None, "--sysroot", old_system), model, call
-    )
+    plain = "--executors=reference"  # it calls the C library's exp and pow, which are newer
+    compiled = compile_model(tmp_path, model, (call,), None, plain, "--sysroot", old_system)
+    assert_matches_eager(compiled, model, call)
 
     def newest():
         versions = re.findall(
@@ -147,7 +147,7 @@ def test_a_sysroot_bounds_the_version_of_glibc(tmp_path, old_system):
         return max(map(int, versions))
 
     assert newest() <= 28
-    compile_model(tmp_path, model, (call,))
+    compile_model(tmp_path, model, (call,), None, plain)
     assert newest() > 28
 
 
