@@ -103,6 +103,10 @@ function(symtrace_add_model name)
     target_link_libraries(${name} INTERFACE symtrace::symtrace)
   endif()
   target_include_directories(${name} INTERFACE "${folder}")
+  # The header's C++ half needs it. A project that has chosen an older standard gets the C half.
+  if(CMAKE_CXX_COMPILER_LOADED AND NOT DEFINED CMAKE_CXX_STANDARD)
+    target_compile_features(${name} INTERFACE cxx_std_20)
+  endif()
 endfunction()
 
 cmake_policy(POP)

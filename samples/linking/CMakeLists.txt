@@ -1,7 +1,6 @@
 # A project of its own: cmake -S samples/linking -B out -DCMAKE_PREFIX_PATH=PREFIX
 cmake_minimum_required(VERSION 3.21)
 project(linking LANGUAGES C CXX)
-set(CMAKE_CXX_STANDARD 20)
 
 if(NOT TARGET symtrace::symtrace)
   find_package(symtrace REQUIRED)
