@@ -57,6 +57,12 @@ void check_outputs(const CompileOptions& options) {
     throw BadInput("name the file to write with -o, as in: symtracec {} -o model.{}",
                    options.models.at(0), is_object ? "o" : "so");
   }
+  if (const std::filesystem::path kind = options.output.extension();
+      (is_object || options.artifact == Artifact::Library) &&
+      (kind == ".pt2" || kind == ".pt" || kind == ".safetensors")) {
+    throw BadInput("-o: '{}' is the name of a model, which would be lost; try -o model.so",
+                   one_line(options.output.string()));
+  }
   if (options.name.empty() && (is_object || !options.header.empty())) {
     throw BadInput("{} needs --name, for the program to link to",
                    is_object ? "--emit object" : "--header");

@@ -146,7 +146,8 @@ def test_wrong_flags(tmp_path, failure, demo_export):
     copy = Path(shutil.copy(demo_export, tmp_path))
     for arguments, message in [
         ([], "with -o"),
-        (["-o", copy], "is also an input"),
+        (["-o", copy], "would be lost"),
+        (["-o", copy, "--emit=trace"], "is also an input"),
         (["-o", tmp_path / "no" / "x.so"], "does not exist"),
     ]:
         done = run_tool("symtracec", copy, *arguments)
@@ -212,3 +213,10 @@ def test_generated_source_names_its_kernels_and_shares_them(tmp_path):
     source = symtracec(export(tmp_path, model, (torch.randn(3, 8),)), "--emit", "source").stdout
     assert source.count("small_products<float>(workers") == 5
     assert source.count("\n// linear + gelu in ") == 1
+
+
+def test_a_library_does_not_replace_a_model(tmp_path, demo_export):
+    (other := tmp_path / "other.pt2").write_text("kept")
+    done = run_tool("symtracec", demo_export, "-o", other)
+    assert done.returncode == 2 and "would be lost" in done.stderr
+    assert other.read_text() == "kept"

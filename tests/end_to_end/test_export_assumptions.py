@@ -176,3 +176,18 @@ def test_one_tensor_for_an_argument_and_a_keyword(tmp_path):
     assert_same(compiled(x, 2, b=x.clone()), 3 * x)
     with pytest.raises(symtrace.InputError, match="'a' and 'b' must be equal"):
         compiled(x, 2, b=-x)
+
+
+def test_a_minimum_that_the_user_declared_is_enforced(tmp_path):
+    def model(x, y, z):
+        return (x if x.size(0) == 1 else x * 2), y + 1, z + 1
+
+    dynamic = {0: Dim("n", min=2)}, {0: Dim("m")}, {0: Dim.DYNAMIC}
+    program = torch.export.export(
+        as_module(model), tuple(map(randn, (3, 4, 5))), None, dynamic_shapes=dynamic
+    )
+    compiled = symtrace.load(symtrace.compile(program, tmp_path / "a.so"))
+    for size in (0, 1):
+        assert_matches_eager(compiled, model, randn(2), randn(size), randn(size))
+    with pytest.raises(symtrace.InputError, match="got 1, expected at least 2"):
+        compiled(randn(1), randn(2), randn(2))

@@ -157,6 +157,9 @@ Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std:
   if (const auto names = root / "extra" / "symtrace_sizes.json"; zip_->contains(names)) {
     read_json(names)->get_to(size_names_);
   }
+  if (const auto declared = root / "extra" / "symtrace_declared.json"; zip_->contains(declared)) {
+    read_json(declared)->get_to(declared_sizes_);
+  }
   if (const auto cpu = root / "extra" / "symtrace_cpu.json"; zip_->contains(cpu)) {
     read_json(cpu)->get_to(cpu_capability_);
   }

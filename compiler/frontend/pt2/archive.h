@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <set>
 
 #include "compiler/support/zip_archive.h"
 #include "compiler/trace/trace.h"
@@ -20,6 +21,8 @@ class Pt2Archive {
 
   /// The names that `symtrace.save` kept, by the exporter's symbol.
   const std::map<std::string, std::string>& size_names() const { return size_names_; }
+  /// The symbols whose ranges the user wrote, if symtrace.save made the file.
+  const std::set<std::string>& declared_sizes() const { return declared_sizes_; }
 
   /// What PyTorch called the exporting CPU, if `symtrace.save` kept that.
   const std::string& cpu_capability() const { return cpu_capability_; }
@@ -54,6 +57,7 @@ class Pt2Archive {
   std::shared_ptr<const Json> program_;
   std::map<std::string, Stored> weights_;
   std::map<std::string, std::string> size_names_;
+  std::set<std::string> declared_sizes_;
   std::string cpu_capability_;
   std::string example_;  // the entry's name
 };

@@ -115,6 +115,7 @@ std::set<std::string> dropped_labels(const ImportOptions& options) {
 }  // namespace
 
 std::vector<Expr> import_ranges(Builder& builder, const Symbols& symbols, const Json& program,
+                                const std::set<std::string>& declared,
                                 const ImportOptions& options) {
   std::vector<Expr> relaxed;
   const std::string source = "the exported range";
@@ -128,8 +129,8 @@ std::vector<Expr> import_ranges(Builder& builder, const Symbols& symbols, const 
       }
       const Json& low = item.value().at("min_val");
       const Json& high = item.value().at("max_val");
-      if (!low.is_null() &&
-          (options.strict_ranges || low.get<int64_t>() > 2 || low.get<int64_t>() < 0)) {
+      if (!low.is_null() && (options.strict_ranges || declared.contains(item.key()) ||
+                             low.get<int64_t>() > 2 || low.get<int64_t>() < 0)) {
         builder.require(less_equal(low.get<int64_t>(), size), source);
       } else if (!low.is_null() && low != 0 && !derived) {
         relaxed.push_back(less_equal(low.get<int64_t>(), size));

@@ -7,8 +7,9 @@
 
 namespace symtrace {
 
-/// Requires the ranges, and gives the lower bounds that it leaves out.
+/// Requires the ranges, and gives the lower bounds that it leaves out: none that were `declared`.
 std::vector<Expr> import_ranges(Builder& builder, const Symbols& symbols, const Json& program,
+                                const std::set<std::string>& declared,
                                 const ImportOptions& options);
 
 /// Before 2.9, PyTorch saved no guards. A named Dim allowed none beyond its range, but an inferred

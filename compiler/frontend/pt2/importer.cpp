@@ -56,7 +56,7 @@ class ProgramImporter {
   ImportedModel run() {
     const ImportedInputs given = user_inputs();
     const std::vector<Expr> relaxed =
-        import_ranges(builder_, symbols_, archive_.program(), options_);
+        import_ranges(builder_, symbols_, archive_.program(), archive_.declared_sizes(), options_);
     const std::vector<std::string> notes =
         joined(given.notes, import_guards(builder_, structure_, archive_.program(), options_));
     std::vector<std::string> warnings = doubt_lost_guards(archive_.program(), options_);

@@ -8,6 +8,7 @@ from typing import Any
 from symtrace._errors import CompileError
 
 _NAMES = "symtrace_sizes.json"
+_DECLARED = "symtrace_declared.json"
 _CPU = "symtrace_cpu.json"
 
 
@@ -33,10 +34,13 @@ def _dim_names(program: Any) -> dict[str, str]:
     return names
 
 
-def save_with_names(program: Any, path: str | os.PathLike[str], names: Mapping[str, str]) -> None:
+def save_with_names(
+    program: Any, path: str | os.PathLike[str], names: Mapping[str, str], are_dims: bool = False
+) -> None:
+    """With `are_dims`, the user declared these sizes, and so their minimums are meant."""
     import torch
 
-    extra = {_NAMES: json.dumps(names)}
+    extra = {_NAMES: json.dumps(names), _DECLARED: json.dumps(list(names) if are_dims else [])}
     # Tracing leaves this mark and loading does not: a loaded program may come from another CPU.
     if "inline_constraints" in program.graph_module.meta:
         extra[_CPU] = json.dumps(torch.backends.cpu.get_cpu_capability())
@@ -51,4 +55,4 @@ def save(program: Any, path: str | os.PathLike[str]) -> None:
         raise CompileError(
             f"got a {type(program).__name__}, expected what torch.export.export returns"
         )
-    save_with_names(program, path, _dim_names(program))
+    save_with_names(program, path, _dim_names(program), are_dims=True)
