@@ -258,5 +258,9 @@ def test_speech_to_text(tiny):
     model, recordings = symtrace.pretrained(folder), [sound(16000), sound(3000)]
     originals.assert_speech(model, source, recordings, 6, translate=False)
     originals.assert_speech(model, source, recordings[:1], 6, language="de", translate=True)
+    by_name, by_code = (
+        model.generate(recordings[0], 6, language=each) for each in ("German", "de")
+    )
+    assert by_name == by_code
     with pytest.raises(symtrace.InputError, match="expected at most 1 s"):
         model.generate(sound(20000))

@@ -188,6 +188,7 @@ RECORDINGS = {
     "WAV from ffmpeg": piped_wave(2**32 - 1, 2**32 - 1),
     "WAV from sox": piped_wave(0x7FFFF024, 0x7FFFF000),
     "FLAC of no length": piped_flac(),
+    "a pipeline's dict": {"raw": WAVE, "sampling_rate": 16000},
     "a dict of channels by samples": {"array": STEREO.T, "sampling_rate": 16000},
 }
 
@@ -310,3 +311,8 @@ def test_the_check_finds_other_ctc_weights(punctuated):
 def test_the_check_finds_another_spectrogram(tiny, tmp_path):
     with pytest.raises(Disagreement):
         variant(tiny("whisper"), tmp_path, "preprocessor_config.json", n_fft=320).check()
+
+
+def test_an_array_of_fourteen_bits_is_refused():
+    with pytest.raises(symtrace.InputError, match="not clear what is black and white"):
+        read_image(np.arange(1 << 14, dtype=np.uint16).reshape(128, 128))

@@ -11,9 +11,12 @@ import transformers as hf
 import symtrace
 from support import originals, tiny_models
 from support.tiny_models import TEXTS, picture
-from symtrace._export.command import export_model
+from symtrace._export.command import export_model, recipe_for
+from symtrace._export.source import Source
+from symtrace._pretrained.encoders import Embedder
 
 ENDED = ["storm", "the old radio</s>", "the ferry</s> left<pad>", ("an hour", "before the storm")]
+ENDED += [("an hour", "")]
 
 
 @pytest.mark.parametrize("name", ["gpt2", "falcon", "bart", "t5"])
@@ -87,3 +90,50 @@ def test_a_folder_of_version_1_opens(tiny, tmp_path, name, call):
     (folder / "symtrace.json").write_text(json.dumps(description))
     found = call(symtrace.pretrained(folder))
     assert np.size(found) and found == call(symtrace.pretrained(tiny(name)[1]))
+
+
+def test_weights_by_position_count_a_prompt_that_is_left_out(tiny, tmp_path):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    plain = modules.Transformer(str(tiny("sentences")[0] / "plain"))
+    pooling = modules.Pooling(32, "weightedmean", include_prompt=False)
+    SentenceTransformer(modules=[plain, pooling]).save(str(tmp_path), create_model_card=False)
+    export_model(str(tmp_path), str(tmp_path / "out"))
+    wanted = SentenceTransformer(str(tmp_path)).encode("storm", prompt="the query: ")
+    found = symtrace.pretrained(tmp_path / "out").encode("storm", prompt="the query: ")
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def save_decoder(folder, kind, **settings):
+    tokenizer = tiny_models.byte_pairs()
+    sizes = tiny_models.LAYERS | {"vocab_size": len(tokenizer), "num_key_value_heads": 1}
+    config = hf.AutoConfig.for_model(kind, **sizes | settings, pad_token_id=1)
+    for part in (hf.AutoModelForCausalLM.from_config(config), tokenizer):
+        part.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_a_decoder_that_hears_only_long_padding_gets_none(tmp_path, is_tuned):
+    plain = {"moe_layers": [], "intermediate_size_mlp": 32, "head_dim": 16, "num_hidden_layers": 4}
+    source = save_decoder(tmp_path, "llama4_text", **plain, attn_temperature_tuning=is_tuned)
+    with torch.no_grad():
+        recipe = recipe_for(Source(source), "generation")
+    assert recipe.description["generation"]["pads"] != is_tuned
+
+
+def test_rotations_that_change_are_refused_by_name(tmp_path, capfd):
+    rotation = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+    source = save_decoder(tmp_path, "llama", rope_parameters=rotation)
+    capfd.readouterr()
+    with pytest.raises(symtrace.CompileError, match="rope_type is 'dynamic'"):
+        export_model(source, str(tmp_path / "out"), quiet=True)
+    assert "def forward" not in capfd.readouterr().err
+
+
+def test_a_lossy_export_finds_a_fault_within_its_own_bounds(tiny, tmp_path, monkeypatch):
+    encode = Embedder.encode
+    monkeypatch.setattr(Embedder, "encode", lambda *args, **more: encode(*args, **more) * 1.02)
+    with pytest.raises(symtrace.CompileError, match=r"error may be at most 0\.001"):
+        export_model(str(tiny("sentences")[0]), str(tmp_path / "out"), flags=["--weights=int8"])

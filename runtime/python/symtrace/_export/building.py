@@ -103,4 +103,8 @@ def build_and_verify(
             about | {"programs": build.entries, "exports": build.files} | recipe.description
         )
         model = open_folder(folder, description, library, None, check=True)
+        if model.library.manifest.get("lossy"):  # its bounds are wide enough to hide a fault
+            say("checking an exact build first")
+            build.compile(exact := Path(scratch, "exact.so"), flags.exact())
+            verify(recipe.checks, open_folder(folder, description, exact, None, False), lambda _: 0)
         return description | {"checked": verify(recipe.checks, model, say)}

@@ -8,6 +8,7 @@ from symtrace._tools import run_compiler
 
 _NO_LIBRARY = {"--emit", "--load-weights", "--list-ops", "--list-kernels"}
 _FOR_THE_MACHINE = ["--target", "--cuda-arch", "--cxx", "--sysroot", "--executors"]
+_LOSSY = ["--weights", "--activations", "--keep-float", "--kernel"]
 
 
 class Flags:
@@ -27,8 +28,15 @@ class Flags:
 
     def for_this_machine(self) -> list[str]:
         """Without those that choose another."""
+        return self._without(_FOR_THE_MACHINE)
+
+    def exact(self) -> list[str]:
+        """Also without those that lose precision."""
+        return self._without(_FOR_THE_MACHINE + _LOSSY)
+
+    def _without(self, flags: list[str]) -> list[str]:
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        for flag in _FOR_THE_MACHINE:
+        for flag in flags:
             parser.add_argument(flag)
         parser.add_argument("--tf32", action="store_true")
         return parser.parse_known_args(self.words)[1]

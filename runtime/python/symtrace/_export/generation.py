@@ -12,6 +12,7 @@ from symtrace._export.text import SENTENCES
 
 _CLASS = "AutoModelForCausalLM"
 _ROUNDING = 1e-4  # by which PyTorch's own scores differ between two lengths
+_FAR = 2**14 - 2  # the tokens after it straddle the end of a chunk of any usual size
 _QUESTION = {"role": "user", "content": SENTENCES[1]}
 _CONVERSATIONS = {
     "a conversation": [_QUESTION],
@@ -57,14 +58,23 @@ def _checks(source: Source, tokenizer: Any, context: int | None) -> list[Check]:
 
 
 def _ignores_padding(step: Any, settings: dict[str, Any], ids: list[int], pad: int) -> bool:
-    """Some models count positions from the first column, or mix neighbours past the mask."""
+    """Some models count positions from the first column, or mix neighbours past the mask.
 
-    def scores(padding: int) -> Any:
+    Llama 4 does the first only after thousands of columns, so much padding is tried too. That lies
+    in the cache already, and so costs little.
+    """
+
+    def scores(cached: int, padding: int) -> Any:
         row = torch.tensor([[pad] * padding + ids])
-        cache = [torch.zeros(1, heads, row.numel(), width) for heads, width in settings["cache"]]
-        return step(row, 0, cache, [torch.tensor([padding])])
+        length = cached + row.numel()
+        cache = [torch.zeros(1, heads, length, width) for heads, width in settings["cache"]]
+        return step(row, cached, cache, [torch.tensor([cached + padding])])
 
-    return distance(scores(3), scores(0), are_logits=False).error <= _ROUNDING
+    alone, far = scores(0, 0), min(_FAR, (settings["context"] or _FAR) - len(ids))
+    return all(
+        distance(scores(*where), alone, are_logits=False).error <= _ROUNDING
+        for where in [(0, 3), (far, 0)]
+    )
 
 
 def generation(source: Source) -> Recipe:

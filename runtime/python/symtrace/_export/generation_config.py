@@ -102,6 +102,7 @@ def first_tokens(model: Any, tokenizer: Any) -> dict[str, Any]:
     languages = {name.strip("<|>"): at for name, at in getattr(config, "lang_to_id", {}).items()}
     if languages:
         settings |= {"languages": languages, "tasks": getattr(config, "task_to_id", {})}
+        settings["language_names"] = TO_LANGUAGE_CODE
     forced = _forced_tokens(model)
     detects = bool(languages) and (not forced or forced[0] is None)
     forced = [None] * detects + [token for token in forced if token is not None]

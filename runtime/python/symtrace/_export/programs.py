@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import io
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -77,6 +78,14 @@ def _masks_by_broadcasting() -> Iterator[None]:
             del ALL_MASK_ATTENTION_FUNCTIONS[kind]
 
 
+def _refuse_changing_rotations(model: torch.nn.Module) -> None:
+    for module in model.modules():
+        if (kind := getattr(module, "rope_type", None)) in ("longrope", "dynamic"):
+            raise Unsupported(
+                f"its rope_type is {kind!r}, and rotations must not change with the length"
+            )
+
+
 def export(program: Program, sizes: Sizes, path: Path) -> None:
     """Export itself finds how far each size can vary. All that it assumes stays a check."""
 
@@ -96,10 +105,12 @@ def export(program: Program, sizes: Sizes, path: Path) -> None:
         return each[0] if isinstance(spec, str) else each
 
     try:
-        with _masks_by_broadcasting():
+        # PyTorch prints the whole graph so far when it fails.
+        with _masks_by_broadcasting(), contextlib.redirect_stderr(io.StringIO()):
             arguments, shapes = _nested(program, example), _nested(program, dims)
             exported = torch.export.export(_Exported(program), arguments, dynamic_shapes=shapes)
     except Exception as error:
+        _refuse_changing_rotations(program.model)
         raise Unsupported(
             f"torch.export cannot trace {type(program.model).__name__} {cause_of(error)}"
         ) from error

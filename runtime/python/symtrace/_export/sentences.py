@@ -2,6 +2,7 @@
 
 import functools
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -20,7 +21,10 @@ class _Outer:
         self.reference = functools.partial(source.sentence_reference, kind)
         first = self.module[0]
         if "message" in first.modality_config:
-            raise Unsupported("it lays out its inputs with a chat template")
+            raise Unsupported(
+                f"{source.name} lays out its texts with a chat template, which is supported only "
+                "for generation"
+            )
         self.model, self.tokenizer = first.auto_model, first.tokenizer
         self.model.config.use_cache = False
         self.limit = text.limit_of(self.model, self.tokenizer)
@@ -40,11 +44,16 @@ def embedding(source: Source) -> Recipe:
     skips_prompt = not all(getattr(module, "include_prompt", True) for module in modules)
 
     def embed(prompt_length: Any = 0, **features: Any) -> torch.Tensor:
-        mask = features["attention_mask"]
+        def past_prompt(mask: Any, _: int) -> Any:
+            return mask * (torch.arange(mask.shape[1]) >= prompt_length)
+
         for module in modules:
-            if not getattr(module, "include_prompt", True):
-                features["attention_mask"] = mask * (torch.arange(mask.shape[1]) >= prompt_length)
-            features = module(features)
+            if getattr(module, "include_prompt", True):
+                features = module(features)
+                continue
+            # Its own method needs the length as a constant. A changed mask would pass for padding.
+            with mock.patch.object(module, "_exclude_prompt_from_mask", past_prompt):
+                features = module(features | {"prompt_length": 1})
         rows: torch.Tensor = features["sentence_embedding"][:, : modules.truncate_dim]
         return rows
 

@@ -26,7 +26,7 @@ def _is_recording(value: Any) -> bool:
     if hasattr(value, "__array__"):
         return np.ndim(value) == 1 or (np.ndim(value) == 2 and min(value.shape) <= _MOST_CHANNELS)
     if isinstance(value, Mapping):
-        return {"array", "sampling_rate"} <= value.keys()
+        return "sampling_rate" in value and ("array" in value or "raw" in value)
     return is_file(value)
 
 
@@ -62,14 +62,14 @@ def read_audio(source: Any, settings: dict[str, Any]) -> Any:
 
 def _check_length(seconds: float, most: float, is_all: bool = True) -> None:
     if seconds > most:
-        got = f"{seconds:.2f}" if is_all else f"over {most:g}"
+        got = f"{seconds:.7g}" if is_all else f"over {most:g}"
         raise InputError(f"got {got} s of audio, expected at most {most:g} s; cut it in parts")
 
 
 def _given(source: Any, rate: Any) -> tuple[Any, float]:
     """An array's samples by channels, and their rate."""
     if isinstance(source, Mapping):
-        source, rate = source["array"], source["sampling_rate"]
+        source, rate = source.get("array", source.get("raw")), source["sampling_rate"]
         if not (isinstance(rate, numbers.Real) and 1000 <= float(rate) <= 1e7):
             raise ValueError(f"its sampling_rate is {rate!r}, expected hertz, such as 16000")
     samples = np.asarray(source)

@@ -100,6 +100,8 @@ class TextClassifier(_Scorer):
         """For each text, or tuple of two, a dict from label to probability."""
         given = list(inputs) if isinstance(inputs, tuple) else inputs  # a pair lies in a list
         texts, is_one = as_list(given, _is_text_or_pair, "a string or a tuple of two")
+        # As in transformers' pipeline, an empty second text makes no pair.
+        texts = [each if is_text(each) or each[1] else each[0] for each in texts]
         rows, cut = self._scores(texts, batch_size)
         if cut:
             warnings.warn(

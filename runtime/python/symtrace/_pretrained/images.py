@@ -44,7 +44,7 @@ def _from_array(array: Any) -> Image.Image:
         )
     if not array.size:
         raise ValueError("it has no pixels")
-    return Image.fromarray(_levels(array[..., 0] if array.shape[2:] == (1,) else array))
+    return Image.fromarray(_levels(array[..., 0] if array.shape[2:] == (1,) else array, 1 << 15))
 
 
 def _in_rgb(source: Image.Image) -> Image.Image:
@@ -55,7 +55,9 @@ def _in_rgb(source: Image.Image) -> Image.Image:
         values = np.asarray(image)
         # Such a file states its white, which Pillow has made 65535.
         is_full = source.format == "PPM" and image.mode != "F"
-        image = Image.fromarray((values >> 8).astype(np.uint8) if is_full else _levels(values))
+        image = Image.fromarray(
+            (values >> 8).astype(np.uint8) if is_full else _levels(values, 1 << 12)
+        )
         if getattr(source, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
             image = ImageOps.invert(image)  # 0 is white, which Pillow heeds only up to 8 bits
     if not image.has_transparency_data:
@@ -70,8 +72,12 @@ def _in_rgb(source: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _levels(values: Any) -> Any:
-    """As uint8. A deep or float image does not say what white is, so its range must show that."""
+def _levels(values: Any, least_deep: int) -> Any:
+    """As uint8. A deep or float image does not say what white is, so its range must show that.
+
+    White is 65535 if it reaches `least_deep`. An array must show more than a file that declares 16
+    bits.
+    """
     if values.dtype == np.uint8:
         return values
     least, most, is_float = float(values.min()), float(values.max()), values.dtype.kind == "f"
@@ -85,7 +91,7 @@ def _levels(values: Any) -> Any:
         levels = values.astype(np.float32) * 255
     elif fits(255) and (most >= 16 or not is_float):
         levels = values
-    elif fits(65535) and most >= 4096:
+    elif fits(65535) and most >= least_deep:
         levels = values // 256
     else:
         raise ValueError(

@@ -14,6 +14,8 @@ def first_tokens(settings: dict[str, Any], options: dict[str, Any]) -> list[int 
     language, task = settings.get("language"), settings.get("task")
     if languages := settings.get("languages"):
         if (code := options.pop("language", None)) is not None:
+            if isinstance(code, str):
+                code = settings.get("language_names", {}).get(code.lower(), code)
             if not isinstance(code, str) or code not in languages:
                 raise InputError(f"language: got {code!r}, expected one of {sorted(languages)}")
             language = code
