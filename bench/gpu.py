@@ -162,9 +162,9 @@ def measure(runs, exact, call):
 
 
 def print_kernels(row, run, call):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    with torch.profiler.profile() as profile:
         milliseconds(run, call)
-    kernels = [each for each in profile.key_averages() if each.device_time_total > 0]
+    kernels = [each for each in profile.key_averages() if each.device_type.name == "CUDA"]
     kernels.sort(key=lambda each: -each.device_time_total)
     total, count = (
         sum(getattr(each, field) for each in kernels) / CALLS
