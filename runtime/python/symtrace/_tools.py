@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -24,16 +25,19 @@ def find_tool(name: str) -> Path:
     raise CompileError(f"{name} is neither in the package nor on PATH")
 
 
-def run_compiler(arguments: list[str]) -> str:
-    """Gives its summary."""
+def run_compiler(
+    arguments: list[str], on_start: Callable[[int], Any] = lambda _: None, echoes: bool = False
+) -> str:
+    """Gives its summary. `on_start` gets its process id. With `echoes`, its output is shown."""
     with subprocess.Popen(
         [str(find_tool("symtracec")), *arguments],
-        stdout=subprocess.DEVNULL,
+        stdout=None if echoes else subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
         errors="replace",
     ) as compiler:
         try:
+            on_start(compiler.pid)
             printed = compiler.communicate()[1]
         except BaseException:
             compiler.terminate()  # a kill would leave its files and its g++ behind

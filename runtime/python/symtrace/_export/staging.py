@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from symtrace._errors import CompileError, Error
+from symtrace._errors import Error
 from symtrace._export import janitor
 from symtrace._pretrained import DESCRIPTION, read_description
-from symtrace._tools import find_tool
+from symtrace._tools import run_compiler
 
 _STAGED = ".export-"
 
@@ -26,26 +26,13 @@ class Stage:
 
     def compile(self, arguments: list[str]) -> str:
         """Runs symtracec, which does not outlive this process. Gives its summary."""
-        with subprocess.Popen(
-            [find_tool("symtracec"), *arguments],
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-        ) as compiler:
-            try:
-                self._to_janitor.write(b"%d\n" % compiler.pid)
-                summary = compiler.communicate()[1]
-            finally:
-                compiler.terminate()
-                compiler.wait()
-                self._to_janitor.write(b"0\n")
-        if compiler.returncode != 0:
-            error = CompileError(
-                summary.strip() or f"symtracec ended with status {compiler.returncode}"
-            )
-            error.status = max(compiler.returncode, 1)
-            raise error
-        return summary
+        try:
+            return run_compiler(arguments, self._watch, echoes=True)
+        finally:
+            self._watch(0)
+
+    def _watch(self, process: int) -> None:
+        self._to_janitor.write(b"%d\n" % process)
 
 
 def _earlier_files(output: Path) -> set[str]:
