@@ -53,6 +53,12 @@ if(NOT CPU_RUNS_x86_64_v4)
   symtrace_test(test_kernels_16_lanes kernels wide_kernels)
 endif()
 
+# The task engine has a test for each of its layers.
+file(GLOB layers CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/unit/tasks" unit/tasks/*)
+foreach(layer IN LISTS layers)
+  symtrace_test(test_${layer} tasks/${layer} symtrace_${layer})
+endforeach()
+
 symtrace_test(test_runtime runtime symtrace Threads::Threads ${CMAKE_DL_LIBS})
 function(compile_for_runtime_test name macro)
   set(model "${CMAKE_CURRENT_BINARY_DIR}/${name}.so")

@@ -1,4 +1,4 @@
-#include "runtime/python/recording.h"
+#include "python/recording.h"
 
 namespace nb = nanobind;
 

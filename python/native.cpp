@@ -13,10 +13,10 @@
 #include <mutex>
 #include <symtrace/symtrace.hpp>
 
+#include "python/interrupt.h"
+#include "python/recording.h"
 #include "runtime/common/fork_safe_mutex.h"
 #include "runtime/common/half_written.h"
-#include "runtime/python/interrupt.h"
-#include "runtime/python/recording.h"
 
 namespace nb = nanobind;
 

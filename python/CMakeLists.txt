@@ -6,12 +6,12 @@ find_package(nanobind CONFIG REQUIRED)
 
 # The package is assembled in python/ of the build folder.
 set(package "${PROJECT_BINARY_DIR}/python/symtrace")
-nanobind_add_module(symtrace_python STABLE_ABI NB_SUPPRESS_WARNINGS native.cpp interrupt.cpp
-                    recording.cpp retake_gil.c)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp *.c)
+nanobind_add_module(symtrace_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 set_source_files_properties(retake_gil.c PROPERTIES COMPILE_OPTIONS -fno-exceptions)
-target_link_libraries(symtrace_python PRIVATE symtrace ${CMAKE_DL_LIBS})
+target_link_libraries(symtrace_python PRIVATE symtrace symtrace_tasks ${CMAKE_DL_LIBS})
 symtrace_expose(symtrace_python PRIVATE runtime/common)
-symtrace_expose(symtrace_python PRIVATE runtime/python)
+symtrace_expose(symtrace_python PRIVATE python)
 # A process has one libstdc++, and the system's may be too old for a PyTorch that is imported later.
 target_link_options(symtrace_python PRIVATE -static-libstdc++ -static-libgcc
                     "LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

@@ -1,4 +1,4 @@
-#include "runtime/python/interrupt.h"
+#include "python/interrupt.h"
 
 #include <dlfcn.h>
 #include <nanobind/nanobind.h>

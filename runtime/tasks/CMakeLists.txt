@@ -1,0 +1,38 @@
+# libsymtrace_tasks, which runs exported folders.
+function(task_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cpp")
+  if(NOT sources)
+    add_library(symtrace_${name} INTERFACE)
+    symtrace_expose(symtrace_${name} INTERFACE runtime/tasks/${name})
+    target_link_libraries(symtrace_${name} INTERFACE ${ARGN})
+    return()
+  endif()
+  symtrace_layer(${name} USES ${ARGN})
+  target_compile_options(symtrace_${name} PRIVATE $<$<CONFIG:Release>:-O2> -ffunction-sections -fdata-sections)
+  if(name STREQUAL base)
+    symtrace_precompile(symtrace_base nlohmann/json.hpp fmt/format.h filesystem functional mutex span)
+  else()
+    symtrace_precompile(symtrace_${name} REUSE_FROM symtrace_base)
+  endif()
+endfunction()
+
+task_layer(base symtrace fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads)
+task_layer(tokenizer symtrace_base)
+task_layer(folder symtrace_base)
+task_layer(encoders symtrace_folder symtrace_tokenizer)
+task_layer(scheduler symtrace_folder)
+task_layer(sampling symtrace_base)
+task_layer(generation symtrace_sampling symtrace_scheduler symtrace_tokenizer)
+task_layer(api symtrace_encoders symtrace_generation)
+
+add_library(symtrace_tasks SHARED $<TARGET_OBJECTS:symtrace_api>)
+add_library(symtrace::tasks ALIAS symtrace_tasks)
+target_link_libraries(symtrace_tasks PUBLIC symtrace PRIVATE symtrace_api)
+target_link_options(symtrace_tasks PRIVATE LINKER:--gc-sections,--as-needed
+                    "LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+set_target_properties(symtrace_tasks PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1 EXPORT_NAME tasks
+                                                INSTALL_RPATH "$ORIGIN")
+# A process has one libstdc++, and the system's may be too old for a PyTorch that is loaded later.
+if(NOT SYMTRACE_SANITIZE)
+  target_link_options(symtrace_tasks PRIVATE -static-libstdc++ -static-libgcc)
+endif()
