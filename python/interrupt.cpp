@@ -21,6 +21,7 @@ constexpr size_t kMostHandlers = 4;
 /// each has its own of ours in front of it, and no chain comes back to where it began.
 std::atomic<Handler> pythons_handlers[kMostHandlers];
 std::atomic<symtrace_context*> watched;
+std::atomic<symtrace_canceller*> watched_canceller;
 std::atomic<unsigned> interrupts;
 std::atomic<int> running_handlers;
 
@@ -35,6 +36,7 @@ void on_interrupt(int signal) {
   ++running_handlers;
   ++interrupts;
   symtrace_context_cancel(watched);
+  symtrace_canceller_cancel(watched_canceller);
   --running_handlers;
 }
 
@@ -82,6 +84,7 @@ void Interruptible::set_up() {
     main_thread = PyThread_get_thread_ident();
     running_handlers = 0;
     watched = nullptr;
+    watched_canceller = nullptr;
   });
 }
 
@@ -111,9 +114,20 @@ Interruptible::Watch::Watch(const Interruptible& call, symtrace_context* context
   }
 }
 
+Interruptible::Watch::Watch(const Interruptible& call, symtrace_canceller* canceller)
+    : is_active_(call.is_active_) {
+  if (is_active_) {
+    watched_canceller = canceller;
+  }
+  if (call.was_interrupted()) {
+    symtrace_canceller_cancel(canceller);
+  }
+}
+
 Interruptible::Watch::~Watch() {
   if (is_active_) {
     watched = nullptr;
+    watched_canceller.store(nullptr, std::memory_order_release);
   }
 }
 

@@ -5,7 +5,7 @@
 // own only cancels the call, and Python's runs once that has ended.
 #pragma once
 
-#include <symtrace/symtrace.h>
+#include <symtrace/tasks/pretrained.h>
 
 namespace symtrace::python {
 
@@ -14,17 +14,18 @@ class Interruptible {
  public:
   /// Once, with the GIL held.
   static void set_up();
-  /// Before a context is freed.
+  /// Before a context or a canceller is freed.
   static void wait_for_handlers();
 
   /// A handler that the program set may return, and the call must then be made again. So it stops
   /// only one that `is_repeatable`.
   explicit Interruptible(bool is_repeatable);
 
-  /// While it lasts, Ctrl-C cancels the context's call.
+  /// While it lasts, Ctrl-C cancels the context's call, or those of the canceller.
   class Watch {
    public:
     Watch(const Interruptible& call, symtrace_context* context);
+    Watch(const Interruptible& call, symtrace_canceller* canceller);
     ~Watch();
     Watch(const Watch&) = delete;
 

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <symtrace/symtrace.hpp>
 
+#include "python/bindings.h"
 #include "python/interrupt.h"
 #include "python/recording.h"
 #include "runtime/common/fork_safe_mutex.h"
@@ -20,12 +21,11 @@
 
 namespace nb = nanobind;
 
-extern "C" void symtrace_retake_gil(PyThreadState* state);
-
 namespace {
 
 using symtrace::Output;
 using symtrace::python::Interruptible;
+using symtrace::python::WithoutGil;
 
 /// The arguments of one call as C values, and whatever keeps their memory alive.
 class Arguments {
@@ -123,17 +123,6 @@ nb::object scalar(const Output& output) {
   }
 }
 
-class WithoutGil {
- public:
-  WithoutGil() : state_(PyEval_SaveThread()) {}
-  WithoutGil(const WithoutGil&) = delete;
-
-  ~WithoutGil() { symtrace_retake_gil(state_); }
-
- private:
-  PyThreadState* state_;
-};
-
 /// How many forks lie between the first process and this one.
 unsigned forks = 0;
 
@@ -147,12 +136,19 @@ symtrace::Model load(const std::string& path, symtrace::LoadOptions options) {
 class Session {
  public:
   Session(const nb::bytes& path, int threads, int device, int64_t workspace_limit, bool check)
+      : Session(load({path.c_str(), path.size()}, {check, threads}), threads, device,
+                workspace_limit) {}
+
+  /// On the library that a folder has loaded.
+  Session(const symtrace::python::Pretrained& folder, int threads)
+      : Session(folder.library(), threads, 0, 0) {}
+
+  Session(const symtrace::Model& model, int threads, int device, int64_t workspace_limit)
       : options_{.struct_size = sizeof options_,
                  .threads = threads,
                  .device = device,
                  .workspace_limit = workspace_limit},
-        seat_(new Seat{
-            symtrace::Context(load({path.c_str(), path.size()}, {check, threads}), options_)}),
+        seat_(new Seat{symtrace::Context(model, options_)}),
         names_(seat_->context.model().entry_names()) {
     for (const std::string& name : names_) {
       entries_.push_back(seat_->context.model().entry(name));
@@ -441,8 +437,10 @@ NB_MODULE(_native, module) {
     nb::ndarray<> array;
     return nb::try_cast(object, array, false);
   });
+  symtrace::python::bind_pretrained(module);
   nb::class_<Session>(module, "Session")
       .def(nb::init<const nb::bytes&, int, int, int64_t, bool>())
+      .def(nb::init<const symtrace::python::Pretrained&, int>())
       .def("target", &Session::target)
       .def("state", &Session::state)
       .def("set_state", &Session::set_state)

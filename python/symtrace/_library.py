@@ -14,17 +14,10 @@ _SUFFIXES = "", ".weights"
 
 
 class Library:
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        threads: int,
-        device: int,
-        workspace_limit: int,
-        check: bool = True,
-    ) -> None:
-        self._options = threads, device, workspace_limit
+    def __init__(self, session: Session, options: tuple[int, int, int]) -> None:
+        """`options` are the session's threads, device and limit on the workspace."""
+        self.session, self._options = session, options
         self.timeout: float | None = None
-        self.session = Session(os.fsencode(path), *self._options, check)
         self.manifest: dict[str, Any] = json.loads(self.session.manifest())
         ports = [port for entry in self.manifest["entries"] for port in entry["inputs"]]
         if not self.manifest["state"] and not any(port.get("mutated") for port in ports):
@@ -40,6 +33,12 @@ class Library:
         return restore, (files, self._options, b"" if on_gpu else self.session.state())
 
 
+def load_library(
+    path: str | os.PathLike[str], options: tuple[int, int, int], check: bool = True
+) -> Library:
+    return Library(Session(os.fsencode(path), *options, check), options)
+
+
 def _contents(descriptor: int) -> bytes:
     with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as mapping:
         return mapping[:]
@@ -50,7 +49,7 @@ def restore(files: dict[str, bytes], options: tuple[int, int, int], state: bytes
     with tempfile.TemporaryDirectory(prefix="symtrace-") as folder:
         for suffix, contents in files.items():
             Path(folder, "model.so" + suffix).write_bytes(contents)
-        library = Library(Path(folder, "model.so"), *options)
+        library = load_library(Path(folder, "model.so"), options)
     if state:
         library.session.set_state(state)
     return library

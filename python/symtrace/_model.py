@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from symtrace import _arrays
 from symtrace._errors import Error
-from symtrace._library import Library
+from symtrace._library import Library, load_library
 from symtrace._structure import Signature
 
 
@@ -28,6 +28,11 @@ class Choice(NamedTuple):
     """For each earlier variant, the check that failed and its owner."""
 
 
+def check_limit(name: str, value: Any, bits: int) -> None:
+    if value is not None and not (isinstance(value, int) and 0 < value < 2 ** (bits - 1)):
+        raise Error(f"{name}: got {value!r}, expected a positive int or None")
+
+
 class Model:
     """Takes and gives what the exported module does. Calls from several threads take turns."""
 
@@ -41,15 +46,11 @@ class Model:
         workspace_limit: int | None = None,
         check: bool = True,
     ) -> None:
-        for name, value, end in [
-            ("threads", threads, 2**31),
-            ("workspace_limit", workspace_limit, 2**63),
-        ]:
-            if value is not None and not (isinstance(value, int) and 0 < value < end):
-                raise Error(f"{name}: got {value!r}, expected a positive int or None")
+        check_limit("threads", threads, bits=32)
+        check_limit("workspace_limit", workspace_limit, bits=64)
         if not (isinstance(device, int) and 0 <= device < 2**31):
             raise Error(f"device: got {device!r}, expected the number of a GPU")
-        library = Library(path, threads or 0, device, workspace_limit or 0, bool(check))
+        library = load_library(path, (threads or 0, device, workspace_limit or 0), bool(check))
         self.__setstate__((library, 0))
 
     def __getstate__(self) -> tuple[Library, int]:
@@ -98,9 +99,7 @@ class Model:
         """A model that runs that entry point, on the same state as this one."""
         if name not in self.entries:
             raise Error(f"the model has no entry point {name!r}; it has {', '.join(self.entries)}")
-        other = object.__new__(Model)
-        other.__setstate__((self._library, self.entries.index(name)))
-        return other
+        return model_on(self._library, self.entries.index(name))
 
     @property
     def target(self) -> str:
@@ -169,6 +168,12 @@ class Model:
 
     def _shareable(self, leaves: list[Any]) -> list[Any]:
         return [_arrays.shareable(*pair) for pair in zip(leaves, self._inputs, strict=True)]
+
+
+def model_on(library: Library, entry: int = 0) -> Model:
+    model = object.__new__(Model)
+    model.__setstate__((library, entry))
+    return model
 
 
 def load(

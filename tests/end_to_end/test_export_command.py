@@ -126,7 +126,7 @@ def build(folder, function, checks=()):
     program = recipe.Program(
         torch.nn.Identity(), function, {"x": recipe.floats("n")}, {"n": 4}, sizes
     )
-    about = {"task": "ctc", "source": "a function"}
+    about = {"version": 3, "task": "ctc", "source": "a function"}
     parts = recipe.Recipe({"forward": program}, {}, list(checks))
     with staging(folder) as stage:
         return building.build_and_verify(parts, about, stage, flags.Flags([]), print)

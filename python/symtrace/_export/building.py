@@ -15,7 +15,7 @@ from symtrace._export.staging import Stage
 from symtrace._export.verdict import verify
 from symtrace._model import Model
 from symtrace._pretrained import open_folder
-from symtrace._pretrained.base import LIBRARY
+from symtrace._pretrained.base import LIBRARY, Opening
 from symtrace._tools import warnings_in
 
 Say = Callable[[str], Any]
@@ -102,9 +102,10 @@ def build_and_verify(
         description = (
             about | {"programs": build.entries, "exports": build.files} | recipe.description
         )
-        model = open_folder(folder, description, library, None, check=True)
+        model = open_folder(Opening(folder), description, library)
         if model.library.manifest.get("lossy"):  # its bounds are wide enough to hide a fault
             say("checking an exact build first")
             build.compile(exact := Path(scratch, "exact.so"), flags.exact())
-            verify(recipe.checks, open_folder(folder, description, exact, None, False), lambda _: 0)
+            unchecked = Opening(folder, check=False)
+            verify(recipe.checks, open_folder(unchecked, description, exact), lambda _: 0)
         return description | {"checked": verify(recipe.checks, model, say)}

@@ -6,11 +6,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from symtrace import _native
 from symtrace._errors import Error
-from symtrace._pretrained.base import LIBRARY, Pretrained
+from symtrace._model import check_limit
+from symtrace._pretrained.base import Opening, Pretrained
 
 DESCRIPTION = "symtrace.json"
-VERSION = 2
+VERSION = 3
 
 # Each task's module and class. A module is imported only if its task is used.
 TASKS = {
@@ -29,48 +31,47 @@ TASKS = {
 
 
 def read_description(folder: Path) -> dict[str, Any]:
-    path = folder / DESCRIPTION
-    try:
-        description = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise Error(
-            f"'{folder}' is not a folder with a {DESCRIPTION}; "
-            "make one with: symtrace export MODEL -o FOLDER"
-        ) from None
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read '{path}': {error}") from error
-    if not isinstance(description, dict) or not isinstance(description.get("version"), int):
-        raise Error(f"'{path}' is not what symtrace export writes")
-    if description["version"] > VERSION or str(description.get("task")) not in TASKS:
-        raise Error(
-            f"'{path}' has version {description['version']} and the task "
-            f"{description.get('task')!r}; it needs a newer symtrace"
-        )
+    description: dict[str, Any] = json.loads(_native.describe_folder(os.fsencode(folder)))
     return description
 
 
 def open_folder(
-    folder: Path, description: dict[str, Any], library: Path, threads: int | None, check: bool
+    opening: Opening, description: dict[str, Any] | None = None, library: Path | None = None
 ) -> Pretrained:
-    module, _, name = TASKS[description["task"]].partition(".")
+    """An export is checked before it is whole, so it gives its `description` and `library`."""
+    check_limit("threads", opening.threads, bits=32)
+    check_limit("cache_bytes", opening.cache_bytes, bits=64)
+    handle = _native.Pretrained(
+        os.fsencode(opening.folder),
+        opening.threads or 0,
+        bool(opening.check),
+        opening.cache_bytes or 0,
+        os.fsencode(library or ""),
+        json.dumps(description).encode() if description else b"",
+    )
+    module, _, name = TASKS[handle.task()].partition(".")
     try:
         kind = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-        model: Pretrained = kind(folder, description, library, threads, check)
+        model: Pretrained = kind(handle, opening)
     except ModuleNotFoundError as error:
         raise Error(
             f"this model needs the package {error.name}: pip install 'symtrace[pretrained]'"
         ) from error
     except KeyError as error:
-        raise Error(f"'{folder / DESCRIPTION}' lacks {error}; export the model again") from error
+        path = opening.folder / DESCRIPTION
+        raise Error(f"'{path}' lacks {error}; export the model again") from error
     return model
 
 
 def pretrained(
-    path: str | os.PathLike[str], threads: int | None = None, check: bool = True
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    check: bool = True,
+    cache_bytes: int | None = None,
 ) -> Pretrained:
     """Opens a folder that `symtrace export` wrote. By default it uses every CPU.
 
     It reads all the weights, and raises Error if they are damaged. `check=False` skips that.
+    `cache_bytes` is the most memory for a decoder's keys and values.
     """
-    folder = Path(path).expanduser().absolute()
-    return open_folder(folder, read_description(folder), folder / LIBRARY, threads, check)
+    return open_folder(Opening(Path(path).expanduser().absolute(), threads, check, cache_bytes))

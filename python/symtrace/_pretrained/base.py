@@ -1,17 +1,29 @@
 """What every task shares: the library, and the four methods of which a task offers one or two."""
 
+import functools
 import itertools
+import json
 import numbers
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
+from symtrace import _native
 from symtrace._errors import Error, InputError
-from symtrace._model import Model
+from symtrace._library import Library
+from symtrace._model import Model, model_on
 
 LIBRARY = "model.so"
-_METHODS = ("encode", "rank", "classify", "generate")
+
+
+class Opening(NamedTuple):
+    """The arguments of `pretrained`."""
+
+    folder: Path
+    threads: int | None = None
+    check: bool = True
+    cache_bytes: int | None = None
 
 
 class Pretrained:
@@ -19,22 +31,10 @@ class Pretrained:
 
     __module__ = "symtrace"
 
-    def __init__(
-        self,
-        folder: Path,
-        description: dict[str, Any],
-        library: Path,
-        threads: int | None,
-        check: bool,
-    ) -> None:
-        self.task: str = description["task"]
-        self.description = description
-        self.library = Model(library, threads, check=check)
-        self._folder, self._threads, self._check = folder, threads, check
-        self._programs = {
-            program: [self.library.entry(name) for name in names]
-            for program, names in description["programs"].items()
-        }
+    def __init__(self, handle: _native.Pretrained, opening: Opening) -> None:
+        self._handle, self._opening, self._folder = handle, opening, opening.folder
+        self.task = handle.task()
+        self.description: dict[str, Any] = json.loads(handle.description())
         self._prepare()
 
     def _prepare(self) -> None:
@@ -44,17 +44,21 @@ class Pretrained:
         """By path, so that processes share the mapped weights."""
         from symtrace._pretrained import pretrained
 
-        return pretrained, (self._folder, self._threads, self._check)
+        return pretrained, tuple(self._opening)
 
     def __repr__(self) -> str:
-        return f"<symtrace.Pretrained: {self.task}, from {self.description['source']}>"
+        return f"<symtrace.Pretrained: {self.task}, from {self.description.get('source')}>"
+
+    @functools.cached_property
+    def library(self) -> Model:
+        """The folder's model.so. It shares the weights, and has a workspace of its own."""
+        threads = self._opening.threads or 0
+        return model_on(Library(_native.Session(self._handle, threads), (threads, 0, 0)))
 
     @property
     def methods(self) -> list[str]:
         """Those of encode, rank, classify and generate that this model has."""
-        return [
-            name for name in _METHODS if getattr(type(self), name) is not getattr(Pretrained, name)
-        ]
+        return [self._handle.method()]
 
     def encode(self, inputs: Any, /, *args: Any, **options: Any) -> Any:
         """Gives a float32 array with a row for each text or image."""
@@ -78,6 +82,11 @@ class Pretrained:
 
     def _refuse(self, method: str) -> NoReturn:
         raise Error(f"a model for {self.task} has no {method}; it has {' and '.join(self.methods)}")
+
+    @functools.cached_property
+    def _programs(self) -> dict[str, list[Model]]:
+        programs = self.description["programs"].items()
+        return {program: list(map(self.library.entry, names)) for program, names in programs}
 
     def _run(self, program: str, *args: Any) -> Any:
         """Sizes that the guards of one export refuse have an entry point of their own."""

@@ -2,23 +2,99 @@
 
 #include "runtime/tasks/api/handle.h"
 #include "runtime/tasks/base/failure.h"
+#include "runtime/tasks/base/stop.h"
 
 using namespace symtrace::tasks;
+
+namespace {
+
+FolderOptions folder_options(const symtrace_pretrained_options* given) {
+  const auto options = options_from(given, "symtrace_pretrained_options");
+  if (options.cache_bytes < 0) {
+    fail(SYMTRACE_INVALID_ARGUMENT, "cache_bytes: got {}, expected at least 0",
+         options.cache_bytes);
+  }
+  return {options.threads, options.skips_check == 0, options.cache_bytes,
+          options.library != nullptr ? options.library : "",
+          options.description != nullptr ? options.description : ""};
+}
+
+std::shared_ptr<Task> open_task(const Folder& folder) {
+  switch (folder.task().kind) {
+    case TaskKind::Generation:
+    case TaskKind::EncoderDecoder:
+      return nullptr;
+
+    default:
+      return nullptr;
+  }
+}
+
+/// For a setting that was read as plain JSON, and is absent or of the wrong kind.
+std::shared_ptr<Task> open_task_or_explain(const Folder& folder) {
+  try {
+    return open_task(folder);
+  } catch (const Json::exception& error) {
+    fail(SYMTRACE_INVALID_MODEL, "'{}' is damaged: {}; export the model again",
+         (folder.path() / "symtrace.json").string(), error.what());
+  }
+}
+
+}  // namespace
 
 symtrace_status symtrace_pretrained_open(const char* folder,
                                          const symtrace_pretrained_options* options,
                                          symtrace_pretrained** model) {
   return guarded([&] {
-    FolderOptions chosen;
-    if (options != nullptr) {
-      chosen = {options->threads, options->skips_check == 0, options->cache_bytes,
-                options->library != nullptr ? options->library : "",
-                options->description != nullptr ? options->description : ""};
-    }
-    *model = new symtrace_pretrained{std::make_shared<Folder>(folder, chosen)};
+    required(model, "the place for the model") = nullptr;
+    const auto opened =
+        std::make_shared<Folder>(&required(folder, "the folder"), folder_options(options));
+    *model = new symtrace_pretrained{opened, open_task_or_explain(*opened)};
   });
 }
 
 void symtrace_pretrained_free(symtrace_pretrained* model) {
   delete model;
+}
+
+const char* symtrace_pretrained_task(const symtrace_pretrained* model) {
+  return model != nullptr ? model->folder->task().name : nullptr;
+}
+
+const char* symtrace_pretrained_method(const symtrace_pretrained* model) {
+  return model != nullptr ? model->folder->task().method : nullptr;
+}
+
+const char* symtrace_pretrained_description(const symtrace_pretrained* model) {
+  return model != nullptr ? model->folder->description_text().c_str() : nullptr;
+}
+
+const symtrace_model* symtrace_pretrained_library(const symtrace_pretrained* model) {
+  return model != nullptr ? model->folder->library().handle() : nullptr;
+}
+
+symtrace_status symtrace_describe_folder(const char* folder, const char** description) {
+  return guarded([&] {
+    thread_local std::string text;
+    required(description, "the place for the description") = nullptr;
+    text = Description(&required(folder, "the folder")).text;
+    *description = text.c_str();
+  });
+}
+
+symtrace_status symtrace_canceller_create(symtrace_canceller** canceller) {
+  return guarded([&] {
+    required(canceller, "the place for the canceller") = nullptr;
+    *canceller = new symtrace_canceller;
+  });
+}
+
+void symtrace_canceller_cancel(symtrace_canceller* canceller) {
+  if (canceller != nullptr) {
+    canceller->cancel();
+  }
+}
+
+void symtrace_canceller_free(symtrace_canceller* canceller) {
+  delete canceller;
 }

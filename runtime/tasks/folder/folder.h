@@ -2,12 +2,13 @@
 #pragma once
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
+#include <map>
 #include <symtrace/symtrace.hpp>
 
-namespace symtrace::tasks {
+#include "runtime/tasks/base/token.h"
+#include "runtime/tasks/folder/description.h"
 
-using Json = nlohmann::json;
+namespace symtrace::tasks {
 
 struct FolderOptions {
   int threads = 0;
@@ -25,25 +26,44 @@ class Folder {
 
   const std::filesystem::path& path() const { return path_; }
   const FolderOptions& options() const { return options_; }
-  const Json& description() const { return description_; }
   const Model& library() const { return library_; }
+
+  int version() const { return description_.version; }
+  const TaskName& task() const { return description_.task; }
+  const std::string& description_text() const { return description_.text; }
+  /// Nothing in it has been checked but the version, the task and the programs.
+  const Json& description() const { return description_.json; }
+  /// The checked way to read it: `folder.setting("text")["pad_id"].integer()`.
+  Setting setting(std::string_view key) const {
+    return Setting(description_.file, description_.json)[key];
+  }
 
   Context new_context() const { return Context(library_, options_.threads); }
   /// Runs the first of the program's entry points that takes these sizes.
   std::vector<Output> run(Context& context, const std::string& program,
                           const std::vector<Input>& inputs) const;
 
+  /// For a library whose results do not fit the description.
+  [[noreturn]] void reject_library(std::string_view why) const;
+
  private:
   std::filesystem::path path_;
   FolderOptions options_;
-  Json description_;
+  Description description_;
   Model library_;
+  /// The entry points of each.
+  std::map<std::string, std::vector<std::string>> programs_;
 };
+
+class Text;
 
 /// What runs a folder. Any number of threads may call one. The folder must outlive it.
 class Task {
  public:
   virtual ~Task() = default;
+
+  /// Null for a model without a tokenizer.
+  virtual const Text* text() const { return nullptr; }
 };
 
 }  // namespace symtrace::tasks

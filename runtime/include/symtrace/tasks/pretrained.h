@@ -11,12 +11,23 @@ extern "C" {
 /* NOLINTBEGIN(modernize-use-using) */
 
 typedef struct symtrace_pretrained symtrace_pretrained;
+typedef struct symtrace_canceller symtrace_canceller;
 
 /* UTF-8, which may hold zero bytes. One that the library gives also ends in a zero byte. */
 typedef struct symtrace_text {
   const char* data;
   size_t size;
 } symtrace_text;
+
+/* An upright image of any size, as a decoder of JPEG or PNG gives it: the rows from the top, and
+ * for each pixel a byte of red, green and blue. The engine resizes, crops and normalises it. */
+typedef struct symtrace_image {
+  const uint8_t* pixels;
+  int32_t width;
+  int32_t height;
+  /* From the start of one row to that of the next. 0 means 3 * width. */
+  size_t row_bytes;
+} symtrace_image;
 
 /* Zero the struct, set `struct_size` to its size, then set the fields that you need. */
 typedef struct symtrace_pretrained_options {
@@ -38,6 +49,27 @@ SYMTRACE_API symtrace_status symtrace_pretrained_open(const char* folder,
                                                       const symtrace_pretrained_options* options,
                                                       symtrace_pretrained** model);
 SYMTRACE_API void symtrace_pretrained_free(symtrace_pretrained* model);
+
+/* What these give lives as long as the model. */
+/* Such as "embedding" or "text-classification". */
+SYMTRACE_API const char* symtrace_pretrained_task(const symtrace_pretrained* model);
+/* What the task does: "encode", "rank", "classify" or "generate". */
+SYMTRACE_API const char* symtrace_pretrained_method(const symtrace_pretrained* model);
+/* The text of symtrace.json, which schemas/folder.schema.json describes. */
+SYMTRACE_API const char* symtrace_pretrained_description(const symtrace_pretrained* model);
+/* For the functions of symtrace.h, such as symtrace_model_manifest. Do not free it. */
+SYMTRACE_API const symtrace_model* symtrace_pretrained_library(const symtrace_pretrained* model);
+
+/* The description of a folder that this runtime can open, without loading its library. It lasts
+ * until this thread's next call. */
+SYMTRACE_API symtrace_status symtrace_describe_folder(const char* folder, const char** description);
+
+/* Stops the calls that have it in their options. It must outlive them. */
+SYMTRACE_API symtrace_status symtrace_canceller_create(symtrace_canceller** canceller);
+/* Makes those in progress end soon with SYMTRACE_CANCELLED, and all later ones at once. Any thread
+ * may do this, or a signal handler. */
+SYMTRACE_API void symtrace_canceller_cancel(symtrace_canceller* canceller);
+SYMTRACE_API void symtrace_canceller_free(symtrace_canceller* canceller);
 
 #ifdef __cplusplus
 }
