@@ -22,6 +22,9 @@ task_layer(folder symtrace_tokenizer)
 task_layer(encoders symtrace_folder)
 task_layer(scheduler symtrace_folder)
 task_layer(sampling symtrace_base)
+set_source_files_properties(sampling/passes.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math"
+  COMPILE_DEFINITIONS "$<$<BOOL:${SYMTRACE_SANITIZE}>:SYMTRACE_NO_CLONES>")
 task_layer(generation symtrace_sampling symtrace_scheduler symtrace_tokenizer)
 task_layer(api symtrace_encoders symtrace_generation)
 
