@@ -34,6 +34,12 @@ def read_image(source: Any) -> Image.Image:
         raise InputError(f"cannot read the image{name_of(source)}: {error}") from error
 
 
+def rgb_of(source: Any) -> Any:
+    """Gives u8[height, width, 3], which is what the engine takes."""
+    is_plain = type(source) is np.ndarray and source.dtype == np.uint8 and source.shape[2:] == (3,)
+    return np.ascontiguousarray(source if is_plain and source.size else read_image(source))
+
+
 def _from_array(array: Any) -> Image.Image:
     if array.ndim == 3 and array.shape[2] not in (1, 3, 4) and array.shape[0] in (1, 3):
         array = array.transpose(1, 2, 0)

@@ -5,6 +5,7 @@
 #ifndef SYMTRACE_TASKS_H_
 #define SYMTRACE_TASKS_H_
 
+#include <symtrace/tasks/encoders.h>
 #include <symtrace/tasks/generation.h>
 #include <symtrace/tasks/pretrained.h>
 
