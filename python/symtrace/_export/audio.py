@@ -9,6 +9,9 @@ from symtrace._export.recipe import BATCHES, Check, Program, Reader, Recipe, Uns
 from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement
 
+_MOST_SECONDS = 12 * 3600
+_BLOCK_FRAMES = 256  # enough for a quick product, and little is wasted on a short recording
+
 
 def _recording(samples: int) -> Any:
     """A gliding tone in noise."""
@@ -24,40 +27,50 @@ def _extractor(source: Source, kind: str) -> Any:
     return extractor
 
 
-def whisper_reader(source: Source, model: Any) -> Reader:
+def whisper_reader(source: Source, model: Any) -> tuple[Reader, Program]:
+    """Also gives the program that makes features, a block of frames at a time."""
     extractor = _extractor(source, "WhisperFeatureExtractor")
     for name in ("dither", "padding_value"):
         if getattr(extractor, name, 0):
             raise Unsupported(f"its preprocessor sets {name}, which is not supported")
     theirs = source.processor("AutoFeatureExtractor")
-    rate, most = extractor.sampling_rate, extractor.n_samples
+    rate, window, hop = extractor.sampling_rate, extractor.n_samples, extractor.hop_length
     filters = torch.tensor(extractor.mel_filters.T.copy(), dtype=torch.float32)
-    window = torch.hann_window(extractor.n_fft)
+    taper, mels = torch.hann_window(extractor.n_fft), len(filters)
 
-    def log_mel(samples: torch.Tensor) -> dict[str, Any]:
+    def bels(samples: torch.Tensor) -> torch.Tensor:
+        """The engine pads the recording, and sets the floor, which depends on all of it."""
         spectrum = torch.stft(
-            samples, extractor.n_fft, extractor.hop_length, window=window, return_complex=True
+            samples, extractor.n_fft, hop, window=taper, center=False, return_complex=True
         )
-        power = torch.view_as_real(spectrum)[:, :, :-1].square().sum(-1)
-        bels = (filters @ power).clamp_min(1e-10).log10()
-        floor = bels.amax((1, 2), keepdim=True) - 8
-        return {"input_features": torch.maximum(bels, floor) / 4 + 1}
+        return (filters @ torch.view_as_real(spectrum).square().sum(-1)).clamp_min(1e-10).log10()
 
-    return Reader(
-        {"audio": {"rate": rate, "most_samples": most}},
+    def original(one: Any) -> dict[str, Any]:
+        whole = {"truncation": False, "padding": "longest"} if len(one) > window else {}
+        return dict(theirs(one, sampling_rate=rate, return_tensors="pt", **whole))
+
+    framing = {"window_samples": window, "hop_samples": hop, "fft_samples": extractor.n_fft}
+    framing |= {"block_frames": _BLOCK_FRAMES, "mels": mels}
+    samples = {
+        "one recording": [_recording(window // 9)],
+        "two": [_recording(window), _recording(window // 4)],
+    }
+    if getattr(model.generation_config, "no_timestamps_token_id", None) is not None:
+        samples["a long one"] = [_recording(window * 9 // 8 + 77)]
+    reader = Reader(
+        {"audio": {"rate": rate, "most_samples": min(_MOST_SECONDS * rate, 2**31 - 1)} | framing},
         Program(
             model,
-            log_mel,
-            {"samples": floats("batch", most)},
+            lambda features: {"input_features": features},
+            {"features": floats("batch", mels, window // hop)},
             {"batch": 2},
             [{"batch": batch} for batch in BATCHES],
         ),
-        {
-            "one recording": [_recording(most // 9)],
-            "two": [_recording(most), _recording(most // 4)],
-        },
-        lambda one: dict(theirs(one, sampling_rate=rate, return_tensors="pt")),
+        samples,
+        original,
     )
+    block = floats((_BLOCK_FRAMES - 1) * hop + extractor.n_fft)
+    return reader, Program(torch.nn.Module(), bels, {"samples": block}, {}, [{}])
 
 
 def _spelling(tokenizer: Any, count: int) -> dict[str, Any]:

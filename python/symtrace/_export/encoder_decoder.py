@@ -9,19 +9,20 @@ from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from symtrace._export import audio, caches, decoders, generation_config, images, replay, text
-from symtrace._export.recipe import Array, Reader, Recipe, floats, lengths, mask
+from symtrace._export.recipe import Array, Program, Reader, Recipe, floats, lengths, mask
 from symtrace._export.source import Source
 
 
-def _load(source: Source, tokenizer: Any) -> tuple[str, Any, Reader]:
-    """The class that loads the model, the model, and its reader."""
+def _load(source: Source, tokenizer: Any) -> tuple[str, Any, Reader, dict[str, Program]]:
+    """The class that loads the model, the model, its reader, and what runs before that."""
     config = source.config()
     if type(config) in transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING:
         model = source.model(kind := "AutoModelForSpeechSeq2Seq")
-        return kind, model, audio.whisper_reader(source, model)
+        reader, features = audio.whisper_reader(source, model)
+        return kind, model, reader, {"features": features}
     if config.model_type == "vision-encoder-decoder":
         model = source.model(kind := "VisionEncoderDecoderModel", may_lack="pooler")
-        return kind, model, images.reader(source, model)
+        return kind, model, images.reader(source, model), {}
     model = source.model(kind := "AutoModelForSeq2SeqLM")
     limit, theirs = _positions_of(model, "encoder"), source.processor("AutoTokenizer")
     reader = Reader(
@@ -30,7 +31,7 @@ def _load(source: Source, tokenizer: Any) -> tuple[str, Any, Reader]:
         decoders.text_samples(tokenizer, limit),
         lambda one: {"input_ids": theirs(one, return_tensors="pt").input_ids},
     )
-    return kind, model, reader
+    return kind, model, reader, {}
 
 
 def _positions_of(model: Any, half: str) -> int | None:
@@ -44,7 +45,7 @@ def _positions_of(model: Any, half: str) -> int | None:
 
 def encoder_decoder(source: Source) -> Recipe:
     tokenizer = source.processor("AutoTokenizer")
-    kind, model, reader = _load(source, tokenizer)
+    kind, model, reader, earlier = _load(source, tokenizer)
 
     def decode(ids: Any, cache: Any, hidden: Any, seen: Any = None) -> Any:
         return model(
@@ -100,7 +101,7 @@ def encoder_decoder(source: Source) -> Recipe:
     encoding = dataclasses.replace(reader.program, function=lambda *args: begin(read(*args))[0])
     original = replay.Original(source, kind, lambda _, one: reader.original(one))
     return Recipe(
-        {"encode": encoding, "step": stepping},
+        {"encode": encoding, "step": stepping} | earlier,
         {"text": text.describe(tokenizer, None), "generation": settings} | reader.description,
         [replay.check(label, original, given) for label, given in reader.samples.items()],
         text.files_of(tokenizer),

@@ -38,7 +38,7 @@ class Transcript {
 
   /// The decoder's first tokens. A language that is yet to be detected is 0.
   virtual Tokens prompt() const = 0;
-  /// Whether the caller, or else the model, asks for passages instead of one text.
+  /// Whether the caller asks for passages instead of one text.
   virtual bool gives_passages() const = 0;
   /// These two grow. `written` has the timestamp tokens, and the end token of the last window.
   virtual const Written& written() const = 0;
@@ -58,9 +58,9 @@ class Whisper {
   /// It fills in the order's prompt and context. `most_new` bounds each window of 30 s; if the
   /// order has 0 there, the model's own length does. The guide's `on_token` gets exactly the tokens
   /// of `written`, as soon as they are sure to stay, with beams too. A stop ends the whole
-  /// recording. The witness also sees the step that detects the language.
-  std::unique_ptr<Transcript> transcribe(std::vector<float> samples, const SpeechOptions& options,
-                                         Order order) const;
+  /// recording. The witness also sees the step that detects the language, but does not lead it.
+  std::unique_ptr<Transcript> transcribe(std::span<const float> samples,
+                                         const SpeechOptions& options, Order order) const;
 
  private:
   struct Parts;
