@@ -17,7 +17,7 @@ class LoneWriter final : public Writer {
 
   std::span<const Line> lines() const override { return {&line_, is_over_ ? 0U : 1U}; }
   size_t most_tokens() const override { return referee_.most_tokens(); }
-  bool takes_drafts() const override { return true; }
+  bool takes_drafts() const override { return order_.takes_drafts; }
   std::span<const Written> written() const override { return {&written_, 1}; }
 
   void advance(std::span<const Scores> rows) override {

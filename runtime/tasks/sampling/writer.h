@@ -75,6 +75,8 @@ struct Order {
   uint64_t stream = 0;
   /// Asks for log-probabilities, with so many of the likeliest tokens.
   std::optional<size_t> logprobs;
+  /// Beams never take any.
+  bool takes_drafts = true;
   /// These may be null. They must outlive the search.
   Guide* guide = nullptr;
   Witness* witness = nullptr;
