@@ -12,7 +12,6 @@
 #ifndef SYMTRACE_TASKS_ENCODERS_H_
 #define SYMTRACE_TASKS_ENCODERS_H_
 
-#include <symtrace/tasks/generation.h>
 #include <symtrace/tasks/pretrained.h>
 
 #ifdef __cplusplus
@@ -20,14 +19,6 @@ extern "C" {
 #endif
 
 /* NOLINTBEGIN(modernize-use-using) */
-
-/* One channel, from -1 to 1. */
-typedef struct symtrace_recording {
-  const float* samples;
-  size_t count;
-  /* In hertz. The engine does not resample, and refuses any rate but the model's. */
-  int32_t rate;
-} symtrace_recording;
 
 /* Zero the struct, set `struct_size` to its size, then set the fields that you need. One that does
  * not apply to the model's task is refused. */

@@ -22,17 +22,8 @@ extern "C" {
 
 /* NOLINTBEGIN(modernize-use-using, modernize-use-nullptr) */
 
-/* An option that is 0 has the model's own setting. This value sets it to zero. */
-#define SYMTRACE_ZERO INT32_MIN
 /* As the seconds of a wait. */
 #define SYMTRACE_FOREVER (-1.0)
-
-typedef enum symtrace_switch {
-  SYMTRACE_DEFAULT = 0,
-  SYMTRACE_YES = 1,
-  SYMTRACE_NO = 2,
-  SYMTRACE_NEVER = 3 /* only for early_stopping */
-} symtrace_switch;
 
 typedef struct symtrace_message {
   const char* role; /* "system", "user" or "assistant" */
@@ -46,8 +37,8 @@ typedef enum symtrace_prompt_kind {
   SYMTRACE_PROMPT_MESSAGES = 3,
   /* A conversation that the caller has laid out with the template. It gets no special tokens. */
   SYMTRACE_PROMPT_RENDERED = 4,
-  SYMTRACE_PROMPT_SAMPLES = 5, /* one channel at the model's rate, from -1 to 1 */
-  SYMTRACE_PROMPT_PIXELS = 6   /* resized and normalised as symtrace.json says */
+  SYMTRACE_PROMPT_RECORDING = 5,
+  SYMTRACE_PROMPT_IMAGE = 6
 } symtrace_prompt_kind;
 
 /* Prompts travel in arrays, so this layout never changes. The functions below make one. */
@@ -60,11 +51,10 @@ typedef struct symtrace_prompt {
     const char* text;
     const int32_t* tokens;
     const symtrace_message* messages;
-    const float* samples;
-    const float* pixels;
+    const symtrace_recording* recording;
+    const symtrace_image* image;
   } as;
-  size_t count;     /* of bytes, tokens, messages, samples or floats */
-  int64_t shape[3]; /* of pixels: channels, height and width */
+  size_t count; /* of bytes, tokens or messages */
 } symtrace_prompt;
 
 typedef struct symtrace_logprob {
@@ -94,8 +84,9 @@ typedef struct symtrace_next_token {
   int32_t token;
 } symtrace_next_token;
 
-/* It runs on whichever thread is waiting for the model, and may not call this library. A status
- * other than SYMTRACE_OK fails its request. It is not called once that has been freed. */
+/* It runs on any thread, for several texts at once, and may cancel or free a request but not wait
+ * for one. A status other than SYMTRACE_OK fails its request. Once that is freed, it is not called.
+ */
 typedef symtrace_status (*symtrace_token_hook)(void* user, symtrace_next_token* next);
 
 /* Zero the struct, set `struct_size` to its size, then set the fields that you need. They have the
@@ -134,7 +125,7 @@ typedef struct symtrace_generate_options {
   int32_t drafts;
   /* A request that is not over after so many seconds fails with SYMTRACE_TIMED_OUT. */
   double timeout;
-  /* The most prompts of this request that are in flight at once. The default is 64. */
+  /* The most texts of this request that are in flight at once. The default is 64. */
   int64_t batch_size;
   /* The number of the first prompt, for a list that is submitted in parts. Each number has its own
    * random draws from the seed. */
@@ -148,7 +139,8 @@ typedef struct symtrace_generate_options {
 
   void* user;
   /* Clears the bits of the tokens that may not come next, as a grammar does. It comes after the
-   * model's rules. Those that force a token or put off the end then do not apply. */
+   * model's rules. Those that force a token or put off the end then do not apply, nor do its stop
+   * strings or its cleaning of spaces. A model that sets no length gets 2048 tokens, and not 20. */
   symtrace_token_hook mask;
   /* Sees the model's own scores, before any rule, and may change them. */
   symtrace_token_hook inspect;
@@ -199,7 +191,7 @@ typedef struct symtrace_completions {
 typedef struct symtrace_request symtrace_request;
 
 static inline symtrace_prompt symtrace_prompt_of(int32_t kind, const void* data, size_t count) {
-  symtrace_prompt prompt = {kind, SYMTRACE_DEFAULT, {(const char*)data}, count, {0, 0, 0}};
+  symtrace_prompt prompt = {kind, SYMTRACE_DEFAULT, {(const char*)data}, count};
   return prompt;
 }
 static inline symtrace_prompt symtrace_text_prompt(const char* text) {
@@ -211,17 +203,11 @@ static inline symtrace_prompt symtrace_token_prompt(const int32_t* tokens, size_
 static inline symtrace_prompt symtrace_chat_prompt(const symtrace_message* messages, size_t count) {
   return symtrace_prompt_of(SYMTRACE_PROMPT_MESSAGES, messages, count);
 }
-static inline symtrace_prompt symtrace_speech_prompt(const float* samples, size_t count) {
-  return symtrace_prompt_of(SYMTRACE_PROMPT_SAMPLES, samples, count);
+static inline symtrace_prompt symtrace_speech_prompt(const symtrace_recording* recording) {
+  return symtrace_prompt_of(SYMTRACE_PROMPT_RECORDING, recording, 1);
 }
-static inline symtrace_prompt symtrace_image_prompt(const float* pixels, int64_t channels,
-                                                    int64_t height, int64_t width) {
-  symtrace_prompt prompt = symtrace_prompt_of(SYMTRACE_PROMPT_PIXELS, pixels,
-                                              (size_t)channels * (size_t)height * (size_t)width);
-  prompt.shape[0] = channels;
-  prompt.shape[1] = height;
-  prompt.shape[2] = width;
-  return prompt;
+static inline symtrace_prompt symtrace_image_prompt(const symtrace_image* image) {
+  return symtrace_prompt_of(SYMTRACE_PROMPT_IMAGE, image, 1);
 }
 
 /* NOLINTEND(modernize-use-using, modernize-use-nullptr) */
@@ -243,6 +229,8 @@ SYMTRACE_API symtrace_status symtrace_request_submit(symtrace_pretrained* model,
  * text fails, the others are cancelled. One thread at a time may call this. */
 SYMTRACE_API symtrace_status symtrace_request_next(symtrace_request* request, double seconds,
                                                    const symtrace_completion** piece);
+/* How many texts each prompt gets. */
+SYMTRACE_API size_t symtrace_request_sequences(const symtrace_request* request);
 /* Whether symtrace_request_next has given its last piece, or a failure. */
 SYMTRACE_API int symtrace_request_is_over(const symtrace_request* request);
 /* Waits on several requests of one model. `ready` gets the index of one for which
@@ -256,10 +244,15 @@ SYMTRACE_API void symtrace_request_free(symtrace_request* request);
 
 /* How many scores a token of this model has, or 0 if it writes no text. */
 SYMTRACE_API size_t symtrace_score_count(const symtrace_pretrained* model);
+/* The bytes that a token adds in the middle of a text, which may be part of a character. A special
+ * token adds none. They last until this thread's next call. */
+SYMTRACE_API symtrace_status symtrace_token_bytes(const symtrace_pretrained* model, int32_t token,
+                                                  symtrace_text* bytes);
 /* Writes a language model's scores after each of the tokens. `scores` must have room for
- * `count * symtrace_score_count(model)`. */
+ * `count * symtrace_score_count(model)`. `canceller` may be NULL. */
 SYMTRACE_API symtrace_status symtrace_logits(symtrace_pretrained* model, const int32_t* tokens,
-                                             size_t count, float* scores, size_t score_count);
+                                             size_t count, float* scores, size_t score_count,
+                                             symtrace_canceller* canceller);
 
 #ifdef __cplusplus
 }

@@ -13,6 +13,16 @@ extern "C" {
 typedef struct symtrace_pretrained symtrace_pretrained;
 typedef struct symtrace_canceller symtrace_canceller;
 
+/* An option that is 0 has the model's own setting. This value sets it to zero. */
+#define SYMTRACE_ZERO INT32_MIN
+
+typedef enum symtrace_switch {
+  SYMTRACE_DEFAULT = 0,
+  SYMTRACE_YES = 1,
+  SYMTRACE_NO = 2,
+  SYMTRACE_NEVER = 3 /* only for early_stopping */
+} symtrace_switch;
+
 /* UTF-8, which may hold zero bytes. One that the library gives also ends in a zero byte. */
 typedef struct symtrace_text {
   const char* data;
@@ -28,6 +38,14 @@ typedef struct symtrace_image {
   /* From the start of one row to that of the next. 0 means 3 * width. */
   size_t row_bytes;
 } symtrace_image;
+
+/* One channel, from -1 to 1. */
+typedef struct symtrace_recording {
+  const float* samples;
+  size_t count;
+  /* In hertz. The engine does not resample, and refuses any rate but the model's. */
+  int32_t rate;
+} symtrace_recording;
 
 /* Zero the struct, set `struct_size` to its size, then set the fields that you need. */
 typedef struct symtrace_pretrained_options {
