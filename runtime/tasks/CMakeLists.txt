@@ -21,6 +21,7 @@ task_layer(tokenizer symtrace_base)
 task_layer(folder symtrace_tokenizer)
 task_layer(encoders symtrace_folder)
 task_layer(scheduler symtrace_folder)
+symtrace_expose(symtrace_scheduler PRIVATE runtime/common)
 task_layer(sampling symtrace_base)
 set_source_files_properties(sampling/passes.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math"

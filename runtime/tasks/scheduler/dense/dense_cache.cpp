@@ -1,0 +1,105 @@
+#include "runtime/tasks/scheduler/dense/dense_cache.h"
+
+#include <algorithm>
+
+#include "runtime/tasks/base/failure.h"
+
+namespace symtrace::tasks {
+
+DenseCache::DenseCache(const CacheMemory& memory, const DenseLayout& layout) : memory_(&memory) {
+  for (const auto& [heads, width] : layout.arrays) {
+    arrays_.push_back({heads,
+                       width * sizeof(float),
+                       {0, static_cast<int64_t>(heads), 0, static_cast<int64_t>(width)}});
+  }
+}
+
+size_t DenseCache::bytes() const {
+  size_t bytes = 0;
+  for (const Array& array : arrays_) {
+    bytes += CacheMemory::size_of(array.block);
+  }
+  return bytes;
+}
+
+void DenseCache::reshape(size_t most_rows, size_t capacity, size_t kept_rows, size_t kept_columns) {
+  const bool stays = capacity == capacity_ || kept_columns == 0;
+  for (Array& array : arrays_) {
+    const size_t pitch = capacity * array.width_bytes;
+    const size_t bytes = most_rows * array.heads * pitch;
+    if (!stays || bytes > CacheMemory::size_of(array.block)) {
+      CacheMemory::Block block = memory_->allocate(bytes);
+      memory_->copy({block.get(), pitch}, {array.block.get(), capacity_ * array.width_bytes},
+                    kept_columns * array.width_bytes, kept_rows * array.heads);
+      array.block = std::move(block);
+    }
+  }
+  capacity_ = capacity;
+}
+
+void DenseCache::copy(size_t to_row, size_t from_row, size_t first_column, size_t end_column) {
+  for (const Array& array : arrays_) {
+    const size_t pitch = capacity_ * array.width_bytes;
+    std::byte* first = array.block.get() + first_column * array.width_bytes;
+    memory_->copy({first + to_row * array.heads * pitch, pitch},
+                  {first + from_row * array.heads * pitch, pitch},
+                  (end_column - first_column) * array.width_bytes, array.heads);
+  }
+}
+
+void DenseCache::add_arguments(size_t rows, std::vector<Input>& inputs) {
+  for (Array& array : arrays_) {
+    array.shape[0] = static_cast<int64_t>(rows);
+    array.shape[2] = static_cast<int64_t>(capacity_);
+    inputs.push_back(memory_->argument(array.block.get(), {kDLFloat, 32, 1}, array.shape));
+  }
+}
+
+void SourceRows::put(size_t first_row, size_t count, std::shared_ptr<std::vector<Output>> outputs) {
+  const bool adopts = count == most_rows_;
+  for (size_t index = 0; index < outputs->size(); ++index) {
+    const Output& output = (*outputs)[index];
+    auto* data = static_cast<std::byte*>(output.tensor().data);
+    const size_t row_bytes = row_bytes_of(output);
+    if (index == arrays_.size()) {
+      CacheMemory::Block block = adopts ? nullptr : memory_.allocate(most_rows_ * row_bytes);
+      std::byte* own = adopts ? data : block.get();
+      const std::vector<int64_t> shape(output.shape().begin(), output.shape().end());
+      arrays_.push_back({output.tensor().dtype, shape, row_bytes, own, std::move(block)});
+    }
+    if (output.shape().empty() || output.shape()[0] != static_cast<int64_t>(count) ||
+        row_bytes != arrays_[index].row_bytes) {
+      fail(SYMTRACE_INVALID_MODEL, "the model's encoder does not give one row for each source");
+    }
+    if (!adopts) {
+      memory_.copy({arrays_[index].data + first_row * row_bytes}, {data}, count * row_bytes);
+    }
+  }
+  if (adopts) {
+    adopted_ = std::move(outputs);
+  }
+}
+
+void SourceRows::copy(size_t to_row, size_t from_row) {
+  for (const Array& array : arrays_) {
+    memory_.copy({array.data + to_row * array.row_bytes}, {array.data + from_row * array.row_bytes},
+                 array.row_bytes);
+  }
+}
+
+void SourceRows::add_arguments(size_t rows, std::vector<Input>& inputs) {
+  for (Array& array : arrays_) {
+    array.shape[0] = static_cast<int64_t>(rows);
+    inputs.push_back(memory_.argument(array.data, array.type, array.shape));
+  }
+}
+
+size_t row_bytes_of(const Output& output) {
+  size_t bytes = output.tensor().dtype.bits / 8;
+  for (size_t axis = 1; axis < output.shape().size(); ++axis) {
+    bytes *= static_cast<size_t>(std::max<int64_t>(output.shape()[axis], 0));
+  }
+  return bytes;
+}
+
+}  // namespace symtrace::tasks
