@@ -60,14 +60,22 @@ class File {
   int number_;
 };
 
+/// Huge pages can map the weights only if those start at one in the file, as they do in memory.
+uint64_t alignment_of(const Elf64_Ehdr& header, uint64_t bytes) {
+  constexpr uint64_t kHugePage = 2 << 20;
+  if (bytes >= 16 * kHugePage) {
+    return kHugePage;
+  }
+  return header.e_machine == EM_X86_64 ? 1U << 12U : 1U << 16U;  // the largest pages in use
+}
+
 }  // namespace
 
 void embed_weights(const std::filesystem::path& library, const std::filesystem::path& weights) {
   const uint64_t bytes = std::filesystem::file_size(weights);
   const File file(library, O_RDWR);
   const Elf64_Ehdr header = file.read<Elf64_Ehdr>(0, 1)[0];
-  const uint64_t page =
-      header.e_machine == EM_X86_64 ? 1U << 12U : 1U << 16U;  // the largest in use
+  const uint64_t page = alignment_of(header, bytes);
   const uint64_t offset = (std::filesystem::file_size(library) / page + 1) * page;
   auto segments = file.read<Elf64_Phdr>(header.e_phoff, header.e_phnum);
   auto sections = file.read<Elf64_Shdr>(header.e_shoff, header.e_shnum);

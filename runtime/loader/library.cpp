@@ -13,6 +13,7 @@
 #include "runtime/common/checksum.h"
 #include "runtime/common/fork_safe_mutex.h"
 #include "runtime/common/library_file.h"
+#include "runtime/loader/huge_pages.h"
 #include "runtime/loader/integrity.h"
 #include "runtime/loader/last_error.h"
 #include "runtime/loader/weights.h"
@@ -198,6 +199,14 @@ std::shared_ptr<LoadedModule> try_to_open(const char* path, const symtrace_load_
   return loaded;
 }
 
+void take_in_weights(const LoadedModule& loaded, const symtrace_load_options& options) {
+  ask_for_huge_pages(loaded.sealed.data(), std::ssize(loaded.sealed));
+  if (options.skips_check == 0) {
+    insist(check_weights(loaded, options.threads));
+    gather_into_huge_pages(loaded.sealed.data(), std::ssize(loaded.sealed));
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const LoadedModule> open_library(const char* path,
@@ -207,7 +216,7 @@ std::shared_ptr<const LoadedModule> open_library(const char* path,
   for (int attempt = 1; !loaded; ++attempt) {
     loaded = try_to_open(path, options, attempt < kAttempts);
   }
-  insist(options.skips_check == 0 ? check_weights(*loaded, options.threads) : SYMTRACE_OK);
+  take_in_weights(*loaded, options);
   return loaded;
 }
 
@@ -218,7 +227,7 @@ std::shared_ptr<const LoadedModule> open_linked(const Module& module,
   auto loaded = std::make_shared<LoadedModule>();
   loaded->library.path = resolved(path);
   adopt(path, &module, *loaded);
-  insist(options.skips_check == 0 ? check_weights(*loaded, options.threads) : SYMTRACE_OK);
+  take_in_weights(*loaded, options);
   return loaded;
 }
 

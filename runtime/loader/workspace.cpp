@@ -1,27 +1,13 @@
 #include "runtime/loader/workspace.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "runtime/common/sizes.h"
+#include "runtime/loader/huge_pages.h"
 #include "runtime/loader/last_error.h"
 
 namespace symtrace::rt {
-namespace {
-
-/// Kernels sweep more of the arena than the TLB covers in small pages. The system may decline.
-void ask_for_huge_pages(void* memory, int64_t bytes) {
-  constexpr int64_t kHugePage = 2 << 20;
-  const int64_t skipped = -reinterpret_cast<intptr_t>(memory) & (kHugePage - 1);
-  if (bytes - skipped >= kHugePage) {
-    madvise(static_cast<char*>(memory) + skipped,
-            static_cast<size_t>((bytes - skipped) & -kHugePage), MADV_HUGEPAGE);
-  }
-}
-
-}  // namespace
 
 symtrace_status Workspace::check_limit(int64_t bytes) const {
   const int64_t limit = options_.workspace_limit;

@@ -94,7 +94,6 @@ MatMulArguments product_of(const ConvolutionArguments& arguments) {
       .left = {arguments.image, arguments.weights.dtype, {arguments.channels, 1}},
       .right = arguments.weights,
       .epilogue = arguments.epilogue,
-      .all_rows = pixels,
       .packing = arguments.packing};
 }
 

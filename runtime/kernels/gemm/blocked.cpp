@@ -28,16 +28,11 @@ class BlockProduct {
         left_buffer_(interleaved_ + rows.count * kBlockDepth) {}
 
   void run(LeftFactor<T> left) const {
-    constexpr int64_t kPartsBetweenStops = 8;
-    const int64_t parts = depth_parts();
-    for (int64_t part = 0; part < parts; ++part) {
-      if (part % kPartsBetweenStops == kPartsBetweenStops - 1) {
-        stop_point();
-      }
-      const Range depth = part_of(arguments_.depth, kPanel, parts, part);
-      const int64_t step = round_up(depth.count, kPanel) | kPanel;
-      multiply_part(left.block(left.source, matrix_, rows_, depth, left_buffer_, step), depth);
-    }
+    const int64_t parts = depth_parts<T>(arguments_);
+    const bool is_one_tile =
+        rows_.count <= kRows &&
+        rows_.count * (arguments_.depth + 2 * kPanel) <= kBlockRows * kBlockDepth;
+    kIsPacked&& is_one_tile ? stream_panels(left, parts) : multiply_parts(left, parts);
     const Block block{
         result_,     result_step_,   arguments_.first_row + matrix_ * arguments_.rows + rows_.first,
         rows_.count, columns_.first, columns_.count};
@@ -45,74 +40,82 @@ class BlockProduct {
   }
 
  private:
-  /// The sizes alone decide the blocks of the depth, and so the order of additions.
-  int64_t depth_parts() const {
-    constexpr int64_t kMostRowsBoundByMemory = 32;
-    const int64_t rows = larger(arguments_.rows, arguments_.all_rows);
-    // One tile uses each weight once, so there is nothing to keep in the cache, and a whole panel
-    // is one stream.
-    if (kIsPacked && rows <= kRows &&
-        rows * (arguments_.depth + 2 * kPanel) <= kBlockRows * kBlockDepth) {
-      return 1;
-    }
-    // A few tiles gain more by long streams, and many by a strip that stays in L1.
-    const int64_t panels =
-        smaller(TileShape<T>::panels_for(kRows), ceil_div(arguments_.columns, kPanel));
-    const int64_t in_cache = strip_bytes() / (panels * kPanel * int64_t{sizeof(T)});
-    const int64_t most = rows <= kMostRowsBoundByMemory || streams_from_second_cache()
-                             ? kBlockDepth
-                             : smaller(kBlockDepth, in_cache);
-    return larger(1, ceil_div(arguments_.depth, most));
+  Rows<T> left_block(LeftFactor<T> left, Range depth) const {
+    return left.block(left.source, matrix_, rows_, depth, left_buffer_,
+                      round_up(depth.count, kPanel) | kPanel);
   }
 
-  void multiply_part(Rows<T> left, Range depth) const {
+  /// One tile uses each weight once, so there is nothing to keep in the cache, and a whole panel is
+  /// one stream.
+  void stream_panels(LeftFactor<T> left, int64_t parts) const {
+    const Rows<T> whole = left_block(left, {0, arguments_.depth});
+    for (int64_t panel = 0; panel < panels_; panel += width()) {
+      for (int64_t part = 0; part < parts; ++part) {
+        const Range depth = part_of(arguments_.depth, kPanel, parts, part);
+        multiply_strip({whole.data + depth.first, whole.row_step}, depth, panel, false);
+      }
+    }
+  }
+
+  void multiply_parts(LeftFactor<T> left, int64_t parts) const {
+    constexpr int64_t kPartsBetweenStops = 8;
     constexpr int64_t kPanelsThatRepayCopying = 5;
-    constexpr int64_t kLead = 1 << 10;
-    const int64_t width = TileShape<T>::panels_for(rows_.count);
     const bool interleaves = rows_.count > kRows && panels_ >= kPanelsThatRepayCopying &&
                              !streams_from_second_cache() && can_interleave<T>(rows_.count);
-    if (interleaves) {
-      interleave(interleaved_, left.data, left.row_step, rows_.count, depth.count);
-      left.data = interleaved_;
-    }
-    for (int64_t panel = 0; panel < panels_; panel += width) {
-      const int64_t panels = smaller(width, panels_ - panel);
-      const auto strip_of = [&]<class Right>(const Right* right, int64_t panel_step,
-                                             const Right* upcoming) {
-        return Strip<Right>{left.data,    left.row_step, 1,
-                            right,        panel_step,    result_ + panel * kPanel,
-                            result_step_, depth.count,   depth.first > 0,
-                            upcoming};
-      };
-      const auto multiply_wide = [&](const Strip<T>& strip) {
-        interleaves ? multiply<Layout::Interleaved>(strip, rows_.count, panels)
-                    : multiply<Layout::Strided>(strip, rows_.count, panels);
-      };
-      if constexpr (kIsPacked) {
-        // After this block's last strip, the next block's first is as good a guess as any.
-        const int64_t next_depth = depth.first + depth.count;
-        const bool wraps = panel + panels == panels_ && next_depth < arguments_.depth;
-        const Storage* const next =
-            wraps ? packed(0, next_depth) : packed(panel + panels, depth.first);
-        // A single tile fetches just ahead of itself, which keeps to as few streams as it reads.
-        const Strip<Storage> strip = strip_of(
-            packed(panel, depth.first), arguments_.depth * kPanel,
-            rows_.count <= kRows ? packed(panel, depth.first) + kLead / sizeof(Storage) : next);
-        // Narrow weights are widened in registers if one tile uses them, and else once for all.
-        if constexpr (std::is_same_v<Storage, T>) {
-          multiply_wide(strip);
-          continue;
-        } else if (rows_.count <= kRows) {
-          multiply<Layout::Strided>(strip, rows_.count, panels);
-          continue;
-        }
+    for (int64_t part = 0; part < parts; ++part) {
+      if (part % kPartsBetweenStops == kPartsBetweenStops - 1) {
+        stop_point();
       }
-      for (int64_t index = 0; index < panels; ++index) {
-        copy_panel(right_buffer_ + index * depth.count * kPanel, panel + index, depth);
+      const Range depth = part_of(arguments_.depth, kPanel, parts, part);
+      Rows<T> block = left_block(left, depth);
+      if (interleaves) {
+        interleave(interleaved_, block.data, block.row_step, rows_.count, depth.count);
+        block.data = interleaved_;
       }
-      multiply_wide(strip_of(static_cast<const T*>(right_buffer_), depth.count * kPanel,
-                             static_cast<const T*>(nullptr)));
+      for (int64_t panel = 0; panel < panels_; panel += width()) {
+        multiply_strip(block, depth, panel, interleaves);
+      }
     }
+  }
+
+  int64_t width() const { return TileShape<T>::panels_for(rows_.count); }
+
+  void multiply_strip(Rows<T> left, Range depth, int64_t panel, bool is_interleaved) const {
+    constexpr int64_t kLead = 1 << 10;
+    const int64_t panels = smaller(width(), panels_ - panel);
+    const auto strip_of = [&]<class Right>(const Right* right, int64_t panel_step,
+                                           const Right* upcoming) {
+      return Strip<Right>{left.data,    left.row_step, 1,
+                          right,        panel_step,    result_ + panel * kPanel,
+                          result_step_, depth.count,   depth.first > 0,
+                          upcoming};
+    };
+    const auto multiply_wide = [&](const Strip<T>& strip) {
+      is_interleaved ? multiply<Layout::Interleaved>(strip, rows_.count, panels)
+                     : multiply<Layout::Strided>(strip, rows_.count, panels);
+    };
+    if constexpr (kIsPacked) {
+      // After this block's last strip, the next block's first is as good a guess as any.
+      const int64_t next_depth = depth.first + depth.count;
+      const bool wraps = panel + panels == panels_ && next_depth < arguments_.depth;
+      const Storage* const next =
+          wraps ? packed(0, next_depth) : packed(panel + panels, depth.first);
+      // A single tile fetches just ahead of itself, which keeps to as few streams as it reads.
+      const Strip<Storage> strip = strip_of(
+          packed(panel, depth.first), arguments_.depth * kPanel,
+          rows_.count <= kRows ? packed(panel, depth.first) + kLead / sizeof(Storage) : next);
+      // Narrow weights are widened in registers if one tile uses them, and else once for all.
+      if constexpr (std::is_same_v<Storage, T>) {
+        return multiply_wide(strip);
+      } else if (rows_.count <= kRows) {
+        return multiply<Layout::Strided>(strip, rows_.count, panels);
+      }
+    }
+    for (int64_t index = 0; index < panels; ++index) {
+      copy_panel(right_buffer_ + index * depth.count * kPanel, panel + index, depth);
+    }
+    multiply_wide(strip_of(static_cast<const T*>(right_buffer_), depth.count * kPanel,
+                           static_cast<const T*>(nullptr)));
   }
 
   const Storage* packed(int64_t panel, int64_t depth) const {

@@ -69,6 +69,17 @@ inline bool streams_from_second_cache() {
   return kLanes == 16 && strip_bytes() > (32 << 10);
 }
 
+/// Into how many parts the depth is cut, so that a strip stays in the cache. Each is summed from
+/// zero. The rows have no say in it, so a row has the same bits alone as among any others.
+template <class T>
+int64_t depth_parts(const MatMulArguments& arguments) {
+  const int64_t panels = smaller(TileShape<T>::panels_for(TileShape<T>::kRows),
+                                 larger(1, ceil_div(arguments.columns, kPanel)));
+  const int64_t in_cache = strip_bytes() / (panels * kPanel * int64_t{sizeof(T)});
+  const int64_t most = streams_from_second_cache() ? kBlockDepth : smaller(kBlockDepth, in_cache);
+  return larger(1, ceil_div(arguments.depth, most));
+}
+
 /// Where one of the batch's matrices starts.
 inline int64_t batch_offset(const MatMulArguments& arguments, const Strided& operand,
                             int64_t matrix) {

@@ -23,8 +23,6 @@ struct MatMulArguments {
   int64_t groups = 0;
   /// For a thin product: whether it is the columns that are few, and not the rows.
   bool has_few_columns = false;
-  /// If these rows are a part of more, how many: that decides the order of additions.
-  int64_t all_rows = 0;
   /// Of a quantised right factor.
   Packing packing{};
 };

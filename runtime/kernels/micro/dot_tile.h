@@ -32,14 +32,6 @@ struct PlainStep {
   static Words right_part(Words right, int /*part*/) { return right; }
 };
 
-template <int kRows, int kVectors, class Body>
-[[gnu::always_inline]] inline void for_each_sum(const Body& body) {
-#pragma GCC unroll 32
-  for (int index = 0; index < kRows * kVectors; ++index) {
-    body(index / kVectors, index % kVectors);
-  }
-}
-
 inline Words splat_word(const char* at) {
   int32_t word = 0;
   __builtin_memcpy(&word, at, sizeof word);

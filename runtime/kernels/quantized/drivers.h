@@ -34,6 +34,14 @@ DotBlocks dot_blocks<Dot::Amx, 8>();
 template <>
 DotBlocks dot_blocks<Dot::Amx, 16>();
 
+template <int kRows, int kVectors, class Body>
+[[gnu::always_inline]] inline void for_each_sum(const Body& body) {
+#pragma GCC unroll 64
+  for (int index = 0; index < kRows * kVectors; ++index) {
+    body(index / kVectors, index % kVectors);
+  }
+}
+
 inline void finish_block(const MatMulArguments& arguments, const float* result, int64_t row_step,
                          Range rows, Range columns) {
   arguments.epilogue.apply(arguments.epilogue.arguments,

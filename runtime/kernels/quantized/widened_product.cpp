@@ -9,164 +9,159 @@ namespace {
 using Words = Vector<int32_t>;
 
 /// With more, it pays to widen a strip once for all rows.
-constexpr int64_t kMostStreamedRows = 4;
+constexpr int64_t kMostStreamedRows = 2 * kTileRows;
 constexpr int64_t kMostStreamedElements = kBlockRows * kBlockDepth;
 
 Words load_words(const char* from) {
   return load(reinterpret_cast<const int32_t*>(from));
 }
 
-/// An integer is left where it lies in the word, which saves a shift, unless it has the sign bit.
-/// This is the power of two that it then comes out multiplied by.
 template <int kBits>
-constexpr int excess_of(int part) {
-  return kBits == 16 || place_in_word(kBits, part) + kBits == 32 ? 0 : place_in_word(kBits, part);
-}
-
-template <int kBits>
-[[gnu::always_inline]] inline Floats part_of_words(Words words, int part) {
+[[gnu::always_inline]] inline Floats weight_in(Words words, int part, Floats scale) {
   const auto bits = __builtin_bit_cast(Vector<uint32_t>, words);
   const int place = place_in_word(kBits, part);
   if constexpr (kBits == 16) {
     return __builtin_bit_cast(Floats, part == 0 ? bits << 16U : bits & 0xffff0000U);
   } else {
-    const auto alone = place + kBits == 32 ? bits >> place : bits & (((1U << kBits) - 1) << place);
-    return __builtin_convertvector(__builtin_bit_cast(Words, alone), Floats);
+    // The integer becomes the low digits of a float's mantissa, which saves converting it.
+    const int low = place % 16;
+    const auto alone = (place < 16 ? bits : bits >> 16U) & (((1U << kBits) - 1) << low);
+    const auto base = static_cast<float>(1 << (23 - low));
+    const auto raised = __builtin_bit_cast(Floats, alone | __builtin_bit_cast(uint32_t, base));
+    return (raised - (base + stored_zero(kBits))) * scale;
   }
 }
 
-/// A few rows, as the weights that stream past them need them.
-template <int kBits>
-struct StreamedRows {
-  static constexpr int kParts = 32 / kBits;
-
-  StreamedRows(const MatMulArguments& arguments, float* memory)
-      : step(arguments.packing.padded_depth()),
-        group(kBits == 16 ? step : arguments.packing.group),
-        groups(step / group),
-        values(memory),
-        offsets(values + arguments.rows * step) {
-    const Strided& left = arguments.left;
-    for (int64_t row = 0; row < arguments.rows; ++row) {
-      __builtin_memset(values + row * step + arguments.depth, 0,
-                       static_cast<size_t>(step - arguments.depth) * sizeof(float));
-    }
-    widen_rows(values, step,
-               {left, 0, left.strides[0], left.strides[1], arguments.rows, arguments.depth});
-    for (int64_t row = 0; row < arguments.rows; ++row) {
-      units[row] = kBits == 16 ? 1 : make_room(values + row * step);
-    }
-    for (int64_t index = 0; kBits != 16 && index < arguments.rows * groups; ++index) {
-      float totals[kParts] = {};
-      for (float* at = values + index * group; at < values + (index + 1) * group; at += kParts) {
-#pragma GCC unroll 8
-        for (int part = 0; part < kParts; ++part) {
-          totals[part] += at[part];
-          at[part] *= 1.0F / static_cast<float>(1 << excess_of<kBits>(part));
-        }
-      }
-      offsets[index] = 0;
-      for (const float total : totals) {
-        offsets[index] -= total * stored_zero(kBits);
-      }
-    }
-  }
-
-  /// A row is divided by up to 2^24 for `excess_of`, and its sums with a group's integers are up to
-  /// 2^17 times its size. If it has no room for either, divides it by the power that it gives.
-  float make_room(float* row) const {
-    Floats largest{};
-    for (int64_t at = 0; at < step; at += kLanes) {
-      const Floats value = load(row + at);
-      const Floats size = value < 0 ? -value : value;
-      largest = size > largest ? size : largest;
-    }
-    const float unit = any(largest > 0x1p100F) ? 0x1p32F : (any(largest > 0x1p-64F) ? 1 : 0x1p-64F);
-    for (int64_t at = 0; unit != 1 && at < step; at += kLanes) {
-      store(row + at, load(row + at) * (1 / unit));
-    }
-    return unit;
-  }
-
-  int64_t step;
-  int64_t group;
-  int64_t groups;
-  float* values;
-  float* offsets;  // [rows, groups]
-  float units[kMostStreamedRows] = {};
+/// A few rows, and the panels that stream past them. Each weight and each sum is what `widen_panel`
+/// and the blocked product make it, to the bit.
+struct Stream {
+  const float* left;  // with zeros up to the padded depth
+  int64_t left_step;
+  Packing packing;
+  const char* panel;
+  int64_t panels;
+  Range depth;
+  float* result;  // [rows, kBlockColumns]
 };
 
-/// One panel, read once from front to back.
+/// Enough sums to hide the latency of FMA, and few enough to leave registers for the widening.
+constexpr int streamed_panels(int rows) {
+  const int64_t fitting = kAccumulators * 2 / 3 / kVectorsPerPanel / rows;
+  return fitting >= 4 ? 4 : (fitting >= 2 ? 2 : 1);
+}
+
+/// Keeps g++ from putting off the additions, which would leave every weight waiting on the stack.
+[[gnu::always_inline]] inline Floats pinned(Floats sum) {
+#if defined(__x86_64__) && !defined(SYMTRACE_LANES)
+  asm volatile("" : "+v"(sum));
+#endif
+  return sum;
+}
+
+[[gnu::always_inline]] inline int64_t opaque(int64_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 template <int kBits, int kRows>
-[[gnu::flatten]] void stream_panel(const StreamedRows<kBits>& left, const Packing& packing,
-                                   const char* panel, float* result, int64_t result_step) {
-  constexpr int64_t kAhead = 2048;
+[[gnu::flatten, gnu::noinline]] void stream_tile(const Stream& stream, int64_t first_panel) {
   constexpr int kParts = 32 / kBits;
-  constexpr int kChains = kRows * kVectorsPerPanel > 4 ? 1 : (kRows > 1 || kParts == 2 ? 2 : 4);
-  const char* words = panel + packing.words_offset();
-  const float* values = left.values;
-  Floats totals[kRows][kVectorsPerPanel] = {};
-  const auto each = [](auto body) {
-#pragma GCC unroll 16
-    for (int index = 0; index < kRows * kVectorsPerPanel; ++index) {
-      body(index / kVectorsPerPanel, index % kVectorsPerPanel);
-    }
-  };
-  for (int64_t group = 0; group < left.groups; ++group) {
-    Floats sums[kChains][kRows][kVectorsPerPanel] = {};
-    for (const float* end = values + left.group; values < end; values += kParts) {
-      __builtin_prefetch(words + kAhead);
-#pragma GCC unroll 8
-      for (int part = 0; part < kParts; ++part) {
-        each([&](int row, int v) {
-          Floats& sum = sums[part % kChains][row][v];
-          sum = multiply_add(part_of_words<kBits>(load_words(words + v * sizeof(Words)), part),
-                             splat(values[row * left.step + part]), sum);
-        });
-      }
-      words += Packing::kRowBytes;
-    }
-    each([&](int row, int v) {
-      Floats sum = sums[0][row][v];
-#pragma GCC unroll 4
-      for (int chain = 1; chain < kChains; ++chain) {
-        sum += sums[chain][row][v];
-      }
-      totals[row][v] = kBits == 16
-                           ? sum
-                           : multiply_add(sum + left.offsets[row * left.groups + group],
-                                          load_scales(packing, panel, group * kPanel + v * kLanes),
-                                          totals[row][v]);
-    });
-  }
-  each([&](int row, int v) {
-    store(result + row * result_step + v * kLanes, totals[row][v] * left.units[row]);
+  constexpr int kVectors = streamed_panels(kRows) * kVectorsPerPanel;
+  const Packing& packing = stream.packing;
+  const int64_t panel_bytes = packing.panel_bytes();
+  const int64_t ahead = streamed_panels(kRows) * panel_bytes;
+  const char* panels[streamed_panels(kRows)];  // those past the last repeat it
+  for_each_sum<streamed_panels(kRows), 1>([&](int index, int /*v*/) {
+    panels[index] = stream.panel + smaller(first_panel + index, stream.panels - 1) * panel_bytes;
   });
+  const float* const left = stream.left;
+  const int64_t left_step = stream.left_step;
+  Floats sums[kRows][kVectors] = {};
+  const int64_t end = stream.depth.first + stream.depth.count;
+  int64_t at = stream.depth.first;
+  int64_t offset = packing.words_offset() + at / kParts * Packing::kRowBytes;
+  for (int64_t group = at / packing.group; at < end; ++group) {
+    Floats scales[kVectors] = {};
+    for_each_sum<kBits == 16 ? 0 : 1, kVectors>([&](int /*row*/, int v) {
+      scales[v] = load_scales(packing, panels[v / kVectorsPerPanel],
+                              group * kPanel + v % kVectorsPerPanel * kLanes);
+    });
+    const int64_t stop = kBits == 16 ? end : smaller(end, (group + 1) * packing.group);
+    for (; at < stop; at += kParts, offset += Packing::kRowBytes) {
+      for_each_sum<kParts, kVectors>([&](int part, int v) {
+        const char* words =
+            panels[v / kVectorsPerPanel] + offset + v % kVectorsPerPanel * sizeof(Words);
+        if (part == 0 && v % kVectorsPerPanel == 0) {
+          __builtin_prefetch(words + ahead, 0, 2);
+        }
+        const Floats weight = weight_in<kBits>(load_words(words), part, scales[v]);
+        for_each_sum<kRows, 1>([&](int row, int /*v*/) {
+          sums[row][v] =
+              pinned(multiply_add(splat(left[row * left_step + at + part]), weight, sums[row][v]));
+        });
+        if (kLanes < 16 && v + 1 == kVectors) {
+          offset = opaque(offset);  // no register is left for the words, so they are read again
+        }
+      });
+    }
+  }
+  for_each_sum<kRows, kVectors>([&](int row, int v) {
+    float* to = stream.result + row * kBlockColumns + first_panel * kPanel + v * kLanes;
+    store(to, stream.depth.first > 0 ? load(to) + sums[row][v] : sums[row][v]);
+  });
+}
+
+template <int kBits, int kRows = kTileRows>
+void stream_rows(const Stream& stream, int64_t rows, int64_t first_panel) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) {
+      return stream_rows<kBits, kRows - 1>(stream, rows, first_panel);
+    }
+  }
+  const int64_t end = smaller(first_panel + kMostPanels, stream.panels);
+  for (int64_t panel = first_panel; panel < end; panel += streamed_panels(kRows)) {
+    stream_tile<kBits, kRows>(stream, panel);
+  }
+}
+
+template <int kBits>
+void stream_block(const MatMulArguments& arguments, Range columns, float* result) {
+  const Strided& left = arguments.left;
+  const int64_t step = arguments.packing.padded_depth() | kPanel;
+  float* const values = result + kMostStreamedRows * kBlockColumns;
+  for (int64_t row = 0; row < arguments.rows; ++row) {
+    __builtin_memset(values + row * step + arguments.depth, 0,
+                     static_cast<size_t>(step - arguments.depth) * sizeof(float));
+  }
+  widen_rows(values, step,
+             {left, 0, left.strides[0], left.strides[1], arguments.rows, arguments.depth});
+  const int64_t parts = depth_parts<float>(arguments);
+  const int64_t tiles = ceil_div(arguments.rows, kTileRows);
+  const int64_t panels = ceil_div(columns.count, kPanel);
+  for (int64_t panel = 0; panel < panels; panel += kMostPanels) {
+    for (int64_t index = 0; index < parts * tiles; ++index) {
+      const Range rows = part_of(arguments.rows, 1, tiles, index % tiles);
+      stream_rows<kBits>(
+          {values + rows.first * step, step, arguments.packing, panel_at(arguments, columns.first),
+           panels, part_of(arguments.depth, kPanel, parts, index / tiles),
+           result + rows.first * kBlockColumns},
+          rows.count, panel);
+    }
+  }
+  finish_block(arguments, result, kBlockColumns, {0, arguments.rows}, columns);
 }
 
 template <int kBits>
 void streamed_product(const Workers& workers, const MatMulArguments& arguments) {
-  constexpr decltype(&stream_panel<kBits, 1>) kByRows[kMostStreamedRows] = {
-      stream_panel<kBits, 1>, stream_panel<kBits, 2>, stream_panel<kBits, 3>,
-      stream_panel<kBits, 4>};
+  constexpr int64_t kStrip = kMostPanels * kPanel;
   const int64_t threads = workers.useful(static_cast<double>(arguments.columns * arguments.depth));
-  // Each task prepares the rows, so there are only enough to even out the threads.
+  // Each task copies the rows, so there are only enough to even out the threads.
   const int64_t tasks =
-      smaller(ceil_div(arguments.columns, kPanel), threads == 1 ? 1 : 2 * threads);
+      larger(ceil_div(arguments.columns, kBlockColumns),
+             smaller(ceil_div(arguments.columns, kStrip), threads == 1 ? 1 : 4 * threads));
   workers.run(threads, tasks, [&](int64_t task, void* scratch) {
-    auto* const result = static_cast<float*>(scratch);
-    const StreamedRows<kBits> left(arguments, result + kMostStreamedRows * kBlockColumns);
-    const Range all = part_of(arguments.columns, kPanel, tasks, task);
-    for (int64_t first = all.first; first < all.first + all.count; first += kBlockColumns) {
-      const int64_t count = smaller(kBlockColumns, all.first + all.count - first);
-      for (int64_t column = 0; column < count; column += kPanel) {
-        kByRows[arguments.rows - 1](left, arguments.packing, panel_at(arguments, first + column),
-                                    result + column, kBlockColumns);
-      }
-      arguments.epilogue.apply(
-          arguments.epilogue.arguments,
-          {result, kBlockColumns, arguments.first_row, arguments.rows, first, count});
-    }
+    stream_block<kBits>(arguments, part_of(arguments.columns, kStrip, tasks, task),
+                        static_cast<float*>(scratch));
   });
 }
 
@@ -176,9 +171,7 @@ void dense_product(const Workers& workers, const MatMulArguments& arguments) {
       arguments.rows * arguments.depth <= kMostStreamedElements) {
     return streamed_product<kBits>(workers, arguments);
   }
-  MatMulArguments in_strips = arguments;
-  in_strips.all_rows = kBlockRows;  // a widened strip had better stay in the first cache
-  blocked_product<float, false>(workers, in_strips, {&arguments, matrix_block<float>},
+  blocked_product<float, false>(workers, arguments, {&arguments, matrix_block<float>},
                                 widen_panel<kBits>);
 }
 
@@ -202,15 +195,10 @@ template <int kBits>
       __builtin_prefetch(words + next_strip, 0, 2);
 #pragma GCC unroll 4
       for (int v = 0; v < kVectorsPerPanel; ++v, words += sizeof(Words)) {
-        constexpr auto kSigns = static_cast<int32_t>(kBits == 8 ? 0x80808080U : 0x88888888U);
         const Words word = load_words(words);
 #pragma GCC unroll 8
         for (int part = 0; part < kParts; ++part) {
-          const Words whole =
-              (word ^ kSigns) << (32 - kBits - place_in_word(kBits, part)) >> (32 - kBits);
-          store(to + part * kPanel + v * kLanes,
-                kBits == 16 ? part_of_words<kBits>(word, part)
-                            : __builtin_convertvector(whole, Floats) * scales[v]);
+          store(to + part * kPanel + v * kLanes, weight_in<kBits>(word, part, scales[v]));
         }
       }
       to += kParts * kPanel;

@@ -130,9 +130,6 @@ void write_product(HostCode& host, const Step& step) {
   if (step.row()->pattern == Pattern::GroupedProduct) {
     call.field("ends", call.pointer(2)).field("groups", call.operand(2).shape[0]);
   }
-  if (step.precision.activations == ActivationFormat::Int8) {  // a row must not depend on its batch
-    call.field("all_rows", rt::kBlockRows);
-  }
   call.call(step.row()->entry);
 }
 
