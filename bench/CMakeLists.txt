@@ -9,3 +9,7 @@ symtrace_expose(ceilings PRIVATE runtime/loader)
 target_link_libraries(ceilings PRIVATE ${SYMTRACE_BEST_KERNELS} Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(ceilings PRIVATE -O2)
 set_target_properties(ceilings PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+add_executable(sampling sampling.cpp)
+target_link_libraries(sampling PRIVATE symtrace_sampling)
+set_target_properties(sampling PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
