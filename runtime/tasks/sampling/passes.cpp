@@ -24,7 +24,8 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr size_t kLanes = 32;
 
 [[gnu::always_inline]] inline float greater_or_nan(float most, float score) {
-  return score > most || score != score ? score : most;
+  const float greater = score > most ? score : most;
+  return score != score ? score : greater;
 }
 
 /// For x <= 0, to 2 parts in 10^7. What would be a subnormal number is 0.
