@@ -9,7 +9,7 @@
 
 #include "runtime/tasks/base/failure.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 /// Of a cgroup and those above it. In a container, the mount's root may stand for the group.
@@ -65,4 +65,4 @@ void Budget::check(double needed_bytes, size_t tokens, size_t lines) const {
   }
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

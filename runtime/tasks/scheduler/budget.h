@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 struct Budget {
   /// 0 is the default: half of the memory that the process may use, and an eighth at ease.
@@ -22,4 +22,4 @@ struct Budget {
   bool is_given = false;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -7,7 +7,7 @@
 
 #include "runtime/tasks/base/failure.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 // A model has dozens of arrays, and a huge page in each would be 100 MB to clear for the first
@@ -56,4 +56,4 @@ Input CacheMemory::argument(std::byte* data, DLDataType type, std::span<int64_t>
   return DLTensor{data, {kDLCPU, 0}, static_cast<int>(shape.size()), type, shape.data()};
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

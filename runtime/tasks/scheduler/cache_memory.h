@@ -6,7 +6,7 @@
 #include <span>
 #include <symtrace/symtrace.hpp>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 class CacheMemory {
  public:
@@ -35,4 +35,4 @@ class CacheMemory {
   Input argument(std::byte* data, DLDataType type, std::span<int64_t> shape) const;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

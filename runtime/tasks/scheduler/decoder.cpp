@@ -6,7 +6,7 @@
 #include "runtime/tasks/scheduler/dense/dense_decoder.h"
 #include "runtime/tasks/scheduler/paged/paged_decoder.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 void Request::advance(std::span<const Scores> scores) {
   const size_t length = search->lines().front().ids.size();
@@ -66,4 +66,4 @@ size_t common_length(Tokens first, Tokens second) {
   return static_cast<size_t>(std::ranges::mismatch(first, second).in1 - first.begin());
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -8,7 +8,7 @@
 #include "runtime/tasks/base/search.h"
 #include "runtime/tasks/folder/folder.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// What the encoder made of a source.
 struct Encoded {
@@ -72,4 +72,4 @@ void check_length(const Search& search, size_t context);
 /// How many tokens both begin with.
 size_t common_length(Tokens first, Tokens second);
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -2,7 +2,7 @@
 
 #include "runtime/tasks/base/failure.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 class FolderPrograms final : public Programs {
@@ -71,4 +71,4 @@ ScoreRows::ScoreRows(std::vector<Output> outputs, size_t rows) : outputs_(std::m
   width_ = static_cast<size_t>(outputs_[0].shape()[1]);
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

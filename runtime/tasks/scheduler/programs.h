@@ -6,7 +6,7 @@
 #include "runtime/tasks/folder/folder.h"
 #include "runtime/tasks/scheduler/cache_memory.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// For one thread at a time. A call that fails leaves the next one unharmed.
 class Programs {
@@ -42,4 +42,4 @@ class ScoreRows {
   size_t width_ = 0;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -14,6 +14,9 @@
 namespace symtrace::tasks {
 namespace {
 
+using scheduling::Decoder;
+using scheduling::Request;
+using scheduling::Requests;
 using Clock = std::chrono::steady_clock;
 using Lock = std::unique_lock<std::mutex>;
 
@@ -292,8 +295,9 @@ class Scheduler::State {
   size_t active_ = 0;
 };
 
-Scheduler::Scheduler(const Folder& folder) : Scheduler([&folder] { return decoder_for(folder); }) {
-  vocabulary_ = vocabulary_of(folder);
+Scheduler::Scheduler(const Folder& folder)
+    : Scheduler([&folder] { return scheduling::decoder_for(folder); }) {
+  vocabulary_ = scheduling::vocabulary_of(folder);
 }
 
 Scheduler::Scheduler(MakeDecoder make_decoder)

@@ -15,12 +15,14 @@
 
 namespace symtrace::tasks {
 
+namespace scheduling {
 class Decoder;
+}
 
 class Scheduler {
  public:
   using Time = std::chrono::steady_clock::time_point;
-  using MakeDecoder = std::function<std::unique_ptr<Decoder>()>;
+  using MakeDecoder = std::function<std::unique_ptr<scheduling::Decoder>()>;
 
   explicit Scheduler(const Folder& folder);
   explicit Scheduler(MakeDecoder make_decoder);

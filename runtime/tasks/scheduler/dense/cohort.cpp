@@ -4,7 +4,7 @@
 
 #include "runtime/tasks/scheduler/dense/source_batch.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 // A prompt is read in parts, so that others get their turn, and since its mask and workspace grow
@@ -258,4 +258,4 @@ bool Cohort::advance(Member& member, const ScoreRows& scores) {
   return !lines.empty();
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

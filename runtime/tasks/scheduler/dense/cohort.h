@@ -4,7 +4,7 @@
 #include "runtime/tasks/scheduler/decoder.h"
 #include "runtime/tasks/scheduler/dense/dense_cache.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// What a cohort leaves to the next: its memory, and the tokens at the start of its first row.
 struct Leftovers {
@@ -85,4 +85,4 @@ class Cohort {
   std::vector<Scores> scores_;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

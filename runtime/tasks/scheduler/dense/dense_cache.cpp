@@ -4,7 +4,7 @@
 
 #include "runtime/tasks/base/failure.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 DenseCache::DenseCache(const CacheMemory& memory, const DenseLayout& layout) : memory_(&memory) {
   for (const auto& [heads, width] : layout.arrays) {
@@ -102,4 +102,4 @@ size_t row_bytes_of(const Output& output) {
   return bytes;
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -5,7 +5,7 @@
 #include "runtime/tasks/scheduler/dense/layout.h"
 #include "runtime/tasks/scheduler/programs.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// Arrays of f32[rows, heads, capacity, width].
 class DenseCache {
@@ -61,4 +61,4 @@ class SourceRows {
 /// The bytes of one index of the first axis.
 size_t row_bytes_of(const Output& output);
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

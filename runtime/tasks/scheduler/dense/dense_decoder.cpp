@@ -9,7 +9,7 @@
 #include "runtime/tasks/scheduler/dense/cohort.h"
 #include "runtime/tasks/scheduler/dense/source_batch.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 // With more rows than this, a step is no longer bound by the bytes of the weights.
@@ -276,4 +276,4 @@ std::unique_ptr<Decoder> dense_decoder(std::unique_ptr<Programs> programs, Dense
   return std::make_unique<DenseDecoder>(std::move(programs), std::move(layout), budget);
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -7,7 +7,7 @@
 
 #include "runtime/tasks/base/token.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 struct DenseLayout {
   /// The bytes of one position of one text.
@@ -29,4 +29,4 @@ struct DenseLayout {
   bool has_encoder;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -5,7 +5,7 @@
 
 #include "runtime/tasks/base/failure.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 SourceBatch::SourceBatch(std::span<const Source* const> sources, size_t length, Token pad_id) {
   const Source& first = *sources.front();
@@ -41,4 +41,4 @@ void check_source(const Source* source) {
   }
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -5,7 +5,7 @@
 
 #include "runtime/tasks/base/search.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 class SourceBatch {
  public:
@@ -25,4 +25,4 @@ class SourceBatch {
 /// Refuses one that is missing or empty, or whose values do not fill its shape.
 void check_source(const Source* source);
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

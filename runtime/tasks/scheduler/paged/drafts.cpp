@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 // A step of one row is bound by the bytes of the weights, and takes 1. The second row adds little,
@@ -108,4 +108,4 @@ size_t Drafts::slot_of(Tokens text, size_t order) const {
   return hash >> (64 - std::countr_zero(places_.size()));
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

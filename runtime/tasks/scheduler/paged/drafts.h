@@ -7,7 +7,7 @@
 
 #include "runtime/tasks/base/token.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// What a step takes, and the tokens that it is expected to give for that.
 class StepWorth {
@@ -56,4 +56,4 @@ class Drafts {
                                                 0.73F, 0.77F, 0.8F, 0.83F, 0.85F, 0.9F};
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 void FlatStep::clear() {
   ids_.clear();
@@ -49,4 +49,4 @@ ScoreRows FlatStep::run(Programs& programs, PageCache& cache) {
   return {programs.run("step", inputs_), wanted_.size()};
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -4,7 +4,7 @@
 #include "runtime/tasks/scheduler/paged/page_cache.h"
 #include "runtime/tasks/scheduler/programs.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 class FlatStep {
  public:
@@ -30,4 +30,4 @@ class FlatStep {
   std::vector<Input> inputs_;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// The number of a page, which has a part in each array of the cache.
 using Page = uint32_t;
@@ -25,4 +25,4 @@ struct PageLayout {
   std::vector<size_t> page_bytes;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 PageCache::PageCache(const CacheMemory& memory, const PageLayout& layout, size_t most_pages,
                      size_t easy_pages)
@@ -149,4 +149,4 @@ void PageCache::unlink(Page page) {
   (use.newer == kNone ? newest_ : uses_[use.newer].older) = use.older;
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

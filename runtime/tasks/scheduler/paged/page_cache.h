@@ -4,7 +4,7 @@
 #include "runtime/tasks/scheduler/paged/page_pool.h"
 #include "runtime/tasks/scheduler/paged/prefix_tree.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// The pages of one text. A PageCache fills it, and must be given it back.
 struct PageTable {
@@ -76,4 +76,4 @@ class PageCache {
   Page newest_ = kNone;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

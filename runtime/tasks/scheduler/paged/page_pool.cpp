@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 constexpr size_t kLeastCommitted = 16;
@@ -47,4 +47,4 @@ void PagePool::add_arguments(std::vector<Input>& inputs) {
   }
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

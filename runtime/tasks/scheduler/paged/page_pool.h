@@ -6,7 +6,7 @@
 #include "runtime/tasks/scheduler/cache_memory.h"
 #include "runtime/tasks/scheduler/paged/layout.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 class PagePool {
  public:
@@ -38,4 +38,4 @@ class PagePool {
   size_t committed_ = 0;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -6,7 +6,7 @@
 #include "runtime/tasks/base/failure.h"
 #include "runtime/tasks/scheduler/paged/sequence.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 // A prompt waits for another that is being read if that saves it so many tokens.
@@ -286,4 +286,4 @@ std::unique_ptr<Decoder> paged_decoder(std::unique_ptr<Programs> programs, PageL
                                         limits);
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -6,7 +6,7 @@
 #include "runtime/tasks/scheduler/paged/layout.h"
 #include "runtime/tasks/scheduler/programs.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 struct StepLimits {
   /// The tokens of prompts in a step. Products are at full speed with this many.
@@ -26,4 +26,4 @@ struct StepLimits {
 std::unique_ptr<Decoder> paged_decoder(std::unique_ptr<Programs> programs, PageLayout layout,
                                        size_t context, Budget budget, StepLimits limits = {});
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -4,7 +4,7 @@
 
 #include "runtime/tasks/scheduler/decoder.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 PrefixTree::Match PrefixTree::find(Page parent, Tokens tokens) const {
   Match best;
@@ -46,4 +46,4 @@ void PrefixTree::erase(Page page) {
   places_[page].reset();
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -7,7 +7,7 @@
 #include "runtime/tasks/base/token.h"
 #include "runtime/tasks/scheduler/paged/layout.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 /// Each page lies under the one that precedes it in a text. Only a full page has children, and no
 /// page's tokens begin with all those of a sibling.
@@ -41,4 +41,4 @@ class PrefixTree {
   std::vector<std::optional<Nodes::iterator>> places_;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 /// The scores after a line's last token are never cached.
@@ -156,4 +156,4 @@ void Sequence::follow_lines(PageCache& cache) {
   }
 }
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -5,7 +5,7 @@
 #include "runtime/tasks/scheduler/paged/drafts.h"
 #include "runtime/tasks/scheduler/paged/flat_step.h"
 
-namespace symtrace::tasks {
+namespace symtrace::tasks::scheduling {
 
 class Sequence {
  public:
@@ -63,4 +63,4 @@ class Sequence {
   std::vector<Scores> scores_;
 };
 
-}  // namespace symtrace::tasks
+}  // namespace symtrace::tasks::scheduling

@@ -1,7 +1,7 @@
 #include "tests/unit/catch.h"
 #include "tests/unit/tasks/scheduler/fakes.h"
 
-namespace symtrace::tasks::fakes {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 void finish_well(Scheduler& scheduler, const std::vector<JobPointer>& jobs) {
@@ -135,4 +135,4 @@ TEST_CASE("Dense: a step that fails once fails none of several jobs") {
 }
 
 }  // namespace
-}  // namespace symtrace::tasks::fakes
+}  // namespace symtrace::tasks::scheduling

@@ -8,7 +8,7 @@
 
 #include "runtime/tasks/base/failure.h"
 
-namespace symtrace::tasks::fakes {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 /// It fits a float exactly.
@@ -404,4 +404,4 @@ std::string run_at_random(Scheduler& scheduler, unsigned seed, size_t most_token
   return wrong;
 }
 
-}  // namespace symtrace::tasks::fakes
+}  // namespace symtrace::tasks::scheduling

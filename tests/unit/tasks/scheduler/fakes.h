@@ -7,7 +7,7 @@
 #include "runtime/tasks/scheduler/paged/paged_decoder.h"
 #include "runtime/tasks/scheduler/scheduler.h"
 
-namespace symtrace::tasks::fakes {
+namespace symtrace::tasks::scheduling {
 
 /// The models refuse it, and any above.
 inline constexpr Token kBadToken = 1000;
@@ -114,4 +114,4 @@ Script random_script(std::mt19937& random, size_t most_tokens, size_t most_beams
 std::string run_at_random(Scheduler& scheduler, unsigned seed, size_t most_tokens,
                           size_t most_beams, bool has_sources = false);
 
-}  // namespace symtrace::tasks::fakes
+}  // namespace symtrace::tasks::scheduling

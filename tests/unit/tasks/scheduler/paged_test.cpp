@@ -4,7 +4,7 @@
 #include "tests/unit/catch.h"
 #include "tests/unit/tasks/scheduler/fakes.h"
 
-namespace symtrace::tasks::fakes {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 std::vector<Token> joined(std::vector<Token> first, const std::vector<Token>& second) {
@@ -196,4 +196,4 @@ TEST_CASE("Drafts: a full batch takes fewer") {
 }
 
 }  // namespace
-}  // namespace symtrace::tasks::fakes
+}  // namespace symtrace::tasks::scheduling

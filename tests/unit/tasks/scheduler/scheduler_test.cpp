@@ -7,7 +7,7 @@
 #include "tests/unit/catch.h"
 #include "tests/unit/tasks/scheduler/fakes.h"
 
-namespace symtrace::tasks::fakes {
+namespace symtrace::tasks::scheduling {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -177,4 +177,4 @@ TEST_CASE("Scheduler: a child that is forked during a step takes new jobs", "[fo
 }
 
 }  // namespace
-}  // namespace symtrace::tasks::fakes
+}  // namespace symtrace::tasks::scheduling
