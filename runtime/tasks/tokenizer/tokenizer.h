@@ -11,6 +11,8 @@
 
 namespace symtrace::tasks {
 
+bool is_utf8(std::string_view bytes);
+
 /// In bytes of the text as it was given.
 struct Offsets {
   uint32_t start = 0;
@@ -63,10 +65,35 @@ class Tokenizer {
   /// As the vocabulary spells it, or empty.
   std::string_view token_of(Token id) const;
   bool is_special(Token id) const;
+  /// What it adds to the middle of a text, even if it is special. It may be part of a character.
+  std::string bytes_of(Token id) const;
+  /// How many special tokens `encode` adds.
+  size_t added_count(bool is_pair) const;
 
  private:
+  friend class TextStream;
   struct Parts;
   std::unique_ptr<Parts> parts_;
+};
+
+/// Decodes tokens as they come. The pieces are UTF-8, and add up to the text of all the tokens:
+/// what a later token could still change is held back.
+class TextStream {
+ public:
+  /// The text is as it reads after the tokens `context`. The tokenizer must outlive the stream.
+  explicit TextStream(const Tokenizer& tokenizer, Tokens context = {},
+                      bool skips_special_tokens = true);
+  TextStream(TextStream&&) noexcept;
+  TextStream& operator=(TextStream&&) noexcept;
+  ~TextStream();
+
+  std::string add(Token id);
+  /// What was held back. No token may follow.
+  std::string finish();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace symtrace::tasks
