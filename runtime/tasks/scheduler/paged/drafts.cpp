@@ -6,34 +6,14 @@
 namespace symtrace::tasks::scheduling {
 namespace {
 
-// A step of one row is bound by the bytes of the weights, and takes 1. The second row adds little,
-// and each later one the time of its arithmetic.
-constexpr float kSecondRowCost = 0.15F;
-constexpr float kRowCost = 0.23F;
-
 constexpr size_t kLongestGram = 4;
 constexpr size_t kLongEcho = 4;
 constexpr size_t kMostSkipped = 12;
-// How much of a chance each new token decides.
+// How much of a chance each new token decides. After an echo of one token a hit is mostly luck.
 constexpr float kLearningRate = 0.1F;
+constexpr float kShortLearningRate = 0.04F;
 
 }  // namespace
-
-StepWorth::StepWorth(size_t rows)
-    : rows_(rows),
-      tokens_(static_cast<float>(rows)),
-      cost_(rows > 1 ? 1 + kSecondRowCost + kRowCost * static_cast<float>(rows - 2) : 1) {}
-
-bool StepWorth::takes(float chance) {
-  const float more = rows_ == 1 ? kSecondRowCost : kRowCost;
-  if (chance * cost_ <= more * tokens_) {
-    return false;
-  }
-  ++rows_;
-  tokens_ += chance;
-  cost_ += more;
-  return true;
-}
 
 void Drafts::guess(Tokens text, size_t most, StepWorth& worth, std::vector<Token>& guesses) {
   follow(text);
@@ -61,7 +41,8 @@ void Drafts::follow(Tokens text) {
       if (echo_.match > 0) {
         const bool was_right = text[echo_.place] == known.back();
         float& chance = chances_[echo_.match];
-        chance += kLearningRate * ((was_right ? 1.0F : 0.0F) - chance);
+        const float rate = echo_.match == 1 ? kShortLearningRate : kLearningRate;
+        chance += rate * ((was_right ? 1.0F : 0.0F) - chance);
         broken_at_ = !was_right && echo_.match >= kLongEcho ? echo_.place : broken_at_;
       }
       echo_ = best_echo(known);

@@ -6,23 +6,9 @@
 #include <vector>
 
 #include "runtime/tasks/base/token.h"
+#include "runtime/tasks/scheduler/paged/row_costs.h"
 
 namespace symtrace::tasks::scheduling {
-
-/// What a step takes, and the tokens that it is expected to give for that.
-class StepWorth {
- public:
-  /// Rows that the step has anyway.
-  explicit StepWorth(size_t rows);
-
-  /// Counts one more row, if a token with this chance raises the tokens per time.
-  bool takes(float chance);
-
- private:
-  size_t rows_;
-  float tokens_;
-  float cost_;
-};
 
 /// For one text, which only grows.
 class Drafts {

@@ -1,6 +1,7 @@
 #include "runtime/tasks/scheduler/paged/paged_decoder.h"
 
 #include <algorithm>
+#include <chrono>
 #include <list>
 
 #include "runtime/tasks/base/failure.h"
@@ -229,7 +230,7 @@ class PagedDecoder final : public Decoder {
       tokens += sequence->planned_tokens();
       rows += sequence->planned_rows();
     }
-    StepWorth worth(tokens);
+    StepWorth worth(costs_, tokens);
     size_t rows_left = std::max(limits_.rows, rows) - rows;
     std::erase_if(planned_, [&](Place sequence) {
       const size_t before = sequence->planned_rows();
@@ -254,7 +255,14 @@ class PagedDecoder final : public Decoder {
       sequence->join(step_);
     }
     try {
-      return step_.run(*programs_, *cache_);
+      const auto start = std::chrono::steady_clock::now();
+      ScoreRows scores = step_.run(*programs_, *cache_);
+      if (limits_.times_steps && planned_.size() == 1 && planned_[0]->planned_tokens() == 1 &&
+          planned_[0]->planned_rows() > 0) {
+        const std::chrono::duration<float> time = std::chrono::steady_clock::now() - start;
+        costs_.learn(step_.tokens(), time.count());
+      }
+      return scores;
     } catch (...) {
       if (planned_.size() == 1) {
         planned_[0]->request().failure = std::current_exception();
@@ -276,6 +284,7 @@ class PagedDecoder final : public Decoder {
   bool is_full_ = false;
   std::vector<Place> planned_;
   FlatStep step_;
+  RowCosts costs_;
 };
 
 }  // namespace

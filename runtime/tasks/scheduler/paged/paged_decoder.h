@@ -18,6 +18,8 @@ struct StepLimits {
   /// The rows of scores, each as wide as the vocabulary.
   size_t rows = 128;
   size_t drafted_tokens = 11;
+  /// Whether the time of steps decides how many of those are tried. It never changes a text.
+  bool times_steps = true;
 };
 
 /// Requests join and leave at each step. They take pages as they grow. When there are none, the

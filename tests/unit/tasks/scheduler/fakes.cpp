@@ -240,6 +240,7 @@ class DenseModel final : public FakePrograms {
 }  // namespace
 
 Scheduler::MakeDecoder paged(Log& log, Budget budget, StepLimits limits, size_t context) {
+  limits.times_steps = false;
   const PageLayout layout{kPageTokens, 32, {4 * kPageTokens, 8 * kPageTokens}};
   return [=, &log] {
     return paged_decoder(std::make_unique<FlatModel>(log), layout, context, budget, limits);

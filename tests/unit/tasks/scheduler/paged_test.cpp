@@ -186,13 +186,26 @@ TEST_CASE("Drafts: a full batch takes fewer") {
   const auto guesses = [](size_t count) {
     std::vector<Token> text = joined(run_of(0, 50), run_of(0, 6));
     std::vector<Token> made;
-    StepWorth worth(count);
+    const RowCosts costs;
+    StepWorth worth(costs, count);
     Drafts().guess(text, 20, worth, made);
     CHECK(made == run_of(6, made.size()));
     return made.size();
   };
   CHECK(guesses(1) >= 2);
   CHECK(guesses(32) == 0);
+}
+
+TEST_CASE("Drafts: the cost of rows is learnt, in spite of steps that are held up") {
+  const float share = GENERATE(0.05F, 0.5F);
+  RowCosts costs;
+  for (size_t step = 0; step < 300; ++step) {
+    const size_t rows = std::array<size_t, 3>{1, 2, 6}[step % 3];
+    const float seconds = 0.004F * (1 + share * static_cast<float>(rows - 1));
+    costs.learn(rows, step % 50 == 0 ? 1.0F : seconds);
+  }
+  CHECK(std::abs(costs.of(6) - (1 + 5 * share)) < 0.25F);
+  CHECK(StepWorth(costs, 1).takes(0.3F) == (share < 0.3F));
 }
 
 }  // namespace
