@@ -239,6 +239,7 @@ const Registry& operators() {
         {"normalization", add_normalization},
         {"ordering", add_ordering},
         {"packed sequences", add_packed_sequences},
+        {"paged attention", add_paged_attention},
         {"pointwise", add_pointwise},
         {"pooling", add_pooling},
         {"quantized", add_quantized},

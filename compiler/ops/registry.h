@@ -81,6 +81,7 @@ void add_movement(Registry& registry);
 void add_normalization(Registry& registry);
 void add_ordering(Registry& registry);
 void add_packed_sequences(Registry& registry);
+void add_paged_attention(Registry& registry);
 void add_pointwise(Registry& registry);
 void add_pooling(Registry& registry);
 void add_quantized(Registry& registry);

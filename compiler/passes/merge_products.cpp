@@ -56,7 +56,8 @@ class GroupFinder {
     for (const auto& operation : region.operations) {
       if (std::optional<Layer> layer = layer_of(*operation)) {
         open[operation->operands[0]].push_back(std::move(*layer));
-      } else if (operation->is<prim::Attention, prim::RaggedAttention, prim::MatMul>()) {
+      } else if (operation->is<prim::Attention, prim::RaggedAttention, prim::PagedAttention,
+                               prim::MatMul>()) {
         close(std::exchange(open, {}));
       }
       for (const Region& inner : operation->regions) {

@@ -111,9 +111,13 @@ RowDemand demand_of(const Trace& trace, const Readers& readers, const std::set<V
                }}};
 }
 
+size_t attentions_in(const RowDemand& demand, size_t choice) {
+  return demand.count<prim::Attention>(choice) + demand.count<prim::PagedAttention>(choice);
+}
+
 /// Generated loops already compute only the elements that are read.
 bool saves_work(const RowDemand& demand, size_t choice) {
-  return demand.count<prim::MatMul>(choice) + demand.count<prim::Attention>(choice) > 0;
+  return demand.count<prim::MatMul>(choice) + attentions_in(demand, choice) > 0;
 }
 
 class Narrower : public RowRewriter {
@@ -178,7 +182,7 @@ class Narrower : public RowRewriter {
 };
 
 Remark remark_on(const Reader& reader, const RowDemand& demand, size_t choice) {
-  const size_t attentions = demand.count<prim::Attention>(choice);
+  const size_t attentions = attentions_in(demand, choice);
   return {
       kTopic, reader.operation->origin->describe(),
       fmt::format("{} of {} rows in {}{}", to_string(reader.length),

@@ -54,6 +54,10 @@ std::set<const Operation*> value_projections(const Trace& trace) {
     if (operation.is<prim::Attention, prim::RaggedAttention>()) {
       add_sources(trace, operation.operands[0], queries);
       add_sources(trace, operation.operands[2], values);
+    } else if (operation.is<prim::StoreInPages>()) {
+      add_sources(trace, operation.operands[2], values);
+    } else if (operation.is<prim::PagedAttention>()) {
+      add_sources(trace, operation.operands[0], queries);
     }
   });
   std::erase_if(values, [&](const Operation* each) { return queries.contains(each); });

@@ -105,6 +105,9 @@ int operand_axis(const Trace& trace, const Operation& operation, size_t operand,
   if (operation.is<prim::Attention>()) {
     return attended_axis(operand, axis);
   }
+  if (operation.is<prim::PagedAttention>() && axis == 0) {
+    return operand == 0 || (operand >= 3 && operand <= 5) ? 0 : kNoAxis;
+  }
   // Columns are left alone: choosing some would keep the weights from being packed and shared.
   if (operation.is<prim::MatMul>() && axis != rank - 1) {
     return axis == rank - 2 && operand == 1 ? kNoAxis : axis;

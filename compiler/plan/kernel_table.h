@@ -39,6 +39,8 @@ enum class Pattern : uint8_t {
   GroupedProduct,
   Convolution,
   Attention,
+  StoreInPages,
+  PagedAttention,
   Resample,
   Scan,
   Sort,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace symtrace {
 
@@ -12,6 +13,7 @@ MemoryPlan::MemoryPlan(const Trace& trace, const Schedule& schedule)
       input_symbols_.insert(expr.symbols().begin(), expr.symbols().end());
     }
   }
+  place_pages();
   place_writebacks();
   plan(trace.computation, trace.returned(), true, bound_packed_rows());
 }
@@ -95,6 +97,43 @@ std::vector<Value> MemoryPlan::reads_of(const Operation& operation) const {
   }
   const auto* step = schedule_.step_at(operation);
   return step == nullptr ? std::vector<Value>() : step->second.reads;
+}
+
+/// A paged cache that the caller gives is changed where it lies, whatever can fail later. It may
+/// be most of the machine's memory, and a failed call spoils only the slots that it was to fill.
+void MemoryPlan::place_pages() {
+  std::map<Value, const Operation*> last_reader;
+  for (const auto& operation : trace_.computation.operations) {
+    for (const Value read : reads_of(*operation)) {
+      last_reader[storage_of(read)] = operation.get();
+    }
+  }
+  for (const Writeback& writeback : trace_.writebacks) {
+    last_reader[storage_of(writeback.value)] = nullptr;
+  }
+  for (const Port& output : trace_.outputs) {
+    if (output.kind == Port::Kind::Tensor) {
+      last_reader[storage_of(output.tensor)] = nullptr;
+    }
+  }
+  for (size_t index = 0; index < trace_.writebacks.size(); ++index) {
+    const Writeback& writeback = trace_.writebacks[index];
+    std::vector<Value> stores;
+    Value value = storage_of(writeback.value);
+    for (const Operation* store = trace_.producer(value);
+         store != nullptr && store->is<prim::StoreInPages>(); store = trace_.producer(value)) {
+      const std::optional<Value> base = schedule_.steps.at(value).overwrites;
+      if (!base || last_reader[storage_of(*base)] != store) {
+        break;
+      }
+      stores.push_back(std::exchange(value, storage_of(*base)));
+    }
+    if (value == writeback.target && trace_.producer(value) == nullptr) {
+      for (const Value stored : stores) {
+        placements_[stored] = {Placement::Kind::Target, index};
+      }
+    }
+  }
 }
 
 /// A cache is changed where it lies if nothing later needs its old contents, and nothing later can

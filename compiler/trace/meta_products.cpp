@@ -3,6 +3,7 @@
 
 #include "compiler/trace/meta.h"
 #include "compiler/trace/meta_rules.h"
+#include "runtime/common/pages.h"
 
 namespace symtrace {
 namespace {
@@ -138,6 +139,50 @@ RuleContext::Types ProductRules::rule(const prim::RaggedAttention& ragged) {
              {1, mask[1], in_[1].shape[2], mask[3]});
   same_types(sublist(in_, 4), {{DType::I64, {mask[0] + 1}}, {DType::I64, {mask[0]}}});
   return types;
+}
+
+void ProductRules::holds_pages(const TensorType& cache, Expr bits, const Shape& heads_and_widths) {
+  insist(cache.dtype == DType::U8 && cache.rank() == 2, "no cache of u8[pages, bytes]");
+  for (const Expr size : heads_and_widths) {
+    insist(size.constant().value_or(0) > 0, "no fixed number of heads, each of a fixed width");
+  }
+  const auto head_bytes = [&](int64_t some_bits) {
+    return rt::PageLayout{*heads_and_widths[1].constant(), *heads_and_widths[2].constant(),
+                          some_bits}
+        .head_bytes();
+  };
+  at_least(1, cache.shape[0]);
+  require(either(equal(at_least(8, bits), 32), either(equal(bits, 16), equal(bits, 8))));
+  require(equal(cache.shape[1],
+                heads_and_widths[0] * (head_bytes(0) + (head_bytes(1) - head_bytes(0)) * bits)));
+}
+
+RuleContext::Types ProductRules::rule(const prim::StoreInPages& store) {
+  operands(4, 4);
+  const Shape& key = in_[1].shape;
+  insist(key.size() == 3 && in_[2].rank() == 3, "keys or values whose rank is not 3");
+  const Expr value_width = in_[2].shape[2];
+  same_types(
+      sublist(in_, 1),
+      {{DType::F32, key}, {DType::F32, replaced(key, 2, value_width)}, {DType::I64, {key[0]}}});
+  holds_pages(in_[0], store.bits, {key[1], key[2], value_width});
+  return {in_[0]};
+}
+
+RuleContext::Types ProductRules::rule(const prim::PagedAttention& attention) {
+  operands(6, 7);
+  const Shape& query = in_[0].shape;
+  insist(in_[0].dtype == DType::F32 && query.size() == 3, "no queries of f32 and rank 3");
+  holds_pages(in_[1], attention.bits, {attention.key_heads, query[2], attention.value_width});
+  require(equal(mod(query[1], attention.key_heads), 0));
+  insist(attention.cap.number().value_or(-1) >= 0, "a cap that is no fixed number, from 0 up");
+  insist(in_[2].dtype == DType::I64 && in_[2].rank() == 2, "no matrix of i64 for the pages");
+  at_least(1, in_[2].shape[0]);
+  at_least(1, in_[2].shape[1]);
+  Types rest(3, {DType::I64, {query[0]}});
+  rest.resize(in_.size() - 3, {DType::F32, {query[1]}});
+  same_types(sublist(in_, 3), rest);
+  return {{DType::F32, replaced(query, 2, attention.value_width)}};
 }
 
 RuleContext::Types ProductRules::rule(const prim::Quantize& quantize) {

@@ -117,6 +117,8 @@ class ProductRules : public RuleContext {
   Types rule(const prim::PlanarConvolution& planar);
   Types rule(const prim::Attention& attention);
   Types rule(const prim::RaggedAttention& ragged);
+  Types rule(const prim::StoreInPages& store);
+  Types rule(const prim::PagedAttention& attention);
   Types rule(const prim::Quantize& quantize);
   Types rule(const prim::PackQuantized& pack);
   Types rule(const prim::Dequantize& lookup);
@@ -124,6 +126,7 @@ class ProductRules : public RuleContext {
   Types rule(const prim::QuantizedConvolution& convolution);
 
  private:
+  void holds_pages(const TensorType& cache, Expr bits, const Shape& heads_and_widths);
   QuantizedFormat weights_at(size_t operand) const;
   /// Of a row of the first operand that has `width` elements.
   void fits_weights(Expr width, const QuantizedFormat& format);

@@ -263,6 +263,30 @@ struct QuantizedMatMul {
   SYMTRACE_PRIMITIVE(QuantizedMatMul, "quantized_matmul");
 };
 
+// A cache of keys and values, u8[pages, bytes], as runtime/common/pages.h describes it. `bits` must
+// be 32, 16 or 8. Indices out of range are clamped, so that they are safe; an Expect refuses them.
+
+/// (cache, f32 keys [rows, heads, width], f32 values [rows, heads, width], i64 slots [rows]). The
+/// cache, with each row at its slot, which counts positions through all the pages. No two rows
+/// may have one slot. A cache that is an input changes where it lies, even in a call that fails.
+struct StoreInPages {
+  Expr bits;
+  SYMTRACE_PRIMITIVE(StoreInPages, "store_in_pages", bits);
+};
+
+/// (f32 queries [rows, heads, width], cache, i64 pages [sequences, pages of each], sequences,
+/// firsts, lasts[, f32 sinks [heads]]), where the three are i64[rows]. A row attends to the
+/// positions of its sequence from its first to its last, and gives f32[rows, heads, value_width].
+/// A positive `cap` makes a score cap * tanh(score / cap). A sink is one more score, of no value.
+struct PagedAttention {
+  Expr bits;
+  Expr key_heads;
+  Expr value_width;
+  Expr scale;
+  Expr cap;
+  SYMTRACE_PRIMITIVE(PagedAttention, "paged_attention", bits, key_heads, value_width, scale, cap);
+};
+
 // Composites. They stay whole if an executor claims them, and are decomposed if none does.
 
 /// [batch, spatial..., channels] with [kernel..., channels / groups, filters]. The result is
@@ -479,7 +503,9 @@ using Primitive =
                  // From version 2 of the text form on.
                  prim::PlanarConvolution, prim::Resample, prim::Sort, prim::Search, prim::Bag,
                  prim::Spectrum, prim::Quantize, prim::PackQuantized, prim::Dequantize,
-                 prim::QuantizedMatMul, prim::QuantizedConvolution, prim::RaggedAttention>;
+                 prim::QuantizedMatMul, prim::QuantizedConvolution, prim::RaggedAttention,
+                 // From version 3 on.
+                 prim::StoreInPages, prim::PagedAttention>;
 
 /// An attribute of a primitive, to read or to set.
 using Field =

@@ -51,6 +51,10 @@ void scatter(const Arguments& arguments);
 void true_positions(const Arguments& arguments);
 void fourier(const Arguments& arguments);
 void matmul(const Arguments& arguments);
+/// Attributes: the bits. The result may be the first operand.
+void store_in_pages(const Arguments& arguments);
+/// Attributes: the bits, the key heads, and the cap as the bits of a double. `real` is the scale.
+void paged_attention(const Arguments& arguments);
 /// Attributes: those of a Rounding.
 void quantize(const Arguments& arguments);
 // The attributes of these are those of a Packing, whether the weights are rotated, and their

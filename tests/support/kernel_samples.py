@@ -17,6 +17,7 @@ from torch import nn
 from torch.export import Dim
 
 from support.compiled import assert_same, export, relative_error, symtracec
+from symtrace._paged_attention import PAGE_TOKENS, Heads, paged_attention
 
 N = None
 DTYPES = {"f32": torch.float32, "f64": torch.float64, "bf16": torch.bfloat16, "f16": torch.float16}
@@ -77,6 +78,17 @@ class Tied(nn.Module):
         return self.table(places(x, len(self.table.weight))), x @ self.table.weight.T
 
 
+def attend_in_pages(query, pairs):
+    """One sequence, in a cache of its own."""
+    key, value = pairs.unbind(1)
+    positions, starts = torch.arange(query.shape[0]), torch.arange(2) * query.shape[0]
+    pages = torch.arange(query.shape[0] // PAGE_TOKENS + 2).flip(0)
+    size = Heads(*key.shape[1:], value.shape[2]).page_bytes(32)
+    cache = torch.zeros(pages.shape[0], size, dtype=torch.uint8)
+    places = positions * 0, positions, starts, pages[None]
+    return paged_attention(query, key, value, cache, *places, 32, 0.2, 0.0, None)
+
+
 def bottleneck(channels, kernel, stride):
     wide = 4 * channels
     return nn.Sequential(
@@ -129,6 +141,8 @@ SAMPLES = {
             (N, N),
         ),
     ],
+    "store_in_pages": [function(attend_in_pages, (N, 3, 19), (N, 2, 3, 19))],
+    "paged_attention": [function(attend_in_pages, (N, 8, 64), (N, 2, 2, 64), timed=1024)],
     "resample": [
         layer(nn.MaxPool2d, 3, 2, 1, shape=(1, 32, N, 75), timed=512),
         layer(nn.AvgPool3d, 3, 1, 1, True, False, shape=(1, 2, 4, 5, 35)),

@@ -17,8 +17,9 @@ using Picks = std::function<bool(const Operation&)>;
 const KernelRows& cpu_rows() {
   static const KernelRows all = [] {
     KernelRows rows;
-    for (const auto family : {product_rows, convolution_rows, attention_rows, resampling_rows,
-                              ordering_rows, scatter_rows, transform_rows, quantized_rows}) {
+    for (const auto family :
+         {product_rows, convolution_rows, attention_rows, page_rows, resampling_rows, ordering_rows,
+          scatter_rows, transform_rows, quantized_rows}) {
       rows = joined(std::move(rows), family());
     }
     rows.push_back({.name = "loops",

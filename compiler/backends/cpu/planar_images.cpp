@@ -16,8 +16,8 @@ enum class Neighbour : uint8_t { Caller, Product, Convolution };
 using Neighbours = std::unordered_map<Value, Neighbour>;
 
 std::optional<Neighbour> kind_of(const Operation& operation) {
-  if (operation.is<prim::MatMul, prim::Attention, prim::RaggedAttention, prim::Quantize,
-                   prim::QuantizedMatMul, prim::QuantizedConvolution>()) {
+  if (operation.is<prim::MatMul, prim::Attention, prim::RaggedAttention, prim::PagedAttention,
+                   prim::Quantize, prim::QuantizedMatMul, prim::QuantizedConvolution>()) {
     return Neighbour::Product;
   }
   return operation.is<prim::Convolution>() ? std::optional(Neighbour::Convolution) : std::nullopt;

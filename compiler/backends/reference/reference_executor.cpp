@@ -1,4 +1,7 @@
 #include "compiler/backends/reference/reference_executor.h"
+
+#include <bit>
+
 #include "compiler/trace/meta.h"
 #include "compiler/trace/quantized.h"
 
@@ -76,6 +79,13 @@ struct Dispatch {
   Result operator()(const prim::Quantize& rounding) const {
     return {{SYMTRACE_KERNEL(quantize), {rounding.group, rounding.rotates, rounding.weight_bits}}};
   }
+  Result operator()(const prim::StoreInPages& store) const {
+    return {{SYMTRACE_KERNEL(store_in_pages), {store.bits}}};
+  }
+  Result operator()(const prim::PagedAttention& paged) const {
+    const auto cap = std::bit_cast<int64_t>(*paged.cap.number());
+    return {{SYMTRACE_KERNEL(paged_attention), {paged.bits, paged.key_heads, cap}, paged.scale}};
+  }
   Result operator()(const auto& /*other*/) const { return std::nullopt; }
 };
 
@@ -125,6 +135,8 @@ Step plain_step(const Trace& trace, const Operation& operation) {
   return {.reads = operation.operands,
           .description = fmt::format("reference {} for {}", reference_call(trace, operation)->name,
                                      describe({&operation})),
+          .overwrites = operation.is<prim::StoreInPages>() ? std::optional(operation.operands[0])
+                                                           : std::nullopt,
           .selection = {.row = &kRow, .cost = {0, kCyclesPerElement * trace.estimate(elements)}},
           .kernels = {{.result = result, .operations = {&operation}, .library_call = &operation}},
           .slowness = "the reference executor has neither vectors nor threads"};

@@ -22,7 +22,9 @@ class Flags:
         run_compiler(["--list-kernels", *words])
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         parser.add_argument("--rename", action="append", default=[])
+        parser.add_argument("--weights")
         known = parser.parse_known_args(words)[0]
+        self.weights: str | None = known.weights
         pairs = (pair.partition("=") for flag in known.rename for pair in flag.split(","))
         self.renames = {old.strip(): new.strip() for old, _, new in pairs}
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from symtrace._errors import CompileError
+from symtrace._export.flags import Flags
 
 Sizes = dict[str, int]
 
@@ -82,6 +83,8 @@ class Recipe:
     checks: list[Check]
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
+    when_lossy: Callable[[Flags], dict[str, Any]] = lambda _: {}
+    """Gives the parts of the description that a lossy build has otherwise."""
 
 
 BATCHES = (1, 2, 3, 32)

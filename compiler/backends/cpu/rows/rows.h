@@ -8,6 +8,7 @@ namespace symtrace {
 KernelRows product_rows();
 KernelRows convolution_rows();
 KernelRows attention_rows();
+KernelRows page_rows();
 KernelRows resampling_rows();
 KernelRows ordering_rows();
 KernelRows scatter_rows();
