@@ -13,3 +13,10 @@ set_target_properties(ceilings PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURR
 add_executable(sampling sampling.cpp)
 target_link_libraries(sampling PRIVATE symtrace_sampling)
 set_target_properties(sampling PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+add_executable(pages pages.cpp "${PROJECT_SOURCE_DIR}/runtime/loader/thread_pool.cpp"
+               "${PROJECT_SOURCE_DIR}/runtime/loader/cpu_count.cpp")
+symtrace_expose(pages PRIVATE runtime/loader)
+target_link_libraries(pages PRIVATE ${SYMTRACE_BEST_KERNELS} Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(pages PRIVATE -O2)
+set_target_properties(pages PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -378,7 +378,7 @@ class TraceParser {
   }
 
   static void insist_whole(const NamedField& named) {
-    constexpr std::string_view kMayBeReal[] = {"epsilon", "scalars", "scale", "value"};
+    constexpr std::string_view kMayBeReal[] = {"cap", "epsilon", "scalars", "scale", "value"};
     Shape given;
     if (Expr* const* one = std::get_if<Expr*>(&named.field)) {
       given = {**one};

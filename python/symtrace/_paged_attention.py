@@ -27,7 +27,9 @@ class Heads(NamedTuple):
         return self.key_width + self.key_width % 2, self.value_width + -self.value_width % _PANEL
 
     def page_bytes(self, bits: int) -> int:
-        return self.number * (2 * _SCALE_BYTES + PAGE_TOKENS * sum(self.padded_widths()) * bits // 8)
+        return self.number * (
+            2 * _SCALE_BYTES + PAGE_TOKENS * sum(self.padded_widths()) * bits // 8
+        )
 
 
 class _Pages:

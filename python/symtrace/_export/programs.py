@@ -94,7 +94,9 @@ def export(program: Program, sizes: Sizes, path: Path) -> None:
             return sizes[spec]
         if spec.dtype.is_floating_point:
             return torch.randn(_shape(spec, sizes))
-        return torch.randint(spec.values.start, spec.values.stop, _shape(spec, sizes), dtype=spec.dtype)
+        return torch.randint(
+            spec.values.start, spec.values.stop, _shape(spec, sizes), dtype=spec.dtype
+        )
 
     def dims(spec: Array | str) -> Any:
         each = {

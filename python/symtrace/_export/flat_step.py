@@ -1,0 +1,183 @@
+"""A causal language model as one step over a flat list of tokens, with its cache in pages."""
+
+import bisect
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from symtrace._export import text
+from symtrace._export.recipe import Array, Program, Sizes, Unsupported, integers, lengths, tokens
+from symtrace._paged_attention import PAGE_TOKENS, Heads, paged_attention
+
+_IMPLEMENTATION = "symtrace"
+_FARTHEST = 2**22  # of the positions at which a mask is read
+
+
+class Reach(NamedTuple):
+    """How far back a layer sees: without limit, through a window, or to the start of a chunk."""
+
+    size: int | None = None
+    is_chunk: bool = False
+
+    def firsts(self, positions: Tensor) -> Tensor:
+        if self.size is None:
+            return torch.zeros_like(positions)
+        if self.is_chunk:
+            return positions - positions % self.size
+        return (positions - (self.size - 1)).clamp_min(0)
+
+
+class _Mask:
+    """What the model's layers get for a mask. A layer that looks into it fails."""
+
+    def __init__(self, mask_function: Callable[..., Tensor], **_: Any) -> None:
+        self._function = mask_function
+        self._reach: Reach | None = None
+
+    def _shows(self, query: int, keys: Tensor) -> Tensor:
+        zero = torch.tensor(0)
+        return self._function(zero, zero, torch.tensor(query), keys)
+
+    def _has(self, reach: Reach, end: int) -> bool:
+        size = reach.size or PAGE_TOKENS
+        turns = [times * size + step for times in (0, 1, 2, 3) for step in (-1, 0, 1, size // 2)]
+        for query in {min(max(each, 0), end - 1) for each in [*turns, end // 3, end]}:
+            keys = torch.arange(min(query + PAGE_TOKENS, end))
+            wanted = (keys >= reach.firsts(torch.tensor(query))) & (keys <= query)
+            if not torch.equal(self._shows(query, keys), wanted):
+                return False
+        return True
+
+    def reach(self, end: int) -> Reach:
+        if self._reach is None:
+            start = torch.tensor([0])
+            size = bisect.bisect(range(end), False, key=lambda at: not self._shows(at, start))
+            kinds = [Reach(size), Reach(size, True)] if 0 < size < end else [Reach()]
+            self._reach = next((kind for kind in kinds if self._has(kind, end)), None)
+        if self._reach is None:
+            raise Unsupported("its mask is not causal, with at most a window or chunks")
+        return self._reach
+
+
+class Layer(NamedTuple):
+    heads: Heads
+    reach: Reach
+
+
+class FlatStep:
+    """Calling it runs the model, whose attention it replaces for that while."""
+
+    def __init__(self, model: Any, context: int | None) -> None:
+        self.model, self.context = model, context
+        # Of transformers' attentions, only the model's own applies a cap that the model asks for.
+        self._caps = model.config._attn_implementation == "eager"
+        self.layers: list[Layer] = []
+
+        def note(query: Tensor, key: Tensor, value: Tensor, mask: Any, **_: Any) -> Tensor:
+            if not isinstance(mask, _Mask):
+                raise Unsupported("it makes a mask of its own")
+            reach = mask.reach(min(context or _FARTHEST, _FARTHEST))
+            self.layers.append(Layer(Heads(*key.shape[1:], value.shape[2]), reach))
+            return query.new_zeros(*query.shape[:2], value.shape[2])
+
+        self.run(note, torch.tensor([1, 1]), torch.arange(2), torch.tensor([1]))
+        if not self.layers:
+            raise Unsupported("it has its own code for attention")
+
+    @contextlib.contextmanager
+    def _attending_with(self, attend: Callable[..., Tensor]) -> Iterator[None]:
+        def attention(
+            module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
+        ) -> tuple[Tensor, None]:
+            rows = (each[0].transpose(0, 1) for each in (query, key, value))
+            return attend(*rows, attention_mask, **options)[None], None
+
+        AttentionInterface.register(_IMPLEMENTATION, attention)
+        AttentionMaskInterface.register(_IMPLEMENTATION, _Mask)
+        config = self.model.config
+        before, config._attn_implementation = config._attn_implementation, _IMPLEMENTATION
+        try:
+            yield
+        finally:
+            config._attn_implementation = before
+
+    def run(
+        self, attend: Callable[..., Tensor], ids: Any, positions: Any, wanted: Any, **more: Any
+    ) -> Any:
+        """The model sees one sequence. `attend` gets and gives [tokens, heads, width]."""
+        picks = text.takes(self.model, "logits_to_keep")
+        with self._attending_with(attend):
+            logits = self.model(
+                input_ids=ids[None],
+                attention_mask=torch.ones_like(ids)[None],
+                position_ids=positions[None],
+                **{"use_cache": False} | ({"logits_to_keep": wanted} if picks else {}) | more,
+            ).logits[0]
+        return logits if picks else logits[wanted]
+
+    def attention(
+        self, positions: Tensor, starts: Tensor, pages: Tensor, bits: int, cache: list[Tensor]
+    ) -> Callable[..., Tensor]:
+        """For `run`, once."""
+        layers = zip(self.layers, cache, strict=True)
+        firsts = {reach: reach.firsts(positions) for _, reach in self.layers}
+
+        def attend(query: Tensor, key: Tensor, value: Tensor, _: Any, **options: Any) -> Any:
+            layer, array = next(layers)
+            scale = options.get("scaling")
+            return paged_attention(
+                *(query, key, value, array, firsts[layer.reach], positions, starts, pages, bits),
+                scale=query.shape[2] ** -0.5 if scale is None else float(scale),
+                cap=float(self._caps and options.get("softcap") or 0),
+                sinks=options.get("s_aux"),
+            )
+
+        return attend
+
+    def __call__(
+        self, ids: Any, positions: Any, starts: Any, pages: Any, wanted: Any, bits: int, cache: Any
+    ) -> Any:
+        # With this, the compiler can prove that it saves work to pick the rows early.
+        torch._check(wanted.shape[0] <= ids.shape[0])
+        attend = self.attention(positions, starts, pages, bits, cache)
+        return self.run(attend, ids, positions, wanted)
+
+    def description(self, bits: int) -> dict[str, Any]:
+        page_bytes = [layer.heads.page_bytes(bits) for layer in self.layers]
+        return {"page_tokens": PAGE_TOKENS, "bits": bits, "page_bytes": page_bytes}
+
+    def program(self) -> Program:
+        kinds = dict.fromkeys(layer.heads for layer in self.layers)
+        names = {kind: "page_bytes" + f"_{at + 1}" * (at > 0) for at, kind in enumerate(kinds)}
+        inputs: dict[str, Any] = {
+            "ids": tokens("tokens"),
+            "positions": integers("tokens"),
+            "starts": integers("bounds"),
+            "pages": integers("sequences", "width"),
+            "wanted": integers("rows"),
+            "bits": "bits",
+            "cache": [Array(torch.uint8, ["page_count", names[each]]) for each, _ in self.layers],
+        }
+
+        def sizes(count: int, sequences: int, rows: int, width: int, bits: int) -> Sizes:
+            step = {"tokens": count, "sequences": sequences, "bounds": sequences + 1, "rows": rows}
+            cache = {"width": width, "page_count": width * sequences, "bits": bits}
+            return step | cache | {name: kind.page_bytes(bits) for kind, name in names.items()}
+
+        turns = itertools.cycle(itertools.product((1, 2, 5), (32, 16, 8)))
+        needed = [
+            sizes(count, sequences, rows, *next(turns))
+            for count in lengths(None)[::-1]
+            for sequences, rows in [
+                (count, count),
+                (min(count, 2), min(count, 2)),
+                (1, count),
+                (1, 1),
+            ]
+        ]
+        return Program(self.model, self, inputs, sizes(48, 3, 5, 2, 32), needed)

@@ -1,0 +1,134 @@
+"""Tries a flat step in PyTorch: whether it does what the model does, and what narrow pages lose."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.cache_utils import Cache, DynamicLayer
+
+from symtrace._distance import distance
+from symtrace._export import caches, text
+from symtrace._export.flat_step import FlatStep
+from symtrace._export.recipe import Unsupported, cause_of
+from symtrace._paged_attention import PAGE_TOKENS
+
+# It repeats nothing, so that a model is in as much doubt as over a user's text.
+PASSAGE = " ".join(text.SENTENCES) + (
+    " By spring the harbour office had moved twice. Its clerk, who disliked both addresses, kept "
+    "the tide tables in a biscuit tin and lent them only to pilots. When the council asked why 312 "
+    "crates of salt were listed under furniture, he wrote back that nobody had told him where else "
+    "to put them. The reply took eleven weeks. Meanwhile two herons nested on the crane, the price "
+    "of diesel fell, and a Dutch engineer proposed dredging the northern channel at night."
+)
+
+_ROUNDING = 1e-4  # by which PyTorch's own scores differ between two lengths
+_FAR = 2**14 - 2  # the tokens after it straddle the end of a chunk of any usual size
+_LONGEST = PAGE_TOKENS + 16
+_MEASURED_TOKENS = 192
+# The divergence that pages of 8 bits may add: a few hundredths of what such weights cause. Finer
+# weights lose less than those pages do.
+_AFFORDABLE = {"int4": 0.005}
+
+
+class _Past(DynamicLayer):  # type: ignore[misc]
+    """It claims a length, and holds nothing."""
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self.length = length
+
+    def get_seq_length(self) -> int:
+        return self.length
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> Any:
+        return keys, values
+
+
+def _empty_cache(step: FlatStep, pages: int, bits: int = 32) -> list[Tensor]:
+    return [
+        torch.zeros(pages, size, dtype=torch.uint8) for size in step.description(bits)["page_bytes"]
+    ]
+
+
+def _insist(ours: Tensor, theirs: Tensor, what: str) -> None:
+    if not distance(ours, theirs, are_logits=False).error <= _ROUNDING:
+        raise Unsupported(f"its scores would change {what}")
+
+
+def _try_together(step: FlatStep, ids: Tensor) -> None:
+    """Two sequences, each read in two steps."""
+    texts = [ids, ids.flip(0)[: len(ids) // 4 + 2]]
+    cuts = [[0, len(ids) * 2 // 3, len(ids)], [0, len(texts[1]) - 1, len(texts[1])]]
+    pages, cache = torch.tensor([[3, 0], [1, 2]]), _empty_cache(step, 4)
+    theirs = [step.model(input_ids=each[None], use_cache=False).logits[0] for each in texts]
+    for turn in range(2):
+        places = [torch.arange(*cut[turn : turn + 2]) for cut in cuts]
+        new, wanted = (
+            torch.cat([whole[at] for whole, at in zip(each, places, strict=True)])
+            for each in (texts, theirs)
+        )
+        starts = torch.tensor([0, *itertools.accumulate(map(len, places))])
+        ours = step(new, torch.cat(places), starts, pages, torch.arange(len(new)), 32, cache)
+        _insist(ours, wanted, "among other texts")
+
+
+def _try_far(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
+    """After thousands of positions, whose keys and values are zeros and so cost little."""
+    far = min(_FAR, (step.context or _FAR + len(ids)) - len(ids))
+    rows, starts = torch.arange(len(ids)), torch.tensor([0, len(ids)])
+    pages = (torch.arange(far // PAGE_TOKENS + 2) - far // PAGE_TOKENS + 1).clamp_min(0)[None]
+
+    def ours(**more: Any) -> Any:
+        attend: Callable[..., Tensor] = step.attention(
+            far + rows, starts, pages, 32, _empty_cache(step, 3)
+        )
+        return step.run(attend, ids, far + rows, rows, **more)
+
+    arrays = [torch.zeros(1, heads, far + len(ids), width) for heads, width in layout]
+    theirs = step.model(
+        input_ids=ids[None],
+        attention_mask=torch.ones(1, far + len(ids), dtype=torch.int64),
+        past_key_values=caches.cache_over(arrays, far),
+        use_cache=True,
+    )
+    _insist(plain := ours(), theirs.logits[0], "in a long text")
+    # So many zeros dull a small change, as Llama 4 makes to its queries by the cache's length.
+    past = Cache([_Past(far) for _ in layout[::2]])
+    if not torch.equal(ours(past_key_values=past, use_cache=True), plain):
+        raise Unsupported("its scores depend on the length of its cache")
+
+
+def proven_step(model: Any, context: int | None, ids: list[int], layout: Any) -> FlatStep:
+    """Raises Unsupported, with the reason, unless the step gives the model's own scores.
+
+    `layout` has the heads and the width of each array in the model's own cache.
+    """
+    if not text.takes(model, "position_ids"):
+        raise Unsupported("it cannot be told the positions of its tokens")
+    try:
+        step = FlatStep(model, context)
+        sample = torch.tensor(ids[:_LONGEST])
+        _try_together(step, sample)
+        _try_far(step, sample[:5], layout)
+    except Unsupported:
+        raise
+    except Exception as error:
+        raise Unsupported(f"its attention cannot be replaced {cause_of(error)}") from error
+    return step
+
+
+def lossy_bits(step: FlatStep, ids: list[int], weights: str | None) -> int:
+    """For the pages of a lossy build. A few large channels in its keys can rule out 8."""
+    if weights not in _AFFORDABLE:
+        return 16
+    sample = torch.tensor(ids[:_MEASURED_TOKENS])
+    rows, starts = torch.arange(len(sample)), torch.tensor([0, len(sample)])
+    pages = torch.arange(_MEASURED_TOKENS // PAGE_TOKENS)
+    narrow, wide = (
+        step(sample, rows, starts, pages[None], rows, bits, _empty_cache(step, len(pages), bits))
+        for bits in (8, 32)
+    )
+    divergence = distance(narrow, wide, are_logits=True).divergence
+    return 8 if divergence is not None and divergence <= _AFFORDABLE[weights] else 16
