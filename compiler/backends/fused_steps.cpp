@@ -101,8 +101,10 @@ void add_call(const Problem& problem, Kernel kernel, Selection selection, Schedu
   if (row.may_overwrite) {
     const StridedView& base = step.kernel().operands[0];
     const TensorType& type = problem.result();
-    if (base.offset == 0 && base.strides == dense_strides(type.shape) &&
-        problem.trace.type(base.buffer).count() == type.count()) {
+    // The operand itself may have the result's sizes under other names.
+    if (base.buffer == problem.operation.operands[0] ||
+        (base.offset == 0 && base.strides == dense_strides(type.shape) &&
+         problem.trace.type(base.buffer).count() == type.count())) {
       step.overwrites = base.buffer;
     }
   }
