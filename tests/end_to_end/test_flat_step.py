@@ -1,6 +1,7 @@
 """Decoders of each family as one flat step, held against their own `forward`."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -143,7 +144,9 @@ def test_only_the_wanted_rows_finish_the_last_layer(tmp_path):
     step = step_of(model := model_of("llama", GROUPED))
     library = compiled(step, tmp_path)
     explained = symtracec(tmp_path / "step.pt2", "--explain").stdout
-    assert "rows of tokens rows in 6 products and the queries of 1 attention" in explained
+    assert "rows of tokens rows in 5 products and the queries of 1 attention" in explained
+    plan = symtracec(tmp_path / "step.pt2", "--emit=plan").stdout
+    assert len(re.findall(r" in state\d+ = pages.store", plan)) == 2
     text, wanted = torch.randint(3, 99, [80]), torch.tensor([79, 3, 3, 64])
     cache = [torch.zeros(2, n, dtype=torch.uint8) for n in step.description(32)["page_bytes"]]
     places = torch.arange(80), torch.tensor([0, 80]), torch.tensor([[1, 0]])
@@ -156,11 +159,11 @@ def test_only_the_wanted_rows_finish_the_last_layer(tmp_path):
 
 
 def test_pages_have_8_bits_only_where_that_costs_little():
-    model = model_of("qwen2", GROUPED | {"initializer_range": 0.1})
+    model = model_of("qwen2", GROUPED | {"initializer_range": 0.15})
     ids = torch.randint(3, 99, [150]).tolist()
     step = step_of(model)
     assert flat_trials.lossy_bits(step, ids, "int4") == 8
     assert flat_trials.lossy_bits(step, ids, "int8") == 16
-    model.model.layers[0].self_attn.k_proj.bias[5] = 300
+    model.model.layers[0].self_attn.k_proj.bias[[5, 17]] = 1000
     model.model.layers[0].self_attn.q_proj.weight.view(4, 12, -1)[:, [5, 11]] = 0
     assert flat_trials.lossy_bits(step, ids, "int4") == 16
