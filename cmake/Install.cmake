@@ -2,15 +2,21 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS symtrace symtrace_static EXPORT symtrace DESTINATION lib)
-install(DIRECTORY runtime/include/ DESTINATION include)
+install(DIRECTORY runtime/include/ DESTINATION include PATTERN "tasks*" EXCLUDE)
+set(pkg_config_names symtrace)
+if(SYMTRACE_TASKS)
+  install(TARGETS symtrace_tasks EXPORT symtrace RUNTIME_DEPENDENCY_SET tools DESTINATION lib)
+  install(DIRECTORY runtime/include/ DESTINATION include FILES_MATCHING REGEX "/symtrace/tasks[./][^/]*$")
+  list(APPEND pkg_config_names symtrace-tasks)
+endif()
 install(FILES "${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" DESTINATION include/symtrace/dlpack)
 if(SYMTRACE_COMPILER)
   install(TARGETS symtracec symtrace-run EXPORT symtrace RUNTIME_DEPENDENCY_SET tools DESTINATION bin)
   if(SKBUILD)
     include(cmake/Wheel.cmake)
   else()
-    # These two change their names between releases of a system, so the tools bring their own.
-    install(RUNTIME_DEPENDENCY_SET tools PRE_INCLUDE_REGEXES "^lib(fmt|zip)" PRE_EXCLUDE_REGEXES "."
+    # These are rare, or change their names between releases of a system, so the tree has its own.
+    install(RUNTIME_DEPENDENCY_SET tools PRE_INCLUDE_REGEXES "^lib(fmt|zip|onig|utf8proc)" PRE_EXCLUDE_REGEXES "."
             DESTINATION lib/symtrace)
   endif()
   install(DIRECTORY "${PROJECT_BINARY_DIR}/lib/symtrace" DESTINATION lib
@@ -31,8 +37,10 @@ install(EXPORT symtrace NAMESPACE symtrace:: FILE symtrace-targets.cmake DESTINA
 write_basic_package_version_file(symtrace-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/symtrace-config.cmake cmake/AddModel.cmake
               "${PROJECT_BINARY_DIR}/symtrace-config-version.cmake" DESTINATION lib/cmake/symtrace)
-configure_file(cmake/symtrace.pc.in symtrace.pc @ONLY)
-install(FILES "${PROJECT_BINARY_DIR}/symtrace.pc" DESTINATION lib/pkgconfig)
+foreach(name IN LISTS pkg_config_names)
+  configure_file(cmake/${name}.pc.in lib/pkgconfig/${name}.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/lib/pkgconfig/${name}.pc" DESTINATION lib/pkgconfig)
+endforeach()
 
 if(PROJECT_IS_TOP_LEVEL)
   # The build folder is a prefix too, which `symtrace prefix` names after `make dev`.
@@ -41,7 +49,6 @@ if(PROJECT_IS_TOP_LEVEL)
                                    COMPATIBILITY AnyNewerVersion)
   configure_file(cmake/symtrace-config.cmake lib/cmake/symtrace/symtrace-config.cmake COPYONLY)
   configure_file(cmake/AddModel.cmake lib/cmake/symtrace/AddModel.cmake COPYONLY)
-  configure_file(cmake/symtrace.pc.in lib/pkgconfig/symtrace.pc @ONLY)
   configure_file("${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h" include/symtrace/dlpack/dlpack.h COPYONLY)
   file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/runtime" runtime/include/symtrace/*)
   foreach(header IN LISTS headers)

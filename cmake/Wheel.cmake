@@ -1,4 +1,4 @@
-# Gives a wheel's tools every library that manylinux does not promise.
+# Gives a wheel's tools and task engine every library that manylinux does not promise.
 set(promised "^(ld-linux|linux-vdso|lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z)\\.so)")
 
 # A wheel holds no links, so each goes in once, under the name that programs ask for.
@@ -26,9 +26,17 @@ if(NOT LIBZIP_LIBRARY MATCHES "\\.a$")
   endforeach()
   list(APPEND bundled "${LIBZIP_LIBRARY}" ${SYMTRACE_LIBZIP_NEEDS})
 endif()
+foreach(library "${ONIGURUMA_LIBRARY}" "${UTF8PROC_LIBRARY}")
+  if(NOT library MATCHES "\\.a$")
+    list(APPEND bundled "${library}")
+  endif()
+endforeach()
 foreach(library IN LISTS bundled)
   symtrace_bundle("${library}")
 endforeach()
+
+# Each further name of a library would be a copy.
+set_target_properties(symtrace_tasks PROPERTIES VERSION 1)
 
 # Unlike RUNPATH, the older RPATH also serves the libraries that libzip asks for.
 foreach(tool symtracec symtrace-run)

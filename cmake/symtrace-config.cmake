@@ -1,3 +1,3 @@
-# Gives symtrace::symtrace, symtrace::static, symtrace::symtracec and symtrace_add_model.
+# Gives symtrace::symtrace, symtrace::static, symtrace::tasks, symtrace::symtracec and symtrace_add_model.
 include("${CMAKE_CURRENT_LIST_DIR}/symtrace-targets.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/AddModel.cmake")
