@@ -89,7 +89,7 @@ def installed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Gives a tiny model's folder and its export. Each is made once, by the first worker to ask."""
-    from support import tiny_models
+    from support import folders, tiny_models
     from symtrace._export.command import export_model
 
     own = tmp_path_factory.getbasetemp()
@@ -102,6 +102,7 @@ def tiny(tmp_path_factory):
                 tiny_models.save(name, source)
             if not output.exists():
                 export_model(str(source), str(output))
+        folders.validate(folders.description_of(output))
         return source, output
 
     return get
