@@ -40,6 +40,7 @@ class Pretrained {
 /// The UTF-8 of a str, which lasts as long as that. It refuses a lone surrogate.
 symtrace_text text_of(nanobind::handle string);
 
+void bind_encoders(nanobind::module_& module);
 void bind_pretrained(nanobind::module_& module);
 
 }  // namespace symtrace::python

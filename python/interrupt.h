@@ -7,6 +7,8 @@
 
 #include <symtrace/tasks/pretrained.h>
 
+#include <symtrace/symtrace.hpp>
+
 namespace symtrace::python {
 
 /// For the time of one call. It is made with the GIL held.
@@ -39,6 +41,22 @@ class Interruptible {
  private:
   bool is_active_ = false;
   unsigned seen_ = 0;
+};
+
+class Canceller {
+ public:
+  Canceller() { detail::check(symtrace_canceller_create(&handle_)); }
+  Canceller(const Canceller&) = delete;
+
+  ~Canceller() {
+    Interruptible::wait_for_handlers();
+    symtrace_canceller_free(handle_);
+  }
+
+  symtrace_canceller* handle() const { return handle_; }
+
+ private:
+  symtrace_canceller* handle_ = nullptr;
 };
 
 }  // namespace symtrace::python

@@ -21,6 +21,10 @@ task_layer(tokenizer symtrace_base ${ONIGURUMA_LIBRARY} ${UTF8PROC_LIBRARY})
 target_include_directories(symtrace_tokenizer SYSTEM PUBLIC ${ONIGURUMA_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 task_layer(folder symtrace_tokenizer)
 task_layer(encoders symtrace_folder)
+target_sources(symtrace_encoders PRIVATE ../loader/cpu_count.cpp)
+symtrace_expose(symtrace_encoders PRIVATE runtime/loader)
+# At -O2, g++ 12 leaves its loops over a row of pixels scalar.
+set_source_files_properties(folder/resize.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 task_layer(scheduler symtrace_folder)
 symtrace_expose(symtrace_scheduler PRIVATE runtime/common)
 task_layer(sampling symtrace_base)
@@ -36,7 +40,7 @@ target_link_libraries(symtrace_tasks PUBLIC symtrace PRIVATE symtrace_api)
 target_link_options(symtrace_tasks PRIVATE LINKER:--gc-sections,--as-needed
                     "LINKER:--version-script,${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 set_target_properties(symtrace_tasks PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1 EXPORT_NAME tasks
-                                                INSTALL_RPATH "$ORIGIN")
+                                                INSTALL_RPATH "$ORIGIN;$ORIGIN/symtrace")
 # A process has one libstdc++, and the system's may be too old for a PyTorch that is loaded later.
 if(NOT SYMTRACE_SANITIZE)
   target_link_options(symtrace_tasks PRIVATE -static-libstdc++ -static-libgcc)

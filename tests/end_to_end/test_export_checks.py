@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import symtrace
-from support import tiny_models
+from support import folders, tiny_models
 from symtrace._export import heads, text
 from symtrace._export.command import export_model, recipe_for
 from symtrace._export.flags import Flags
@@ -16,33 +16,43 @@ from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement, verify
 
 
-def with_shifted_results(model):
-    run = model._run
+def shifted(result):
+    if isinstance(result, list):
+        return list(map(shifted, result))
+    if not isinstance(result, dict):
+        return result / 2 if result.ndim == 1 else np.roll(result, 1, -1)
+    if "probability" in result:
+        return result | {"probability": result["probability"] / 2}
+    return dict(zip(result, np.roll(list(result.values()), 1), strict=True))
 
-    def shifted(*args):
-        rows = run(*args)
-        return rows / 2 if rows.shape[-1] == 1 else np.roll(rows, 1, -1)
 
-    model._run = shifted
+def with_shifted_results(folder, _):
+    model = symtrace.pretrained(folder)
+    for name in {*model.methods, "_probabilities", "_queries"} & set(dir(model)):
+        call = getattr(model, name)
+        setattr(model, name, lambda *args, call=call, **more: shifted(call(*args, **more)))
+    return model
 
 
-def with_the_wrong_end_kept(model):
-    model._text._cutter._side = "left"
+def with_the_wrong_end_kept(folder, place):
+    return symtrace.pretrained(
+        folders.changed(folder, place, lambda about: about["text"].update(truncation_side="left"))
+    )
 
 
 @pytest.mark.filterwarnings("ignore:only 64 tokens")  # one check is of a text that is cut
 @pytest.mark.parametrize(
     "name", ["sentences", "reranker", "classifier", "tagger", "masked", "resnet", "vit", "detr"]
 )
-def test_each_check_of_a_task_can_fail(tiny, name):
+def test_each_check_of_a_task_can_fail(tiny, tmp_path, name):
     source, folder = Source(str(tiny(name)[0])), tiny(name)[1]
     sound = symtrace.pretrained(folder)
     with torch.no_grad():
         checks = recipe_for(source, source.task()).checks
         assert list(verify(checks, sound, print)) == list(sound.description["checked"])
         for check in checks:
-            faulty = symtrace.pretrained(folder)
-            (with_the_wrong_end_kept if "kept" in check.label else with_shifted_results)(faulty)
+            spoil = with_the_wrong_end_kept if "kept" in check.label else with_shifted_results
+            faulty = spoil(folder, tmp_path)
             with pytest.raises(Disagreement, match=f"differ on {check.label}"):
                 verify([check], faulty, print)
 

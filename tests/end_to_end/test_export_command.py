@@ -127,7 +127,9 @@ def build(folder, function, checks=()):
         torch.nn.Identity(), function, {"x": recipe.floats("n")}, {"n": 4}, sizes
     )
     about = {"version": 3, "task": "ctc", "source": "a function"}
-    parts = recipe.Recipe({"forward": program}, {}, list(checks))
+    parts = recipe.Recipe(
+        {"forward": program}, {"audio": {"rate": 1}, "letters": [""]}, list(checks)
+    )
     with staging(folder) as stage:
         return building.build_and_verify(parts, about, stage, flags.Flags([]), print)
 

@@ -54,7 +54,7 @@ def test_verify(installed, demo_export, demo_library):
 
 
 def test_a_missing_extra_is_named(installed, tiny, tmp_path, demo_export, demo_library):
-    source, folder = tiny("classifier")
+    source, folder = tiny("sentences")
     for has, words, lacks in [
         ("pretrained", ["export", source, "-o", tmp_path / "out"], "export"),
         (None, ["export", source, "-o", tmp_path / "out"], "export"),

@@ -282,7 +282,7 @@ def punctuated(tiny, tmp_path):
 
 def test_ctc_cleans_up_spaces(punctuated):
     punctuated.check()
-    assert punctuated.open()._spell(np.array([8, 4, 5, 4, 8])) == "o. o"
+    assert punctuated.open().detokenize([8, 4, 5, 4, 8]) == "o. o"
     originals.assert_letters(punctuated.open(), punctuated.source, [WAVE[:30000]])
 
 

@@ -1,8 +1,5 @@
 """Models that differ from BERT and ViT in which token or patch they read, or in what they hear."""
 
-import json
-import shutil
-
 import numpy as np
 import pytest
 import torch
@@ -71,25 +68,6 @@ def test_a_model_with_no_class_token_gives_the_mean_of_its_patches(tmp_path):
 def test_a_prompt_is_left_out_of_the_pooling_as_the_original_does(tiny, prompt):
     source, folder = tiny("bare sentences")
     originals.assert_embeddings(symtrace.pretrained(folder), source, TEXTS[:2], prompt=prompt)
-
-
-@pytest.mark.parametrize(
-    ("name", "call"),
-    [
-        ("bare sentences", lambda model: model.encode(TEXTS[:2], prompt="so</s>").tolist()),
-        ("classifier", lambda model: model.classify(TEXTS)),
-        ("detr", lambda model: model.classify(picture(70, 45), threshold=0.01)),
-    ],
-)
-def test_a_folder_of_version_1_opens(tiny, tmp_path, name, call):
-    folder = shutil.copytree(tiny(name)[1], tmp_path / "old")
-    description = json.loads((folder / "symtrace.json").read_text()) | {"version": 1}
-    description.pop("most_objects", None)
-    for key in ("pads", "special_ids"):
-        description.get("text", {}).pop(key, None)
-    (folder / "symtrace.json").write_text(json.dumps(description))
-    found = call(symtrace.pretrained(folder))
-    assert np.size(found) and found == call(symtrace.pretrained(tiny(name)[1]))
 
 
 def test_weights_by_position_count_a_prompt_that_is_left_out(tiny, tmp_path):

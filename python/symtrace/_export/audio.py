@@ -92,7 +92,7 @@ def _check_spelling(ours: Any, tokenizer: Any, heard: list[int], count: int) -> 
     space, blank = tokenizer.word_delimiter_token_id, tokenizer.pad_token_id
     every = [token for letter in range(count) for token in (space, letter, letter, blank, letter)]
     for frames in (heard, [token for token in every if token in range(count)]):
-        found, wanted = ours._spell(np.array(frames)), tokenizer.decode(frames)
+        found, wanted = ours.detokenize(frames), tokenizer.decode(frames)
         if found != wanted:
             raise Disagreement(
                 "the library and the original model differ in how they spell: "

@@ -57,8 +57,7 @@ class _Head:
             return (rows if only is None else rows[features.input_ids[0] == only]).softmax(-1)
 
         def run(ours: Any) -> tuple[Any, Any]:
-            found = {number: rows for number, _, rows in ours._probabilities(texts, len(texts))}
-            mine = np.concatenate([found[number] for number in range(len(texts))])
+            mine = np.concatenate(ours._probabilities(texts))
             return logarithms(mine), logarithms(torch.cat(list(map(wanted, texts))))
 
         return Check(label, run, are_logits=True)

@@ -1,6 +1,8 @@
-"""Works out what an image processor does, as steps that need only Pillow."""
+"""Works out what an image processor does, as steps that the engine can take."""
 
 import io
+import itertools
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +11,18 @@ import torch
 from PIL import ExifTags, Image
 from transformers.image_utils import load_image
 
+from symtrace import _native
 from symtrace._export.recipe import BATCHES, Program, Reader, Unsupported, floats
 from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement
-from symtrace._pretrained.images import pixels, read_image
+from symtrace._pretrained.images import rgb_of
 
 _MODES = {1: "L", 3: "RGB"}  # by the count of channels
+
+
+def pixels(image: Any, steps: dict[str, Any]) -> Any:
+    """Gives f32[channels, height, width], as the engine prepares it."""
+    return np.stack(_native.prepare_image(json.dumps(steps), rgb_of(image)).values())
 
 
 def _picture(width: int, height: int) -> Image.Image:
@@ -84,8 +92,12 @@ def _find_steps(processor: Any, prepare: Any, mode: str) -> dict[str, Any]:
     wanted = [prepare(probe)["pixel_values"][0].numpy() for probe in probes]
     colors = _colors(prepare, mode)
     for geometry in _geometries(processor):
-        for rounds in (False, True):
-            steps = geometry | colors | {"rounds_crop": rounds}
+        if geometry["resample"] > Image.Resampling.HAMMING:
+            name = Image.Resampling(geometry["resample"]).name
+            raise Unsupported(f"its preprocessor resizes by {name}, which is not supported")
+        # An older Pillow always resizes the width first.
+        for width_first, rounds in itertools.product((False, True), repeat=2):
+            steps = geometry | colors | {"rounds_crop": rounds, "width_first": width_first}
             if all(
                 _agree(pixels(probe, steps), theirs, steps)
                 for probe, theirs in zip(probes, wanted, strict=True)
@@ -107,7 +119,7 @@ def _check_steps(steps: dict[str, Any], prepare: Any) -> None:
         ((500, 375), "RGBA"),
     ]:
         _picture(*size).convert(mode).save(file := io.BytesIO(), "PNG", exif=turned)
-        ours = pixels(read_image(file.getvalue()), steps)
+        ours = pixels(file.getvalue(), steps)
         if not _agree(ours, prepare(Image.open(file))["pixel_values"][0].numpy(), steps):
             raise Disagreement(
                 "the library and the original model differ in how they prepare an image of "

@@ -87,7 +87,7 @@ def cut_checks(
     given = (prose, long) if as_pair else long
 
     def run(ours: Any) -> tuple[Any, Any]:
-        return [ours._text.tokenize([given])[0].ids == original(given)], [True]
+        return [ours._tokens_read([given]) == [original(given)]], [True]
 
     return [Check("the tokens that are kept of a longer text", run)]
 

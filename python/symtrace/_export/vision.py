@@ -135,7 +135,7 @@ def detection(source: Source) -> Recipe:
 
     def check(label: str, given: list[Any]) -> Check:
         def run(ours: Any) -> tuple[Any, Any]:
-            rows = np.stack([row for _, row in ours._results(given, len(given))])
+            rows = np.stack(ours._queries(given))
             wanted = [_queries(reference()(**reader.original(each)), len(labels)) for each in given]
             return rows.reshape(len(given), -1), torch.cat(wanted).flatten(1)
 

@@ -1,18 +1,17 @@
 """Reads speech, and transcribes it with a CTC model."""
 
-import itertools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
 
+from symtrace import _native
 from symtrace._errors import InputError
-from symtrace._pretrained.base import Pretrained, as_list, runs_of_equals
+from symtrace._pretrained.base import Pretrained, as_list, checked, in_parts
 from symtrace._pretrained.files import is_file, name_of
-from symtrace._pretrained.pieces import cleaned
 from symtrace._pretrained.sound_files import blocks_of
 
 _WHAT = "a path, the bytes of a file, an array of samples or a dict of array and sampling_rate"
@@ -116,20 +115,21 @@ def _decoded(source: Any, most_seconds: float) -> tuple[Any, float]:
 
 
 class Transcriber(Pretrained):
-    def generate(self, inputs: Any, /, *, batch_size: int = 8) -> Any:
+    def generate(
+        self, inputs: Any, /, *, batch_size: int | None = None, timeout: float | None = None
+    ) -> Any:
         """The text of each recording, from the most probable letter of each frame."""
         sources, is_one = recordings_in(inputs)
-        texts = [self._spell(each.argmax(axis=1)) for each in self._scores(sources, batch_size)]
+        parts = self._found(sources, checked(batch_size=batch_size, timeout=timeout))
+        texts = [text for found in parts for text in found.texts()]
         return texts[0] if is_one else texts
 
-    def _scores(self, sources: list[Any], batch_size: int) -> Any:
-        recordings = (read_audio(source, self.description["audio"]) for source in sources)
-        for batch in runs_of_equals(recordings, len, batch_size):  # padding would be heard
-            yield from self._run("forward", np.stack(batch))
+    def _scores(self, sources: list[Any], batch_size: int) -> list[Any]:
+        """For each recording, the logits of each frame. An export checks them."""
+        parts = self._found(sources, {"batch_size": batch_size, "keeps_values": True})
+        return [rows for found in parts for rows in found.values()]
 
-    def _spell(self, frames: Any) -> str:
-        about = self.description
-        tokens = (token for token, _ in itertools.groupby(frames.tolist()))
-        text = "".join(about["letters"][token] for token in tokens).strip()
-        text = text.lower() if about.get("lowers") else text
-        return cleaned(text) if about.get("cleans_up_spaces") else text
+    def _found(self, sources: list[Any], options: dict[str, Any]) -> Iterator[_native.Results]:
+        settings = self.description["audio"]
+        for part, left in in_parts((read_audio(each, settings) for each in sources), options):
+            yield _native.spell_recordings(self._handle, part, settings["rate"], left)

@@ -5,7 +5,8 @@ import itertools
 import json
 import numbers
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,6 +16,7 @@ from symtrace._library import Library
 from symtrace._model import Model, model_on
 
 LIBRARY = "model.so"
+_MOST_IN_A_PART, _MOST_BYTES_IN_A_PART = 8, 1 << 26
 
 
 class Opening(NamedTuple):
@@ -76,6 +78,23 @@ class Pretrained:
         """Gives the text that follows a prompt, or that translates or transcribes the input."""
         self._refuse("generate")
 
+    def tokenize(self, texts: Any, /, *, special_tokens: bool = True) -> Any:
+        """The ids of all the tokens of a text, or a list of those for each text."""
+        given, is_one = as_list(texts, is_text, "a string")
+        ids = _native.tokenize_texts(self._handle, given, bool(special_tokens)).tokens()
+        return ids[0] if is_one else ids
+
+    def detokenize(self, ids: Any, /, *, special_tokens: bool = False) -> str:
+        """The text of a list of ids."""
+        given = ids.tolist() if hasattr(ids, "tolist") else ids
+        if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+            raise InputError(f"got a {type(ids).__name__}, expected a list of ids")
+        given = list(given)
+        for place, token in enumerate(given):
+            if not (type(token) is int or isinstance(token, numbers.Integral)) or abs(token) >> 31:
+                raise InputError(f"token {place}: got {token!r}, expected the id of a token")
+        return _native.detokenize(self._handle, given, bool(special_tokens)).texts()[0]
+
     def attach(self, sentence_transformer: Any) -> Any:
         """Makes a SentenceTransformer of the same model compute with this library."""
         self._refuse("attach")
@@ -99,11 +118,17 @@ class Pretrained:
         raise refusals[0]
 
 
+def is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
 def as_list(inputs: Any, is_one: Callable[[Any], bool], what: str) -> tuple[list[Any], bool]:
     """Also says whether `inputs` was a single one, whose result is then given bare."""
     if is_one(inputs):
         return [inputs], True
-    if isinstance(inputs, str | bytes | Mapping | os.PathLike) or not isinstance(inputs, Iterable):
+    if type(inputs) is not list and (
+        isinstance(inputs, str | bytes | Mapping | os.PathLike) or not isinstance(inputs, Iterable)
+    ):
         raise InputError(f"got a {type(inputs).__name__}, expected {what} or a list of them")
     items = list(inputs)
     for index, item in enumerate(items):
@@ -127,19 +152,52 @@ def runs_of_equals(
             yield batch
 
 
-def named(classes: Iterable[tuple[int, str, float]]) -> dict[str, float]:
-    """From each class's number, name and probability. A name that is taken gets the number too."""
-    found: dict[str, float] = {}
-    for number, name, probability in classes:
-        while name in found:
-            name = f"{name} ({number})"
-        found[name] = probability
-    return found
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def by_label(labels: Sequence[str], probabilities: Any, top_k: int | None) -> dict[str, float]:
-    """The most probable first."""
-    if top_k is not None:
-        check_count("top_k", top_k)
-    classes = zip(range(len(labels)), labels, probabilities.tolist(), strict=True)
-    return named(sorted(classes, key=lambda each: -each[2])[:top_k])
+def _check_option(name: str, value: Any) -> None:
+    if name in ("batch_size", "top_k"):
+        check_count(name, value)
+    elif name in ("prompt", "prompt_name") and not is_text(value):
+        raise InputError(f"{name}: got a {type(value).__name__}, expected a string")
+    elif name == "prompt_name" and "\0" in value:
+        raise InputError(f"prompt_name: got {value!r}, expected a name with no zero byte")
+    elif name == "truncate" and not isinstance(value, bool):
+        raise InputError(f"truncate: got {value!r}, expected True or False")
+    elif name == "threshold" and not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise InputError(f"threshold: got {value!r}, expected a number from 0 to 1")
+    elif name == "timeout" and not (_is_number(value) and value > 0):
+        raise InputError(f"timeout: got {value!r}, expected a positive number of seconds or None")
+
+
+def checked(**options: Any) -> dict[str, Any]:
+    """The options of a task that reads its input once, as the engine takes them."""
+    for name, value in options.items():
+        if value is not None:
+            _check_option(name, value)
+    return options
+
+
+def in_parts(
+    arrays: Iterable[Any], options: dict[str, Any]
+) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+    """Decoded inputs, as many at a time as take little memory. There is at least one part.
+
+    Each comes with its options, whose timeout is what is left of it.
+    """
+    deadline = options.get("timeout") and time.monotonic() + options["timeout"]
+    most = options.get("batch_size") or _MOST_IN_A_PART
+
+    def left() -> dict[str, Any]:
+        return options | {"timeout": deadline and max(deadline - time.monotonic(), 1e-9)}
+
+    part: list[Any] = []
+    size = 0
+    for array in arrays:
+        if len(part) == most or size > _MOST_BYTES_IN_A_PART:
+            yield part, left()
+            part, size = [], 0
+        part.append(array)
+        size += array.nbytes
+    yield part, left()

@@ -1,4 +1,4 @@
-"""Reads an image, and prepares it as the model's own processor does."""
+"""Decodes an image, from a file or an array."""
 
 from typing import Any, cast
 
@@ -105,36 +105,3 @@ def _levels(values: Any, least_deep: int) -> Any:
             "what is black and white; scale them to 0..1, 0..255 or 0..65535"
         )
     return levels.round().clip(0, 255).astype(np.uint8)
-
-
-def _resized_shape(height: int, width: int, steps: dict[str, Any]) -> tuple[int, int]:
-    if "size" in steps:
-        return steps["size"][0], steps["size"][1]
-    if "shortest" not in steps:
-        return height, width
-    short, long = sorted((height, width))
-    exact = steps["shortest"]
-    if "longest" in steps and long / short * exact > steps["longest"]:
-        exact = steps["longest"] * short / long
-    if round(exact) != short:
-        short, long = max(1, round(exact)), int(exact * long / short)
-    return (short, long) if height <= width else (long, short)
-
-
-def pixels(image: Image.Image, steps: dict[str, Any]) -> Any:
-    """Gives f32[channels, height, width]."""
-    height, width = _resized_shape(image.height, image.width, steps)
-    if height * width > (Image.MAX_IMAGE_PIXELS or np.inf):
-        raise InputError(f"an image of {image.width} by {image.height} pixels is too narrow")
-    if len(steps["colors"]) == 1:
-        image = image.convert("L")
-    image = image.resize((width, height), steps["resample"])
-    if "crop" in steps:
-        rows, columns = steps["crop"]
-        gaps = height - rows, width - columns
-        top, left = (round(gap / 2) if steps["rounds_crop"] else gap // 2 for gap in gaps)
-        image = image.crop((left, top, left + columns, top + rows))
-    # One affine map covers rescaling, normalising and the order of the channels.
-    mapped = np.atleast_3d(np.asarray(image, np.float32)) @ np.array(steps["colors"], np.float32)
-    mapped += np.array(steps["black"], np.float32)
-    return np.ascontiguousarray(mapped.transpose(2, 0, 1))

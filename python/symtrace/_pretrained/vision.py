@@ -1,71 +1,77 @@
-"""The tasks that read an image."""
+"""The tasks that read an image. Pillow decodes a few at a time, and the engine does the rest."""
 
-import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from symtrace._errors import InputError
-from symtrace._pretrained.base import Pretrained, as_list, by_label, runs_of_equals
-from symtrace._pretrained.images import WHAT, is_image, pixels, read_image
+from symtrace import _native
+from symtrace._pretrained.base import Pretrained, as_list, checked, in_parts
+from symtrace._pretrained.images import WHAT, is_image, rgb_of
 
 
 class _Vision(Pretrained):
-    def _results(self, sources: list[Any], batch_size: int) -> Iterator[tuple[Any, Any]]:
-        """Each image's width and height, and its result. No image is padded."""
-        steps = self.description["image"]
-        prepared = ((image.size, pixels(image, steps)) for image in map(read_image, sources))
-        for batch in runs_of_equals(prepared, lambda each: each[1].shape, batch_size):
-            sizes, arrays = zip(*batch, strict=True)
-            yield from zip(sizes, self._run("forward", np.stack(arrays)), strict=True)
+    def _found(
+        self, function: Callable[..., _native.Results], sources: list[Any], options: dict[str, Any]
+    ) -> Iterator[_native.Results]:
+        for images, left in in_parts(map(rgb_of, sources), options):
+            yield function(self._handle, images, left)
 
 
 class ImageEmbedder(_Vision):
-    def encode(self, inputs: Any, /, *, batch_size: int = 8) -> Any:
+    def encode(
+        self, inputs: Any, /, *, batch_size: int | None = None, timeout: float | None = None
+    ) -> Any:
         """The pooled features of each image."""
         sources, is_one = as_list(inputs, is_image, WHAT)
-        rows = np.empty((len(sources), self.description["width"]), np.float32)
-        for index, (_, row) in enumerate(self._results(sources, batch_size)):
-            rows[index] = row
-        return rows[0] if is_one else rows
+        options = checked(batch_size=batch_size, timeout=timeout)
+        parts = [found.rows() for found in self._found(_native.encode_images, sources, options)]
+        return parts[0][0] if is_one else np.concatenate(parts)
 
 
 class ImageClassifier(_Vision):
-    def classify(self, inputs: Any, /, *, batch_size: int = 8, top_k: int | None = None) -> Any:
+    def classify(
+        self,
+        inputs: Any,
+        /,
+        *,
+        batch_size: int | None = None,
+        top_k: int | None = None,
+        timeout: float | None = None,
+    ) -> Any:
         """For each image, a dict from label to probability."""
         sources, is_one = as_list(inputs, is_image, WHAT)
-        labels = self.description["labels"]
-        results = [by_label(labels, row, top_k) for _, row in self._results(sources, batch_size)]
+        options = checked(batch_size=batch_size, top_k=top_k, timeout=timeout)
+        parts = self._found(_native.classify_images, sources, options)
+        results = [classes for found in parts for [classes] in found.classes()]
         return results[0] if is_one else results
 
 
 class Detector(_Vision):
-    def classify(self, inputs: Any, /, *, batch_size: int = 1, threshold: float = 0.5) -> Any:
+    def classify(
+        self,
+        inputs: Any,
+        /,
+        *,
+        batch_size: int | None = None,
+        threshold: float = 0.5,
+        timeout: float | None = None,
+    ) -> Any:
         """For each image, a dict for each object: its label, probability and box.
 
         A box is left, top, right and bottom, in the image's own pixels.
         """
         sources, is_one = as_list(inputs, is_image, WHAT)
-        if not (isinstance(threshold, numbers.Real) and 0 <= threshold <= 1):
-            raise InputError(f"threshold: got {threshold!r}, expected a number from 0 to 1")
+        options = checked(batch_size=batch_size, threshold=threshold, timeout=timeout)
         results = [
-            self._objects(size, rows, threshold)
-            for size, rows in self._results(sources, batch_size)
+            [{"label": label, "probability": chance, "box": box} for label, chance, *box in objects]
+            for found in self._found(_native.classify_images, sources, options)
+            for objects in found.boxes()
         ]
         return results[0] if is_one else results
 
-    def _objects(self, size: tuple[int, int], rows: Any, threshold: float) -> list[dict[str, Any]]:
-        boxes, probabilities = rows[:, :4] * np.array(size * 2, np.float32), rows[:, 4:]
-        if self.description["one_label"]:
-            probabilities = probabilities * (probabilities == probabilities.max(1, keepdims=True))
-        found = [
-            {
-                "label": self.description["labels"][label],
-                "probability": float(probabilities[query, label]),
-                "box": boxes[query].tolist(),
-            }
-            for query, label in np.argwhere(probabilities > threshold)
-        ]
-        found.sort(key=lambda each: -each["probability"])
-        return found[: self.description.get("most_objects")]
+    def _queries(self, sources: list[Any]) -> list[Any]:
+        """For each image, the box and probabilities of each query. An export checks them."""
+        options = {"batch_size": len(sources), "keeps_values": True}
+        parts = self._found(_native.classify_images, sources, options)
+        return [rows for found in parts for rows in found.values()]

@@ -3,6 +3,7 @@
 #include "runtime/tasks/api/handle.h"
 #include "runtime/tasks/base/failure.h"
 #include "runtime/tasks/base/stop.h"
+#include "runtime/tasks/encoders/tasks.h"
 
 using namespace symtrace::tasks;
 
@@ -25,9 +26,26 @@ std::shared_ptr<Task> open_task(const Folder& folder) {
     case TaskKind::EncoderDecoder:
       return nullptr;
 
-    default:
-      return nullptr;
+    case TaskKind::Embedding:
+      return open_embedding(folder);
+    case TaskKind::Reranking:
+      return open_reranking(folder);
+    case TaskKind::TextClassification:
+      return open_text_classification(folder);
+    case TaskKind::TokenClassification:
+      return open_token_classification(folder);
+    case TaskKind::MaskedWords:
+      return open_masked_words(folder);
+    case TaskKind::ImageClassification:
+      return open_image_classification(folder);
+    case TaskKind::ImageFeatures:
+      return open_image_features(folder);
+    case TaskKind::Detection:
+      return open_detection(folder);
+    case TaskKind::Ctc:
+      return open_ctc(folder);
   }
+  return nullptr;
 }
 
 /// For a setting that was read as plain JSON, and is absent or of the wrong kind.

@@ -34,9 +34,17 @@ bool starts_surrogate(std::string_view text, std::string_view second_digits) {
   return text.size() >= 6 && text.starts_with("\\ud") && second_digits.find(text[3]) != text.npos;
 }
 
+int depth_after(char letter) {
+  return letter == '[' || letter == '{' ? 1 : letter == ']' || letter == '}' ? -1 : 0;
+}
+
 /// Python writes more than JSON allows: numbers that are not finite, and a lone surrogate for each
 /// byte of a path that is not UTF-8.
-std::string as_strict_json(std::string_view text) {
+std::string as_strict_json(const std::string& file, std::string_view text) {
+  constexpr int kDeepest = 64;  // copying and printing JSON recurse
+  int depth = 0;
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  text.remove_prefix(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
   std::string strict;
   strict.reserve(text.size());
   const auto put = [&](size_t taken, std::string_view written) {
@@ -56,26 +64,14 @@ std::string as_strict_json(std::string_view text) {
       put(2, text.substr(0, 2));
     } else {
       is_quoted ^= text[0] == '"';
+      depth += is_quoted ? 0 : depth_after(text[0]);
+      if (depth > kDeepest) {
+        cannot_read(file, fmt::format("it is nested over {} deep", kDeepest));
+      }
       put(1, text.substr(0, 1));
     }
   }
   return strict;
-}
-
-Json parse(const std::string& file, std::string_view text) {
-  // Copying and printing JSON recurse.
-  constexpr int kDeepest = 64;
-  try {
-    return Json::parse(as_strict_json(text), [&](int depth, Json::parse_event_t, Json&) {
-      if (depth > kDeepest) {
-        cannot_read(file, fmt::format("it is nested over {} deep", kDeepest));
-      }
-      return true;
-    });
-  } catch (const Json::exception& error) {
-    const std::string_view why = error.what();  // it opens with the exception's name in brackets
-    cannot_read(file, why.substr(why.find(' ') + 1));
-  }
 }
 
 std::string read_description(const fs::path& folder, const std::string& file) {
@@ -86,17 +82,26 @@ std::string read_description(const fs::path& folder, const std::string& file) {
         "'{}' is not a folder with a symtrace.json; make one with: symtrace export MODEL -o FOLDER",
         folder.string());
   }
-  return read_file(file);
+  constexpr uintmax_t kMostBytes = 1 << 25;
+  return read_file(file, kMostBytes);
 }
 
 }  // namespace
 
-std::string read_file(const fs::path& path) {
-  constexpr uintmax_t kMostBytes = 1 << 29;
+Json parse_json(const std::string& file, std::string_view text) {
+  try {
+    return Json::parse(as_strict_json(file, text));
+  } catch (const Json::exception& error) {
+    const std::string_view why = error.what();  // it opens with the exception's name in brackets
+    cannot_read(file, why.substr(why.find(' ') + 1));
+  }
+}
+
+std::string read_file(const fs::path& path, uintmax_t most_bytes) {
   std::error_code error;
   const uintmax_t size = fs::file_size(path, error);  // it fails for a pipe, which might never open
-  if (error || size > kMostBytes) {
-    cannot_read(path, error ? error.message() : fmt::format("it has over {} bytes", kMostBytes));
+  if (error || size > most_bytes) {
+    cannot_read(path, error ? error.message() : fmt::format("it has over {} bytes", most_bytes));
   }
   const auto close = [](std::FILE* open) { std::fclose(open); };
   const std::unique_ptr<std::FILE, decltype(close)> stream(std::fopen(path.c_str(), "rbe"));
@@ -110,10 +115,10 @@ std::string read_file(const fs::path& path) {
   return text;
 }
 
-Description::Description(const fs::path& folder, std::string given)
+Description::Description(const fs::path& folder, const std::string& given)
     : file(folder / "symtrace.json"),
-      text(given.empty() ? read_description(folder, file) : std::move(given)),
-      json(parse(file, text)) {
+      text(as_strict_json(file, given.empty() ? read_description(folder, file) : given)),
+      json(parse_json(file, text)) {
   if (!json.is_object() || !json.contains("version") || !json["version"].is_number_unsigned() ||
       json["version"] == 0) {
     fail(SYMTRACE_INVALID_MODEL, "'{}' is not what symtrace export writes", file);

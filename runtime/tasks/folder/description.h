@@ -35,17 +35,20 @@ struct Description {
   static constexpr int kNewestVersion = 3;
 
   /// Reads the folder's file, unless its text is `given`. Refuses a version or task that is newer.
-  explicit Description(const std::filesystem::path& folder, std::string given = {});
+  explicit Description(const std::filesystem::path& folder, const std::string& given = {});
   Description(const Description&) = delete;
 
   std::string file;
+  /// What any parser of JSON reads.
   std::string text;
   Json json;
   int version = 0;
   TaskName task;
 };
 
-/// A file of a folder. Fails with SYMTRACE_INVALID_MODEL.
-std::string read_file(const std::filesystem::path& path);
+/// These fail with SYMTRACE_INVALID_MODEL, and name the file.
+std::string read_file(const std::filesystem::path& path, uintmax_t most_bytes = 1 << 29);
+/// As Python writes it. Infinity becomes 1e308, and NaN null.
+Json parse_json(const std::string& file, std::string_view text);
 
 }  // namespace symtrace::tasks
