@@ -126,7 +126,7 @@ template <class Step, int kRows, int kPanels>
     });
     // The panels lie side by side, so one pass in order fetches what all of them will read.
     unrolled<(kPanels * kStepBytes + 63) / 64>(
-        [&](int line) { __builtin_prefetch(ahead + 64 * line, 0, 2); });
+        [&](int line) { __builtin_prefetch(ahead + 64 * line); });
     ahead += kPanels * kStepBytes;
     unrolled<kRows>([&](int row) {
       const Sums word = splat(left[row * left_row]);

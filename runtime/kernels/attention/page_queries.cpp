@@ -161,11 +161,11 @@ QueryMemory::QueryMemory(const PageLayout& layout, Scratch& scratch)
       query_words(round_up(layout.key_width, kLanes) / layout.depth()),
       queries(scratch.take<float>(kTaskQueries * query_words)) {}
 
-/// The key head's part of each page of a segment, and of the segment that is read next.
 struct PageQueries::Segment {
   int64_t index;
-  const uint8_t* pages[kSegmentPages];
-  const uint8_t* next[kSegmentPages];
+  const uint8_t* pages[kSegmentPages];  // the key head's part of each
+  /// What to fetch while the keys of each page are read, and then its values.
+  const uint8_t* ahead[2 * kSegmentPages];
 };
 
 PageQueries::PageQueries(const PagedAttentionArguments& arguments, Span queries, int64_t key_head,
@@ -207,7 +207,17 @@ PageQueries::Segment PageQueries::segment_at(int64_t index, bool has_next) const
   Segment segment{index, {}, {}};
   for (int64_t page = 0; page < kSegmentPages; ++page) {
     segment.pages[page] = head_in(index * kSegmentPages + page);
-    segment.next[page] = head_in((index + (has_next ? 1 : 0)) * kSegmentPages + page);
+  }
+  // Far enough to hide the wait for memory, and near enough to stay in the first cache.
+  constexpr int64_t kAheadBytes = 12 << 10;
+  const int64_t lead = smaller(larger(1, 2 * kAheadBytes / a_.layout.head_bytes()), kSegmentPages);
+  for (int64_t turn = 0; turn < 2 * kSegmentPages; ++turn) {
+    const int64_t later = turn + lead;
+    const int64_t page = later % kSegmentPages;
+    const bool is_next = later >= 2 * kSegmentPages && has_next;
+    segment.ahead[turn] =
+        (is_next ? head_in((index + 1) * kSegmentPages + page) : segment.pages[page]) +
+        (later < kSegmentPages || is_next ? PageLayout::kKeys : a_.layout.values());
   }
   return segment;
 }
@@ -230,7 +240,7 @@ void PageQueries::multiply_keys(const Segment& segment, Span batch, Span positio
                .sums = memory_.scores + page * kPageTokens + panels.begin * kPagePanel,
                .sum_row_words = kSegmentTokens,
                .adds = false,
-               .ahead = head + layout.values()},
+               .ahead = segment.ahead[page]},
               batch.size(), panels.size());
   }
 }
@@ -282,7 +292,7 @@ void PageQueries::add_values(const Segment& segment, Span rows, Span positions, 
                .sums = results[rows.begin].sums(),
                .sum_row_words = results.step * kPagePanel,
                .adds = adds || page > pages.begin,
-               .ahead = segment.next[page] + PageLayout::kKeys},
+               .ahead = segment.ahead[kSegmentPages + page]},
               rows.size(), layout.padded_value_width() / kPagePanel);
   }
 }
