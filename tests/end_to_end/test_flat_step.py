@@ -125,9 +125,10 @@ def test_the_step_follows_what_the_model_does(name):
 @pytest.mark.parametrize(
     ("kind", "settings", "reason"),
     [
-        ("gptj", {"rotary_dim": 4}, "its own code for attention|cannot be replaced"),
+        ("gptj", {"rotary_dim": 4}, "its own code for attention"),
         ("bloom", {}, "cannot be told the positions"),
-        ("doge", PLAIN, "cannot be replaced|a mask of its own"),
+        ("doge", PLAIN, "its own code for attention"),
+        ("roberta", PLAIN | {"is_decoder": True}, "would change among other texts"),
         ("llama4_text", CHUNKED | {"floor_scale": 300}, "in a long text|length of its cache"),
     ],
 )

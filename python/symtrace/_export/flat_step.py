@@ -85,7 +85,12 @@ class FlatStep:
             self.layers.append(Layer(Heads(*key.shape[1:], value.shape[2]), reach))
             return query.new_zeros(*query.shape[:2], value.shape[2])
 
-        self.run(note, torch.tensor([1, 1]), torch.arange(2), torch.tensor([1]))
+        try:
+            self.run(note, torch.tensor([1, 1]), torch.arange(2), torch.tensor([1]))
+        except (TypeError, AttributeError) as error:
+            if _Mask.__name__ not in str(error):
+                raise
+            self.layers = []
         if not self.layers:
             raise Unsupported("it has its own code for attention")
 
