@@ -5,6 +5,7 @@ from symtrace._model import Choice, Model, Query, TensorType, load
 from symtrace._names import save
 from symtrace._pretrained import pretrained
 from symtrace._pretrained.base import Pretrained
+from symtrace._pretrained.streams import Completion, Logprob, Stream
 from symtrace._structure import Record
 from symtrace._tools import compile
 
@@ -12,12 +13,15 @@ __all__ = [
     "Cancelled",
     "Choice",
     "CompileError",
+    "Completion",
     "Error",
     "InputError",
+    "Logprob",
     "Model",
     "Pretrained",
     "Query",
     "Record",
+    "Stream",
     "TensorType",
     "TimedOut",
     "compile",

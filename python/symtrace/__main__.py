@@ -1,10 +1,12 @@
 """The `symtrace` command."""
 
 import argparse
+import json
 import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from symtrace._errors import Error
@@ -30,6 +32,27 @@ def _export_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
 
 
+def _early_stopping(word: str) -> bool | str:
+    return {"true": True, "false": False}.get(word.lower(), word)
+
+
+def _json_file(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read '{path}' as JSON: {error}") from error
+
+
+def _assignment(word: str) -> tuple[str, Any]:
+    name, _, value = word.partition("=")
+    try:
+        return name, json.loads(value)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(
+            f"got {word!r}, expected JSON after the =, such as false, -2 or '\"text\"'"
+        ) from error
+
+
 def _run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", help="what symtrace export wrote")
     parser.add_argument(
@@ -45,8 +68,19 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         ("--top-p", float, "sample among the best tokens that have this much probability"),
         ("--min-p", float, "sample among the tokens with this share of the best's probability"),
         ("--repetition-penalty", float, "1 is none; the default is the model's own"),
-        ("--num-beams", int, "1 does without the beams that a model asks for"),
-        ("--num-return-sequences", int, "1 gives one text of a model that asks for more"),
+        ("--presence-penalty", float, "is taken from the score of a token that was written"),
+        ("--frequency-penalty", float, "the same, for each time that it was written"),
+        ("--num-beams", int, "1 is no beam search; the default is the model's own"),
+        ("--num-return-sequences", int, "how many texts each input gets"),
+        ("--length-penalty", float, "a higher one makes beams prefer longer texts"),
+        ("--early-stopping", _early_stopping, "for beams: true, false or never"),
+        ("--logprobs", int, "print --details with each token's, and those of so many others"),
+        ("--timeout", float, "the most seconds for generating"),
+        ("--json-schema", _json_file, "a file with the schema that the text must keep to"),
+        ("--system", str, "with --chat, the system's message"),
+        ("--tools", _json_file, "with --chat, a file with a JSON list of tools"),
+        ("--prompt", str, "the text that came before the speech"),
+        ("--cache-bytes", int, "the most memory for a decoder's keys and values"),
         ("--seed", int, "makes sampling repeatable"),
         ("--language", str, "the code of the speech's language; the default is to detect it"),
         ("--prompt-name", str, "one of an embedding model's prompts, such as query"),
@@ -58,16 +92,22 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--stop", action="append", help="a string that ends the text; may be repeated"
     )
-    switch: dict[str, Any] = {"action": "store_true", "default": None}
-    parser.add_argument("--chat", **switch, help="each text is a user's message")
-    parser.add_argument("--translate", **switch, help="translate speech to English")
-    parser.add_argument(
-        "--no-timestamps",
-        dest="timestamps",
-        action="store_false",
-        default=None,
-        help="does without the timestamps that a model asks for",
-    )
+    for flag, name, shown, meaning in [
+        ("--logit-bias", "logit_bias", "TOKEN=BIAS", "is added to the score of a token id"),
+        ("--variable", "variables", "NAME=JSON", "with --chat, a variable of the template"),
+    ]:
+        pairs: dict[str, Any] = {"action": "append", "type": _assignment, "metavar": shown}
+        parser.add_argument(flag, dest=name, **pairs, help=f"{meaning}; may be repeated")
+    for flag, meaning in [
+        ("--chat", "each text is a user's message; those of standard input are one conversation"),
+        ("--details", "print JSON with the tokens, their counts and the reason for the end"),
+        ("--no-drafts", "guess no tokens ahead; the text is the same"),
+        ("--translate", "translate speech to English"),
+        ("--timestamps", "print JSON with the start and end of each stretch of speech"),
+        ("--no-timestamps", "does without the timestamps that a model asks for"),
+    ]:
+        name, value = flag.removeprefix("--").removeprefix("no-"), not flag.startswith("--no-")
+        parser.add_argument(flag, dest=name, action="store_const", const=value, help=meaning)
     parser.add_argument(
         "--no-check", dest="check", action="store_false", help="skips the check of the weights"
     )

@@ -9,12 +9,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import symtrace
 from support import originals
 from support.tiny_models import HALVES, PROSE, byte_pairs, sound, word_pieces
-from symtrace._export import generation
+from support.variants import copy_of, edit
+from symtrace._export import chat, generation
 from symtrace._export.command import export_model
 from symtrace._export.source import Source
 from symtrace._pretrained.chat import Chat
-from symtrace._pretrained.pieces import Pieces, Speller, Watch
-from symtrace._pretrained.sampling import Sampler
 
 PROMPTS = ["the", "Marta played the old radio", "東京 in winter", "an hour before the storm"]
 
@@ -31,7 +30,7 @@ def test_a_batch_ends_at_different_times_and_outgrows_its_cache(tiny, model):
 
 def test_a_prompt_that_is_read_in_parts(tiny, model):
     prompt = " ".join([PROSE] * 33)
-    assert len(model._text.tokenize([prompt])[0]) > 512
+    assert len(model.tokenize(prompt)) > 512
     originals.assert_greedy(model, tiny("llama")[0], [prompt, prompt[:-50]], 3)
 
 
@@ -75,7 +74,7 @@ def test_a_continued_message_ends_as_in_transformers(shown, content):
     tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ X }}</s>{% endfor %}"
     tokenizer.chat_template = tokenizer.chat_template.replace("X", shown)
     wanted = tokenizer.apply_chat_template(talk, continue_final_message=True, tokenize=False)
-    assert Chat(generation._chat_of(tokenizer)).render(talk, True) == wanted
+    assert Chat(chat.describe(tokenizer)).template_for({}).render(talk, True) == wanted
 
 
 def test_a_stop_string_cuts_the_text(model):
@@ -114,8 +113,8 @@ def test_a_seed_repeats_a_sample(model):
     assert sample(top_k=1) == sample(top_p=0) == [model.generate("the", 10)] * 3
     with pytest.raises(symtrace.InputError, match="top_p: got 2"):
         sample(top_p=2)
-    with pytest.raises(symtrace.InputError, match="num_beams: got 2, but only 1"):
-        sample(num_beams=2)
+    with pytest.raises(symtrace.InputError, match="num_beams: got 0"):
+        sample(num_beams=0)
     with pytest.raises(symtrace.InputError, match="no option 'language'"):
         sample(language="en")
 
@@ -136,17 +135,21 @@ def test_a_seed_repeats_a_sample(model):
     ],
     ids=str,
 )
-def test_samples_have_the_distribution_of_transformers(fields):
-    scores, sampler = 1.5 * torch.randn(1, 150), Sampler(0.8, **fields)
-    config = hf.GenerationConfig(do_sample=True, temperature=0.8, **fields)
+def test_samples_have_the_distribution_of_transformers(tiny, tmp_path, fields):
+    sampling = {"do_sample": True, "temperature": 0.8, **fields}
+    model = symtrace.pretrained(copy_of(tiny("llama"), tmp_path, sampling=sampling, rules={}))
+    scores = torch.full(model.logits([0]).shape, -torch.inf)
+    scores[:, :150] = 1.5 * torch.randn(1, 150)
+    config, warped = hf.GenerationConfig(**sampling), []
     warpers = hf.GenerationMixin()._get_logits_processor(config, device="cpu")
     wanted = warpers(None, scores).softmax(-1)[0].numpy()
-    tokens, chances = sampler.candidates(scores[0].numpy())
-    assert sorted(tokens) == np.flatnonzero(wanted).tolist()
-    assert chances == pytest.approx(wanted[tokens], abs=1e-5)
-    generator = np.random.default_rng(0)
-    drawn = [sampler.choose(scores[0].numpy(), generator) for _ in range(2000)]
-    assert np.bincount(drawn, None, 150) / 2000 == pytest.approx(wanted, abs=0.04)
+    hooks = {"inspect": lambda *_: scores.numpy().tobytes()}
+    drawn = np.ravel(model.generate([[0]] * 2000, 1, tokens=True, seed=0, _hooks=hooks))
+    assert np.bincount(drawn, None, wanted.size) / 2000 == pytest.approx(wanted, abs=0.04)
+    model.generate([0], 1, _hooks=hooks | {"choose": lambda *given: warped.append(given[-1])})
+    chances = torch.frombuffer(bytearray(warped[0]), dtype=torch.float32).softmax(0).numpy()
+    assert np.flatnonzero(chances).tolist() == np.flatnonzero(wanted).tolist()
+    assert chances == pytest.approx(wanted, abs=1e-5)
 
 
 def byte_fallback():
@@ -160,41 +163,61 @@ def byte_fallback():
     return hf.TokenizersBackend(tokenizer_object=backend, unk_token="<unk>", bos_token="<s>")
 
 
-def streamed(tokenizer, prompt, ids):
-    speller = Speller(tokenizer.backend_tokenizer, tokenizer.clean_up_tokenization_spaces)
-    pieces = Pieces(speller, prompt)
-    return "".join(map(pieces.add, ids)) + pieces.finish()
+def with_tokenizer(exported, place, tokenizer, **settings):
+    """The tiny model's library, to spell tokens that are dictated to it."""
+    folder = copy_of(exported, place, end_ids=[], rules={}, **settings)
+    tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+    cleans = tokenizer.clean_up_tokenization_spaces
+    edit(folder / "symtrace.json", lambda about: about["text"].update(cleans_up_spaces=cleans))
+    return symtrace.pretrained(folder)
+
+
+def dictated(model, prompt, ids, count=None, **options):
+    """The pieces of a stream."""
+    tokens = iter(ids)
+    options |= {"stream": True, "details": True, "_hooks": {"choose": lambda *_: next(tokens)}}
+    return list(model.generate(prompt, count or len(ids), **options))
+
+
+def streamed(model, prompt, ids, **options):
+    return "".join(piece.text for piece in dictated(model, prompt, ids, **options))
 
 
 @pytest.mark.parametrize("make", [byte_fallback, byte_pairs, word_pieces])
-def test_pieces_add_up_to_the_text_of_any_tokens(make):
+def test_pieces_add_up_to_the_text_of_any_tokens(tiny, tmp_path, make):
     tokenizer, generator = make(), np.random.default_rng(0)
     tokenizer.clean_up_tokenization_spaces = make is word_pieces
-    usual = tokenizer("the storm é東京 ' s n ' t , . ' the storm").input_ids
-    usual += [*tokenizer.all_special_ids, len(tokenizer) + 3]
+    model, silent = with_tokenizer(tiny("llama"), tmp_path, tokenizer), tokenizer.all_special_ids
+    usual = tokenizer("the storm é東京 ' s n ' t , . ' v e ' r e the storm").input_ids
+    usual += [*silent, min(len(tokenizer) + 3, model.logits([0]).size - 1)]
     for _ in range(300):
         start = generator.integers(len(usual))
         ids = [*usual[start:], *generator.choice(usual, 12), *generator.integers(0, 260, 2)]
         ids = [int(each) for each in np.roll(ids, generator.integers(9))]
-        assert streamed(tokenizer, [], ids) == tokenizer.decode(ids, skip_special_tokens=True)
+        whole = tokenizer.decode(ids, skip_special_tokens=True)
+        assert streamed(model, silent[:1], ids) == whole
+        stop = whole[len(whole) // 2 :][:4]
+        if stop and "\ufffd" not in stop and make is byte_pairs:
+            assert streamed(model, silent[:1], ids, stop=stop) == whole.partition(stop)[0]
 
 
 @pytest.mark.parametrize("prompt", ["the", "the 東京タワー", "東京", "\ufffd", "the" + "<s>" * 20])
-def test_a_first_word_keeps_its_space(prompt):
+def test_a_first_word_keeps_its_space(tiny, tmp_path, prompt):
     tokenizer = byte_fallback()
-    given, word = tokenizer(prompt).input_ids, tokenizer.convert_tokens_to_ids("▁storm")
-    assert streamed(tokenizer, given, [word]) == " storm"
-    assert streamed(tokenizer, given, [2 + 0xFF, word]) == "\ufffd storm"
+    model = with_tokenizer(tiny("llama"), tmp_path, tokenizer)
+    word = tokenizer.convert_tokens_to_ids("▁storm")
+    assert streamed(model, prompt, [word]) == " storm"
+    assert streamed(model, prompt, [2 + 0xFF, word]) == "\ufffd storm"
 
 
-@pytest.mark.parametrize("stop", ["storm", "e st", "\n", "he", "<s>"])
-def test_stop_strings_are_found_as_by_transformers(stop):
+@pytest.mark.parametrize("stop", ["storm", "e st", "\n", "he", "<s>", "e \n s"])
+def test_stop_strings_are_found_as_by_transformers(tiny, tmp_path, stop):
     tokenizer, generator = byte_fallback(), np.random.default_rng(0)
     theirs, seen = hf.StopStringCriteria(tokenizer, [stop]), set()
-    speller = Speller(tokenizer.backend_tokenizer, False)
-    for _ in range(60):
-        ids = generator.choice([1, 2 + 10, 2 + 0xFF, 258, 259, 260], 6).tolist()
-        found = Watch(speller, [stop], ids[:-1]).is_stop(ids[-1])
+    model = with_tokenizer(tiny("llama"), tmp_path, tokenizer, stop_strings=[stop])
+    some = (generator.choice([1, 2 + 10, 2 + 0xFF, 258, 259, 260], 6).tolist() for _ in range(60))
+    for ids in [*some, [259, 258, 2 + 10, 260]]:
+        found = dictated(model, ids[:-1], ids[-1:])[-1].finish_reason == "stop"
         assert found == theirs(torch.tensor([ids]), None).item()
         seen.add(found)
     assert seen == {False, True}

@@ -5,13 +5,14 @@ import torch
 import transformers as hf
 
 import symtrace
+from support import originals
 from support.compiled import run_tool
 from support.tiny_models import sound
-from support.variants import edit, variant
+from support.variants import copy_of, edit, variant
 from symtrace._export import generation_config
 from symtrace._export.recipe import Unsupported
 from symtrace._export.verdict import Disagreement
-from symtrace._pretrained import chat, pieces
+from symtrace._pretrained import chat
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:transformers")
 
@@ -55,6 +56,9 @@ def cases(*rows):
     ("llama", {"do_sample": False, "temperature": 5.0, "top_k": 9}),
     ("llama", {"renormalize_logits": True, "remove_invalid_values": True, "use_cache": False}),
     ("llama", {"guidance_scale": 1.0, "token_healing": False, "a_field_of_its_author": 3}),
+    ("llama", {"num_beams": 3, "length_penalty": 2.0}),
+    ("llama", {"num_beams": 2, "stop_strings": ["e", "the"]}),
+    ("t5", {"num_beams": 4, "length_penalty": 2.0, "early_stopping": True}),
     ("t5", {"encoder_repetition_penalty": 4.0}),
     ("t5", {"encoder_repetition_penalty": 9.0, "encoder_no_repeat_ngram_size": 1}),
 )
@@ -73,7 +77,8 @@ def test_a_model_that_sets_no_length_stops_where_the_original_does(tiny, name):
 
 
 def test_the_command_says_why_it_stops_or_refuses(tiny, tmp_path):
-    words = "symtrace", "run", variant(tiny("t5"), tmp_path, num_beams=2).folder, "the"
+    older = copy_of(tiny("t5"), tmp_path, asks={"num_beams": "num_beams=2"})
+    words = "symtrace", "run", older, "the"
     refused, done = run_tool(*words), run_tool(*words, "--num-beams=1")
     assert refused.returncode == 2 and "asks for num_beams=2" in refused.stderr
     assert done.stdout == symtrace.pretrained(tiny("t5")[1]).generate("the", 20) + "\n"
@@ -118,16 +123,34 @@ def test_a_repetition_penalty_of_the_caller(tiny):
 
 
 @cases(
-    ("t5", {"num_beams": 4, "length_penalty": 2.0, "early_stopping": True}),
     ("llama", {"num_return_sequences": 3, "do_sample": True, "top_k": 1}),
+    ("llama", {"num_return_sequences": 2, "num_beams": 3}),
+    ("t5", {"num_return_sequences": 2, "num_beams": 2, "eos_token_id": MANY}),
 )
-def test_what_generate_lacks_must_be_waived(tiny, tmp_path, name, fields):
-    made, (field, count) = variant(tiny(name), tmp_path, **fields), next(iter(fields.items()))
+def test_a_model_that_gives_several_texts(tiny, tmp_path, name, fields):
+    made = variant(tiny(name), tmp_path, **fields)
     made.check()
-    with pytest.raises(symtrace.InputError, match=f"asks for {field}={count}.*give {field}=1"):
-        made.open().generate("the", 5, temperature=0)
-    wanted = original_tokens(name, made.source, max_new_tokens=5, **{field: 1})
-    assert made.open().generate(PROMPTS, 5, tokens=True, **{field: 1}) == wanted
+    assert made.open().generate(PROMPTS, 9, tokens=True) == [
+        originals.generated(made.source, prompt, max_new_tokens=9) for prompt in PROMPTS
+    ]
+
+
+@cases(
+    ("llama", {"do_sample": True, "num_return_sequences": 3, "eos_token_id": MANY}),
+    ("llama", {"do_sample": True, "num_beams": 3}),
+    ("llama", {"prompt_lookup_num_tokens": 3}),
+)
+def test_the_check_follows_a_model_that_draws_or_drafts(tiny, tmp_path, name, fields):
+    assert variant(tiny(name), tmp_path, **fields).check()
+
+
+@pytest.mark.parametrize("field", ["num_beams", "num_return_sequences"])
+def test_what_an_older_folder_lacks_must_be_waived(tiny, tmp_path, field):
+    model = symtrace.pretrained(copy_of(tiny("t5"), tmp_path, asks={field: f"{field}=3"}))
+    with pytest.raises(symtrace.InputError, match=f"asks for {field}=3.*give {field}=1"):
+        model.generate("the", 5, temperature=0)
+    wanted = original_tokens("t5", tiny("t5")[0], max_new_tokens=5)
+    assert model.generate(PROMPTS, 5, tokens=True, **{field: 1}) == wanted
 
 
 @cases(
@@ -190,11 +213,10 @@ def test_whisper_starts_as_the_original(tiny, tmp_path, fields, start):
         assert model.generate(recording, 6, tokens=True, **ours) == wanted[4:]
 
 
-def test_timestamps_must_be_waived(tiny, tmp_path):
+def test_a_whisper_that_sets_timestamps(tiny, tmp_path):
     made = variant(tiny("whisper"), tmp_path, return_timestamps=True)
     made.check()
-    with pytest.raises(symtrace.InputError, match=r"return_timestamps.*give timestamps=False"):
-        made.open().generate(sound(900))
+    assert isinstance(made.open().generate(sound(900)), str)
 
 
 def as_version_1(description):
@@ -219,6 +241,8 @@ def test_a_folder_of_version_1_runs_as_it_did(tiny, tmp_path, name):
 
 
 SAMPLES = {"do_sample": True, "top_p": 0.8}
+BEAMS = {"num_beams": 1, "num_return_sequences": 1, "length_penalty": 1.0}
+BEAMS |= {"early_stopping": False, "renormalize_logits": False}
 TUNED = {"language": "de", "task": "translate"}
 
 
@@ -231,6 +255,8 @@ TUNED = {"language": "de", "task": "translate"}
         ("llama", SAMPLES, {"sampling": {"do_sample": True, "top_k": 50}}, "the probability"),
         ("llama", {"eos_token_id": list(range(300))}, {"end_ids": []}, "count of new tokens"),
         ("llama", {}, {"end_ids": list(range(300))}, "count of new tokens"),
+        ("llama", {}, {"sampling": {"do_sample": True, "top_k": 0}}, "tokens that are chosen"),
+        ("t5", {"num_beams": 4}, {"beams": BEAMS}, "tokens that are chosen"),
         ("t5", {}, {"start": [0]}, "the first tokens"),
         ("whisper", TUNED, {"task": None}, "the first tokens"),
         ("whisper", TUNED, {"language": "en"}, "the first tokens"),
@@ -254,24 +280,15 @@ def test_the_check_finds_other_weights(tiny, tmp_path, name):
         made.check()
 
 
-def test_the_check_finds_padding_that_is_heard(tiny, tmp_path, monkeypatch):
-    made = variant(tiny("t5"), tmp_path)
-    model = made.open()
-    arrays = model._text.arrays
-    monkeypatch.setattr(model._text, "arrays", lambda rows: [x := arrays(rows)[0], x * 0 + 1])
-    with pytest.raises(Disagreement, match="a padded batch"):
-        made.check(model)
-
-
-def test_the_check_finds_a_wrong_text(tiny, tmp_path, monkeypatch):
+def test_the_check_finds_a_wrong_text(tiny, tmp_path):
     made = variant(tiny("llama"), tmp_path)
-    monkeypatch.setattr(pieces.Pieces, "finish", lambda _: " ")
+    edit(made.folder / "tokenizer.json", lambda tokenizer: tokenizer.update(decoder=None))
     with pytest.raises(Disagreement, match="in the text"):
         made.check()
 
 
 def test_the_check_finds_a_new_turn_after_a_begun_answer(tiny, tmp_path, monkeypatch):
-    made, render = variant(tiny("llama"), tmp_path), chat.Chat.render
-    monkeypatch.setattr(chat.Chat, "render", lambda self, talk, _: render(self, talk, False))
+    made, render = variant(tiny("llama"), tmp_path), chat.Template.render
+    monkeypatch.setattr(chat.Template, "render", lambda self, talk, _: render(self, talk, False))
     with pytest.raises(Disagreement, match="a begun answer, in the first tokens"):
         made.check()

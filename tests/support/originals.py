@@ -145,3 +145,16 @@ def assert_speech(ours, source, recordings, count, **options):
             force_unique_generate_call=True,
         )
         assert found == made["sequences"][0, 4:].tolist()
+
+
+def generated(source, prompt, **options):
+    """The new tokens of each text that the original gives, without what pads them."""
+    is_causal = not hf.AutoConfig.from_pretrained(source).is_encoder_decoder
+    model = _load("AutoModelForCausalLM" if is_causal else "AutoModelForSeq2SeqLM", source)
+    given = hf.AutoTokenizer.from_pretrained(source)(prompt, return_tensors="pt")
+    rows = model.generate(**given, **options)[:, given.input_ids.numel() if is_causal else 1 :]
+    ends = np.ravel(model.generation_config.eos_token_id)
+    return [
+        row[: next((at + 1 for at, token in enumerate(row) if token in ends), None)]
+        for row in rows.tolist()
+    ]

@@ -46,3 +46,10 @@ def variant(exported, place, file="generation_config.json", **fields):
         recipe = RECIPES[Source(str(source)).task()](Source(str(source)))
     edit(folder / "symtrace.json", lambda description: description.update(recipe.description))
     return Variant(source, folder, recipe.checks)
+
+
+def copy_of(exported, place, **settings):
+    """A copy of the exported folder, with other `settings` in the "generation" of symtrace.json."""
+    folder = shutil.copytree(exported[1], place / "copy")
+    edit(folder / "symtrace.json", lambda description: description["generation"].update(settings))
+    return folder

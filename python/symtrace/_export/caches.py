@@ -6,7 +6,8 @@ import torch
 from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
 
 from symtrace._export.recipe import BATCHES, Sizes, Unsupported, lengths
-from symtrace._pretrained.decoding import MOST_AT_ONCE
+
+_MOST_AT_ONCE = 512  # tokens of a prompt that the engine reads in one step
 
 
 class _Layer(DynamicLayer):  # type: ignore[misc]
@@ -49,7 +50,7 @@ def arrays_in(cache: Any, model: Any) -> list[torch.Tensor]:
 def needed_steps(context: int | None) -> list[Sizes]:
     """As `Decoder` makes them: parts of a prompt, and single tokens at any depth."""
     most = context or 4096
-    steps = [(0, seq) for seq in lengths(min(most, MOST_AT_ONCE))[::-1]]
+    steps = [(0, seq) for seq in lengths(min(most, _MOST_AT_ONCE))[::-1]]
     steps += [(end - seq, seq) for end in lengths(min(most, 8192)) for seq in (1, 3) if end >= seq]
     return [
         {"batch": batch, "start": start, "seq": seq, "capacity": start + seq + room}

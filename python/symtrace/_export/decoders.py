@@ -6,19 +6,11 @@ from symtrace._export import caches, generation_config, text
 from symtrace._export.recipe import Array, Program, floats, tokens
 from symtrace._export.replay import CHECKED_TOKENS
 from symtrace._export.text import SENTENCES
-from symtrace._pretrained.generation import WAIVERS
 
 
 def settings_of(model: Any, cache: list[Any], context: int | None) -> dict[str, Any]:
     layout = [[array.shape[1], array.shape[3]] for array in cache]
     return {"cache": layout, "context": context} | generation_config.settings_of(model)
-
-
-def notes_on(settings: dict[str, Any]) -> list[str]:
-    return [
-        f"the model asks for {asked}, which is not supported; generate needs {name}={WAIVERS[name]}"
-        for name, asked in settings["asks"].items()
-    ]
 
 
 def step_program(model: Any, function: Any, settings: dict[str, Any], rows: list[Array]) -> Program:

@@ -105,5 +105,4 @@ def encoder_decoder(source: Source) -> Recipe:
         {"text": text.describe(tokenizer, None), "generation": settings} | reader.description,
         [replay.check(label, original, given) for label, given in reader.samples.items()],
         text.files_of(tokenizer),
-        decoders.notes_on(settings),
     )

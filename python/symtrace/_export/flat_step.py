@@ -138,7 +138,7 @@ class FlatStep:
             return paged_attention(
                 *(query, key, value, array, firsts[layer.reach], positions, starts, pages, bits),
                 scale=query.shape[2] ** -0.5 if scale is None else float(scale),
-                cap=float(self._caps and options.get("softcap") or 0),
+                cap=float((self._caps and options.get("softcap")) or 0),
                 sinks=options.get("s_aux"),
             )
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from symtrace._distance import distance
-from symtrace._export import caches, decoders, replay, text
+from symtrace._export import caches, chat, decoders, replay, text
 from symtrace._export.recipe import Check, Recipe, integers
 from symtrace._export.source import Source
 from symtrace._export.text import SENTENCES
@@ -18,14 +18,6 @@ _CONVERSATIONS = {
     "a conversation": [_QUESTION],
     "a begun answer": [_QUESTION, {"role": "assistant", "content": "The ferry"}],
 }
-
-
-def _chat_of(tokenizer: Any) -> dict[str, Any] | None:
-    templates = tokenizer.chat_template
-    if not templates or (isinstance(templates, dict) and "default" not in templates):
-        return None
-    special = {name: str(token) for name, token in tokenizer.special_tokens_map.items()}
-    return {"template": tokenizer.get_chat_template(), "special_tokens": special}
 
 
 def _as_its_pipeline(tokenizer: Any, prompt: Any) -> dict[str, Any]:
@@ -106,8 +98,7 @@ def generation(source: Source) -> Recipe:
     )
     return Recipe(
         {"step": decoders.step_program(model, step, settings, [integers("batch")])},
-        {"text": described, "generation": settings, "chat": _chat_of(tokenizer)},
+        {"text": described, "generation": settings, "chat": chat.describe(tokenizer)},
         _checks(source, tokenizer, settings["context"]),
         text.files_of(tokenizer),
-        decoders.notes_on(settings),
     )

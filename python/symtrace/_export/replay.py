@@ -1,9 +1,12 @@
 """Checks a model that writes text against the original's own `generate`.
 
 The original gets one unpadded input at a time, and nothing that symtrace chose. The folder gets
-them as one batch, and is led along the original's tokens, so that a near tie parts no texts.
+them as one batch. At each step its scores are kept, and the original's take their place. So a near
+tie parts no texts, and the rules, the sampling and the beams must agree exactly, in a lossy build
+too.
 """
 
+import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,13 +15,14 @@ import torch
 import transformers
 
 from symtrace._export.recipe import Check
+from symtrace._export.recording import Run, Step, has_beams, record
 from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement
-from symtrace._pretrained.generation import WAIVERS, Draft
 
 CHECKED_TOKENS = 4
 # The share of probability that may differ: rounding can move a token across a threshold.
 _MOST_MOVED = 0.02
+_TIE = 1e-4
 
 
 class Original(NamedTuple):
@@ -26,47 +30,6 @@ class Original(NamedTuple):
     auto_class: str
     prepare: Callable[[Any, Any], dict[str, Any]]
     """Takes the original's tokenizer and one input, and gives the arguments of `generate`."""
-
-
-class _Run(NamedTuple):
-    prompt: list[int]
-    new: list[int]
-    logits: list[Any]
-    scores: list[Any]
-    """After the rules, and after sampling has narrowed them."""
-    text: str
-    continuation: str | None
-    """What the new tokens add to the prompt's text, unless they spoil that."""
-
-
-def _run(model: Any, tokenizer: Any, arguments: dict[str, Any], options: dict[str, Any]) -> _Run:
-    config = model.generation_config
-    options = options | {"num_beams": 1, "num_return_sequences": 1}
-    if config.stop_strings:
-        options["tokenizer"] = tokenizer
-    if "stop" in options:
-        options["stop_strings"] = options.pop("stop") or None
-    if model.config.model_type == "whisper":  # it would go round again after stray timestamps
-        options |= {"return_timestamps": False, "force_unique_generate_call": True}
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        made = model.generate(
-            **arguments,
-            **options,
-            max_new_tokens=CHECKED_TOKENS,
-            output_logits=True,
-            output_scores=True,
-            return_dict_in_generate=True,
-        )
-    ids, count = made["sequences"][0].tolist(), len(made["scores"])
-    prompt, new = ids[:-count], ids[-count:]
-    bare = new[:-1] if new[-1] in np.ravel(config.eos_token_id).tolist() else new
-    text, before, whole = (
-        tokenizer.decode(each, skip_special_tokens=True) for each in (bare, prompt, prompt + bare)
-    )
-    logits, scores = ([row[0].numpy() for row in made[name]] for name in ("logits", "scores"))
-    continuation = whole[len(before) :] if whole.startswith(before) else None
-    return _Run(prompt, new, logits, scores, text, continuation)
 
 
 def _can_stop(tokenizer: Any, stop_strings: Any) -> bool:
@@ -77,48 +40,94 @@ def _can_stop(tokenizer: Any, stop_strings: Any) -> bool:
         return False
 
 
-class _Replay:
-    def __init__(self, label: str, runs: list[_Run]) -> None:
-        self.label, self.runs = label, runs
-        self.found: list[list[Any]] = [[] for _ in runs]
+def _chances(scores: Any) -> Any:
+    return torch.tensor(scores, dtype=torch.float64).softmax(0).numpy()
 
-    def fail(self, what: str, ours: Any, theirs: Any) -> NoReturn:
+
+class _Replay:
+    """Its two hooks follow each text of the folder, which they know by its prompt and sequence."""
+
+    def __init__(self, label: str, model: Any, runs: list[Run]) -> None:
+        self._label, self._runs, self._has_beams = label, runs, has_beams(model)
+        self._is_whisper = model.config.model_type == "whisper"
+        self._samples = bool(model.generation_config.do_sample) and not self._is_whisper
+        self._ends = np.ravel(model.generation_config.eos_token_id).tolist()
+        self._unseen: dict[tuple[int, int], list[Step]] = {}
+        self._current: dict[tuple[int, int, bytes], Step] = {}
+        self.pairs: dict[tuple[int, int], list[tuple[Any, Any]]] = collections.defaultdict(list)
+
+    def _fail(self, what: str, ours: Any, theirs: Any) -> NoReturn:
         raise Disagreement(
-            f"the library and the original model differ on {self.label}, in {what}: "
+            f"the library and the original model differ on {self._label}, in {what}: "
             f"{str(ours)[-200:]} against {str(theirs)[-200:]}; please report this"
         )
 
-    def choose(self, draft: Draft, scores: Any) -> int:
-        run, step = self.runs[draft.number], len(self.found[draft.number])
-        if step == 0 and draft.sequel.ids != run.prompt:
-            self.fail("the first tokens", draft.sequel.ids, run.prompt)
-        if step == len(run.new):
-            self.fail("the count of new tokens", f"over {step}", step)
-        self.found[draft.number].append(scores)
-        self._check_choice(draft, run.logits[step].copy(), run.scores[step], run.new[step])
-        return run.new[step]
+    def inspect(self, prompt: int, sequence: int, line: bytes, scores: bytes) -> Any:
+        rows, ids = self._runs[prompt].rows, np.frombuffer(line, np.int32).tolist()
+        row = rows[min(sequence, len(rows) - 1)]
+        unseen = self._unseen.setdefault((prompt, sequence), list(row))
+        among = unseen if self._has_beams else unseen[:1]
+        at = next((at for at, step in enumerate(among) if step.ids == ids), None)
+        if at is None:
+            self._check_stray(ids, row, unseen)
+            return None
+        step = self._current[prompt, sequence, line] = unseen.pop(at)
+        ours = np.frombuffer(scores, np.float32).copy()
+        if ours.shape != step.logits.shape:
+            self._fail("the count of scores", ours.size, step.logits.size)
+        self.pairs[prompt, sequence].append((ours, step.logits))
+        return step.logits.tobytes()
 
-    def _check_choice(self, draft: Draft, logits: Any, wanted: Any, chosen: int) -> None:
-        """On the original's logits, so that this holds exactly for a lossy build too."""
-        scores = draft.sequel.constrain(logits)
-        if draft.sampler.temperature:
-            ours = np.zeros(scores.size)
-            tokens, chances = draft.sampler.candidates(scores)
-            ours[tokens] = chances
-        else:
-            ours = _chances(scores)
-            if scores[chosen] < scores.max() - 1e-4:
-                self.fail("the token that is chosen", scores.argmax(), chosen)
-            if (odd := np.flatnonzero(np.isinf(scores) != np.isinf(wanted))).size:
-                self.fail(f"the score of token {odd[0]}", scores[odd[0]], wanted[odd[0]])
-        apart = np.abs(ours - (theirs := _chances(wanted)))
-        if not apart.sum() <= _MOST_MOVED:
+    def _check_stray(self, ids: list[int], row: list[Step], unseen: list[Step]) -> None:
+        """Beams may differ in lines that have no chance, and in those that they draw."""
+        first = next(step for step in row if step.scores is not None)
+        if any(step is first for step in unseen):
+            self._fail("the first tokens", ids, unseen[0].ids)
+        if not self._has_beams and not unseen:
+            self._fail("the count of new tokens", f"over {len(row)}", len(row))
+        if not self._has_beams:
+            self._fail("the tokens that are chosen", ids, unseen[0].ids)
+
+    def choose(self, prompt: int, sequence: int, line: bytes, given: bytes) -> int | None:
+        step = self._current.pop((prompt, sequence, line), None)
+        if step is None or step.scores is None:
+            return None
+        scores, wanted = np.frombuffer(given, np.float32), step.scores
+        if not self._samples and (odd := np.flatnonzero(np.isinf(scores) != np.isinf(wanted))).size:
+            self._fail(f"the score of token {odd[0]}", scores[odd[0]], wanted[odd[0]])
+        ours, theirs = _chances(scores), _chances(wanted)
+        if not (apart := np.abs(ours - theirs)).sum() <= _MOST_MOVED:
             worst = apart.argmax()
-            self.fail(f"the probability of token {worst}", ours[worst], theirs[worst])
+            self._fail(f"the probability of token {worst}", ours[worst], theirs[worst])
+        is_tie = np.count_nonzero(wanted >= wanted.max() - _TIE) > 1
+        return step.token if self._samples or is_tie else None
 
+    def check_results(self, results: list[Any], tokenizer: Any, continues: bool) -> None:
+        if self._has_beams and self._samples:  # their draws cannot be led
+            return
+        for run, result in zip(self._runs, results, strict=True):
+            texts = result if isinstance(result, list) else [result]
+            if len(texts) != len(run.made):
+                self._fail("the count of texts", len(texts), len(run.made))
+            for ours, new in zip(texts, run.made, strict=True):
+                if not self._is_whisper and len(ours.tokens) != len(new):
+                    self._fail("the count of new tokens", len(ours.tokens), len(new))
+                if not self._is_whisper and ours.tokens != new:
+                    self._fail("the tokens that are chosen", ours.tokens, new)
+                self._check_text(ours.text, tokenizer, run.prompt * continues, new)
+        for (prompt, _), unseen in self._unseen.items() if not self._has_beams else ():
+            if unseen:
+                count = len(self._runs[prompt].rows[0])
+                self._fail("the count of new tokens", count - len(unseen), count)
 
-def _chances(scores: Any) -> Any:
-    return torch.tensor(scores, dtype=torch.float64).softmax(0).numpy()
+    def _check_text(self, text: str, tokenizer: Any, context: list[int], new: list[int]) -> None:
+        """The new tokens may spoil the text of the context, and then say nothing of their own."""
+        bare = new[:-1] if new[-1:] and new[-1] in self._ends else new
+        before, whole = (
+            tokenizer.decode(ids, skip_special_tokens=True) for ids in (context, context + bare)
+        )
+        if whole.startswith(before) and text != whole[len(before) :]:
+            self._fail("the text", repr(text), repr(whole[len(before) :]))
 
 
 def check(label: str, original: Original, given: list[Any], continues: bool = False) -> Check:
@@ -126,26 +135,19 @@ def check(label: str, original: Original, given: list[Any], continues: bool = Fa
 
     def run(ours: Any) -> tuple[Any, Any]:
         model = original.source.reference(original.auto_class)
-        tokenizer, options = original.source.processor("AutoTokenizer"), {}
-        languages = getattr(model.generation_config, "lang_to_id", None)
-        if languages and ours.library.manifest.get("lossy"):
-            options["language"] = min(languages).strip("<|>")  # a made-up sound is a near tie
+        tokenizer = original.source.processor("AutoTokenizer")
+        own: dict[str, Any] = {}
+        theirs: dict[str, Any] = {"max_new_tokens": CHECKED_TOKENS}
         if not _can_stop(tokenizer, model.generation_config.stop_strings):
-            options["stop"] = []
-        runs = [_run(model, tokenizer, original.prepare(tokenizer, one), options) for one in given]
-        replay = _Replay(label, runs)
-        ours._choose = replay.choose
-        try:
-            texts = ours.generate(given, CHECKED_TOKENS, **WAIVERS, **options)
-        finally:
-            del ours._choose
-        for text, found, theirs in zip(texts, replay.found, runs, strict=True):
-            if len(found) != len(theirs.new):
-                replay.fail("the count of new tokens", len(found), len(theirs.new))
-            wanted = theirs.continuation if continues else theirs.text
-            if wanted is not None and text != wanted:
-                replay.fail("the text", repr(text), repr(wanted))
-        rows = [row for found in replay.found for row in found]
-        return rows, [row for theirs in runs for row in theirs.logits]
+            own["stop"], theirs["stop_strings"] = [], None
+        elif model.generation_config.stop_strings:
+            theirs["tokenizer"] = tokenizer
+        runs = [record(model, **original.prepare(tokenizer, one), **theirs) for one in given]
+        replay = _Replay(label, model, runs)
+        hooks = {"inspect": replay.inspect, "choose": replay.choose}
+        results = ours.generate(given, CHECKED_TOKENS, seed=0, details=True, _hooks=hooks, **own)
+        replay.check_results(results, tokenizer, continues)
+        pairs = [pair for text in sorted(replay.pairs) for pair in replay.pairs[text]]
+        return [found for found, _ in pairs], [wanted for _, wanted in pairs]
 
     return Check(label, run, are_logits=True)

@@ -19,8 +19,8 @@ from symtrace._export.recipe import (
     mask,
     tokens,
 )
-from symtrace._pretrained.text import TOKENIZER
 
+TOKENIZER = "tokenizer.json"
 SENTENCES = [
     "The ferry left Bergen at 7:45, an hour before the storm.",
     "Yes",

@@ -1,12 +1,11 @@
 """What every task shares: the library, and the four methods of which a task offers one or two."""
 
 import functools
-import itertools
 import json
 import numbers
 import os
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -140,16 +139,6 @@ def as_list(inputs: Any, is_one: Callable[[Any], bool], what: str) -> tuple[list
 def check_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name}: got {value!r}, expected an int of at least {least}")
-
-
-def runs_of_equals(
-    items: Iterable[Any], key: Callable[[Any], Hashable], size: int
-) -> Iterator[list[Any]]:
-    """Batches of neighbours with one key. No more than a batch is taken from `items` at a time."""
-    check_count("batch_size", size)
-    for _, run in itertools.groupby(items, key):
-        while batch := list(itertools.islice(run, size)):
-            yield batch
 
 
 def _is_number(value: Any) -> bool:

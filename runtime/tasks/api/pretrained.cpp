@@ -4,6 +4,7 @@
 #include "runtime/tasks/base/failure.h"
 #include "runtime/tasks/base/stop.h"
 #include "runtime/tasks/encoders/tasks.h"
+#include "runtime/tasks/generation/generator.h"
 
 using namespace symtrace::tasks;
 
@@ -24,7 +25,7 @@ std::shared_ptr<Task> open_task(const Folder& folder) {
   switch (folder.task().kind) {
     case TaskKind::Generation:
     case TaskKind::EncoderDecoder:
-      return nullptr;
+      return std::make_shared<Generator>(folder);
 
     case TaskKind::Embedding:
       return open_embedding(folder);

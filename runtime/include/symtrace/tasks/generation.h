@@ -161,6 +161,9 @@ typedef struct symtrace_timed_text {
   double start;
   double end;
   symtrace_text text;
+  /* Its place among the tokens of the whole text. */
+  size_t first_token;
+  size_t token_count;
 } symtrace_timed_text;
 
 /* A new text, or a piece of one. Completions travel in arrays, so this layout never changes. */
@@ -176,6 +179,7 @@ typedef struct symtrace_completion {
   size_t top_count;
   const symtrace_timed_text* segments; /* with timestamps */
   size_t segment_count;
+  const char* language; /* the code of the speech's language, or NULL */
   size_t prompt_tokens;
   size_t cached_tokens; /* those of the prompt that were not computed again */
   const char* const* warnings;
