@@ -50,7 +50,7 @@ fuzz: dev
 	scripts/install_packages.sh fuzz
 	cmake -B $(BUILD)/fuzz -G Ninja -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ \
 	  -DSYMTRACE_FUZZERS=ON -DSYMTRACE_SANITIZE=address,undefined,fuzzer-no-link
-	cmake --build $(BUILD)/fuzz --target fuzz
+	cmake --build $(BUILD)/fuzz --target fuzz fuzz_tokenizer
 	$(ACTIVATE) cd tests && python -m fuzz.run $(abspath $(BUILD))/fuzz $(FUZZ_SECONDS)
 
 package: all
@@ -70,7 +70,8 @@ wheel: packages
 bench: dev
 	"$(PYTHON)" -m pip install --quiet --requirement bench/requirements.txt
 	$(BUILD)/bench/ceilings
-	$(ACTIVATE) for each in peers precision kernels costs large_graphs compile_scaling serving; do \
+	$(ACTIVATE) for each in peers precision kernels costs large_graphs compile_scaling serving \
+	  tokenizing; do \
 	  PYTHONPATH=tests:$$PYTHONPATH python -m bench.$$each || exit; done
 	$(BUILD)/bin/symtracec bench/two_inputs.trace -o $(BUILD)/bench/two_inputs.so --quiet
 	$(BUILD)/bin/symtracec bench/checks_only.trace -o $(BUILD)/bench/checks_only.so --quiet

@@ -43,5 +43,6 @@ symtrace_text text_of(nanobind::handle string);
 void bind_encoders(nanobind::module_& module);
 void bind_generation(nanobind::module_& module);
 void bind_pretrained(nanobind::module_& module);
+void bind_tokenizer(nanobind::module_& module);
 
 }  // namespace symtrace::python

@@ -440,6 +440,7 @@ NB_MODULE(_native, module) {
   symtrace::python::bind_pretrained(module);
   symtrace::python::bind_encoders(module);
   symtrace::python::bind_generation(module);
+  symtrace::python::bind_tokenizer(module);
   nb::class_<Session>(module, "Session")
       .def(nb::init<const nb::bytes&, int, int, int64_t, bool>())
       .def(nb::init<const symtrace::python::Pretrained&, int>())

@@ -67,7 +67,9 @@ def write(name: str, values: dict[str, int]) -> None:
     runs = itertools.groupby(ALL, lambda each: values.get(each, 0))
     cells = [f"0x{ord(next(run)):06x}'{value:04x}," for value, run in runs]
     lines = [" ".join(cells[at : at + 6]) for at in range(0, len(cells), 6)]
-    head = "// Written by scripts/character_tables.py: the first character of each run, and its value."
+    head = (
+        "// Written by scripts/character_tables.py: the first character of each run, and its value."
+    )
     (FOLDER / name).write_text("\n".join([head, *lines, ""]))
 
 

@@ -7,6 +7,7 @@ from symtrace._pretrained import pretrained
 from symtrace._pretrained.base import Pretrained
 from symtrace._pretrained.streams import Completion, Logprob, Stream
 from symtrace._structure import Record
+from symtrace._tokenizer import Encoding, Tokenizer
 from symtrace._tools import compile
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Choice",
     "CompileError",
     "Completion",
+    "Encoding",
     "Error",
     "InputError",
     "Logprob",
@@ -24,6 +26,7 @@ __all__ = [
     "Stream",
     "TensorType",
     "TimedOut",
+    "Tokenizer",
     "compile",
     "load",
     "pretrained",

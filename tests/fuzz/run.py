@@ -18,6 +18,7 @@ import safetensors.numpy
 import torch
 import torch.nn.functional as F
 
+from fuzz import tokenizer_seeds
 from support.compiled import export, symtracec
 from support.old_exports import pickled
 
@@ -75,6 +76,7 @@ def make_seeds(build):
             for each in (torch.nn.BatchNorm1d(2).state_dict(keep_vars=True), {"w": WEIGHT.T})
         ],
         "trace": traces,
+        "tokenizer": tokenizer_seeds.seeds(),
         "arrays": [
             written(np.save, array.T),
             written(np.savez_compressed, a=array),
@@ -103,9 +105,8 @@ def fuzz(build, seconds, target, seeds):
         "ASAN_OPTIONS": "detect_leaks=0",
     }
     with open(log := build / f"{target}.log", "w") as file:
-        status = subprocess.call(
-            [build / "bin" / "fuzz", corpus, *flags], stderr=file, env=environment, cwd=build
-        )
+        program = build / "bin" / ("fuzz_tokenizer" if target == "tokenizer" else "fuzz")
+        status = subprocess.call([program, corpus, *flags], stderr=file, env=environment, cwd=build)
     outcome = log.read_text(errors="replace").splitlines()[-1] if status == 0 else f"see {log}"
     print(f"{target}: {outcome}", flush=True)
     return status == 0

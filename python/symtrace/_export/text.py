@@ -19,6 +19,7 @@ from symtrace._export.recipe import (
     mask,
     tokens,
 )
+from symtrace._export.tokenizer import checked_file
 
 TOKENIZER = "tokenizer.json"
 SENTENCES = [
@@ -166,7 +167,7 @@ def files_of(tokenizer: Any) -> dict[str, str]:
     backend = tokenizer.backend_tokenizer
     backend.no_padding()
     backend.no_truncation()
-    return {TOKENIZER: backend.to_str()}
+    return {TOKENIZER: checked_file(backend)}
 
 
 def text_program(

@@ -8,5 +8,6 @@
 #include <symtrace/tasks/encoders.h>
 #include <symtrace/tasks/generation.h>
 #include <symtrace/tasks/pretrained.h>
+#include <symtrace/tasks/tokenizer.h>
 
 #endif /* SYMTRACE_TASKS_H_ */

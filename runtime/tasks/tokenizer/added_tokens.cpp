@@ -1,5 +1,7 @@
 #include "runtime/tasks/tokenizer/added_tokens.h"
 
+#include <map>
+
 #include "runtime/tasks/tokenizer/text/characters.h"
 
 namespace symtrace::tasks::tokenizing {
@@ -8,6 +10,19 @@ namespace {
 bool touches_word(std::string_view text, size_t start, size_t end) {
   return (start > 0 && has(character_at(text, previous(text, start)), kWord)) ||
          (end < text.size() && has(character_at(text, end), kWord));
+}
+
+/// A token that comes twice has its first place and its last flags.
+std::vector<Part> distinct_tokens(const Part& list) {
+  std::vector<Part> parts;
+  std::map<std::string_view, size_t> places;
+  for (const Part& part : list.is_null() ? std::vector<Part>() : list.items()) {
+    if (const std::string& text = part["content"].short_text(); !text.empty()) {
+      const size_t place = places.emplace(text, parts.size()).first->second;
+      (place < parts.size() ? parts[place] : parts.emplace_back(part)) = part;
+    }
+  }
+  return parts;
 }
 
 }  // namespace
@@ -72,22 +87,19 @@ void AddedTokenFinder::split(Piece piece, bool skips_special,
 
 AddedTokens::AddedTokens(const Part& list, const Vocabulary& model, size_t model_size,
                          const Normalizers& normalizers) {
-  std::vector<Part> parts = list.is_null() ? std::vector<Part>() : list.items();
-  std::erase_if(parts, [](const Part& part) { return part["content"].short_text().empty(); });
+  std::vector<Part> parts = distinct_tokens(list);
   // The package numbers them afresh, whatever ids the file gives.
   auto next = static_cast<Token>(model_size);
   for (const Part& part : parts) {
     const std::string& text = part["content"].text();
-    if (vocabulary_.find(text) != kNoToken) {
-      part.fail(fmt::format("adds '{}' a second time", text));
-    }
     const Token known = model.find(text);
     const Token id = known != kNoToken ? known : next++;
     vocabulary_.add(text, id);
     is_special_.resize(vocabulary_.end());
     is_special_[id] = part["special"].flag();
   }
-  std::ranges::stable_partition(parts, [](const Part& part) { return part["special"].flag(); });
+  std::stable_partition(parts.begin(), parts.end(),
+                        [](const Part& part) { return part["special"].flag(); });
   std::array<Buffer, 2> buffers;
   for (const Part& part : parts) {
     const std::string& text = part["content"].text();

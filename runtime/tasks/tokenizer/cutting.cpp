@@ -2,6 +2,7 @@
 // spoils the tokens next to it: it may halve a word, or the name of an added token.
 #include "runtime/tasks/tokenizer/cutting.h"
 
+#include "runtime/tasks/base/failure.h"
 #include "runtime/tasks/tokenizer/text/characters.h"
 
 namespace symtrace::tasks::tokenizing {
@@ -16,6 +17,17 @@ constexpr size_t kSpareTokens = 64;
 constexpr size_t kMostRead = 1 << 20;
 /// Origins take 8 bytes for each byte, in each copy of a text.
 constexpr size_t kMostTraced = 16 * kMostRead;
+
+/// An edge is moved by so many steps in turn, to see whether it matters. No length of a token
+/// divides all of the sums.
+constexpr int kShifts[] = {1, 1, 3, 11};
+
+[[noreturn]] void refuse_for(size_t bytes) {
+  refuse(
+      "the tokens that are kept of a text depend on over {} of its bytes, as in a word of that "
+      "length; shorten it",
+      bytes);
+}
 
 class Window {
  public:
@@ -34,7 +46,8 @@ class Window {
                  trusts_words_ ? wanted : wanted + spare_tokens_,
                  options.cut_side,
                  trusts_words_ ? spare_words_ : 0,
-                 pipeline.reach() == Reach::Anywhere ? SIZE_MAX : kMostRead + 64 * first_size_} {}
+                 pipeline.reach() == Reach::Anywhere ? SIZE_MAX : kMostRead + 64 * first_size_,
+                 kMostRead / 16 + 16 * first_size_} {}
 
   /// The tokens that are wanted, or all if there are no more.
   Reading read() const {
@@ -42,6 +55,9 @@ class Window {
     for (;; size *= 2) {
       size = widened(size);
       Reading reading = read(size, options_);
+      if (reading.is_clipped) {
+        check_clip(size, reading);
+      }
       if (size == text_.size() || is_settled(size, reading)) {
         reading.cut(wanted_, options_.side);
         return reading;
@@ -102,11 +118,10 @@ class Window {
     if (reading.ids.size() < wanted_ + spare_tokens_) {
       return false;
     }
-    // The edge may lie in a word that is kept, or in a run whose length matters to all of it. So
-    // it is moved, by counts of characters that no length of a token divides all of.
+    // The edge may lie in a word that is kept, or in a run whose length matters to all of it.
     ReadOptions plain = options_;
     plain.has_offsets = false;
-    for (const int count : {1, 1, 3, 11}) {
+    for (const int count : kShifts) {
       for (int step = 0; step < count; ++step) {
         size = whole(size + 1);
       }
@@ -118,6 +133,19 @@ class Window {
       }
     }
     return true;
+  }
+
+  /// Refuses the text unless the rest of the word that was clipped makes no difference.
+  void check_clip(size_t size, const Reading& reading) const {
+    ReadOptions moved = options_;
+    moved.has_offsets = false;
+    for (const int count : kShifts) {
+      moved.clip_size += count;
+      if (reading.ids.size() < (is_right_ ? wanted_ : options_.wanted) ||
+          !std::ranges::equal(kept(read(size, moved)), kept(reading))) {
+        refuse_for(options_.longest_word);
+      }
+    }
   }
 
   Tokens kept(const Reading& reading) const {

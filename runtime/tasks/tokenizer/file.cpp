@@ -1,6 +1,7 @@
 #include "runtime/tasks/tokenizer/file.h"
 
 #include <cmath>
+#include <optional>
 
 #include "runtime/tasks/base/failure.h"
 
@@ -60,7 +61,7 @@ class Reader {
   }
 
   bool number_float(double value, const std::string& text) {
-    return is_at_score() ? add_score(as_the_package_reads(value, text)) : add(value);
+    return is_at_score() ? add_score(value, as_the_package_reads(value, text)) : add(value);
   }
 
   bool number_unsigned(uint64_t value) {
@@ -110,9 +111,10 @@ class Reader {
 
   bool is_at_score() const { return table_ == Table::Scores && cell_ == 1; }
 
-  bool add_score(double score) {
+  bool add_score(double score, std::optional<double> rounded = {}) {
     ++cell_;
     file_.scores.push_back(score);
+    file_.rounded_scores.push_back(rounded.value_or(score));
     return true;
   }
 

@@ -61,6 +61,8 @@ struct File {
   std::vector<Token> ids;
   /// One for each token, if the vocabulary is a list.
   std::vector<double> scores;
+  /// The same, as the package reads them.
+  std::vector<double> rounded_scores;
   /// The left and the right token of each.
   Texts merges;
 };

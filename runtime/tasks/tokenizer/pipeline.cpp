@@ -38,13 +38,6 @@ void cut_list(std::vector<Item>& items, size_t count, Side side) {
 
 }  // namespace
 
-void refuse_for(size_t bytes) {
-  refuse(
-      "the tokens that are kept of a text depend on over {} of its bytes, as in a word of that "
-      "length; shorten it",
-      bytes);
-}
-
 void Reading::cut(size_t count, Side side) {
   cut_list(ids, count, side);
   cut_list(places, count, side);
@@ -145,8 +138,8 @@ class Pipeline::Pass {
 
   /// Asked once for each word.
   bool wants_more() {
-    if (reading_.ids.size() < options_.wanted) {
-      return true;
+    if (reading_.has_enough || reading_.ids.size() < options_.wanted) {
+      return !reading_.has_enough;
     }
     if (options_.side == Side::Right) {
       reading_.has_enough = spare_words_++ >= options_.spare_words;
@@ -170,6 +163,9 @@ class Pipeline::Pass {
     if (!wants_more()) {
       return;
     }
+    if (word.text.size() > options_.longest_word && pipeline_.model_->is_costly()) {
+      word = clipped(word);
+    }
     if (!options_.has_offsets) {
       return cache_.encode(word.text, WordCache::Kind::Word, reading_.ids,
                            [&] { encode({word.text}, nullptr); });
@@ -184,11 +180,19 @@ class Pipeline::Pass {
     }
   }
 
+  Piece clipped(Piece word) {
+    reading_.is_clipped = true;
+    if (options_.side == Side::Right) {
+      reading_.has_enough = true;
+      return word.slice(0, previous(word.text, options_.clip_size));
+    }
+    reading_.cut(0, Side::Left);
+    const size_t size = word.text.size();
+    return word.slice(previous(word.text, size - options_.clip_size), size);
+  }
+
   /// Gives the word as the model saw it.
   Piece encode(Piece word, std::vector<Offsets>* spans) {
-    if (word.text.size() > options_.longest_word && pipeline_.model_->is_costly()) {
-      refuse_for(options_.longest_word);
-    }
     if (pipeline_.pre_tokenizers_.spells_bytes) {
       word = spelled(word, memory_.spelling);
     }

@@ -23,6 +23,8 @@ struct Reading {
   std::vector<Place> places;
   /// Whether it stopped for having the tokens and the spare words that were asked for.
   bool has_enough = false;
+  /// Whether it stops, on the side that is cut, within a word that was too long.
+  bool is_clipped = false;
 
   /// Leaves at most `count` tokens, and drops those on `side`.
   void cut(size_t count, Side side);
@@ -35,12 +37,10 @@ struct ReadOptions {
   size_t wanted = SIZE_MAX;
   Side side = Side::Right;
   size_t spare_words = 0;
-  /// In bytes. A costly model refuses a longer one.
+  /// In bytes. Of a longer one, a costly model sees only `clip_size`, from the end that is kept.
   size_t longest_word = SIZE_MAX;
+  size_t clip_size = 0;
 };
-
-/// Refuses a text of which more than so many bytes would have to be read.
-[[noreturn]] void refuse_for(size_t bytes);
 
 class Pipeline {
  public:

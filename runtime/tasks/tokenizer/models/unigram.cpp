@@ -9,8 +9,11 @@ constexpr double kUnknownPenalty = 10;
 
 class Unigram final : public WordModel {
  public:
+  /// `symtrace export` writes "exact", since transformers gives the package no file to read.
   Unigram(File& file, const Part& part)
-      : WordModel(file), scores_(std::move(file.scores)), trie_(vocabulary().trie()) {
+      : WordModel(file),
+        scores_(std::move(part["exact"].flag_or(false) ? file.scores : file.rounded_scores)),
+        trie_(vocabulary().trie()) {
     if (scores_.empty()) {
       part["vocab"].fail("has no list of tokens and scores");
     }

@@ -50,6 +50,49 @@ size_t grapheme_end(std::string_view text, size_t at) {
   return at;
 }
 
+/// The characters of a replacement stand for the old ones in turn. As in the package, those that
+/// are left over go to the last character written, even one of an earlier replacement.
+class Replacements {
+ public:
+  Replacements(Piece piece, Buffer& buffer) : piece_(piece), writer_(piece, buffer) {}
+
+  size_t size() { return writer_.text().size(); }
+
+  void add(size_t start, size_t end, std::string_view replacement) {
+    keep_up_to(start);
+    size_t left = count_characters(piece_.slice(start, end).text);
+    for (size_t at = 0; at < replacement.size(); at += character_length(replacement[at])) {
+      writer_.replaces(std::exchange(last_replaces_, left > 0));
+      writer_.text() += replacement.substr(at, character_length(replacement[at]));
+      left -= last_replaces_;
+    }
+    last_replaces_ += size() > 0 ? left : 0;
+    done_ = end;
+  }
+
+  Piece finish() {
+    if (done_ == 0) {
+      return piece_;
+    }
+    keep_up_to(piece_.text.size());
+    writer_.replaces(last_replaces_);
+    return writer_.result();
+  }
+
+ private:
+  void keep_up_to(size_t end) {
+    if (end > done_) {
+      writer_.replaces(std::exchange(last_replaces_, 0));
+      writer_.keep(piece_.slice(done_, end).text);
+    }
+  }
+
+  Piece piece_;
+  Rewriter writer_;
+  size_t done_ = 0;
+  size_t last_replaces_ = 0;
+};
+
 class Precompiled final : public Normalizer {
  public:
   /// The table is the length of a double-array trie, the trie, and the replacements, each of which
@@ -75,14 +118,11 @@ class Precompiled final : public Normalizer {
 
   Piece apply(Piece piece, Buffer& buffer, size_t most) const override {
     const std::string_view text = piece.text;
-    Rewriter writer(piece, buffer);
-    size_t done = 0;
+    Replacements replacements(piece, buffer);
     const auto replace = [&](size_t start, size_t end) {
       const auto replacement = find(text.substr(start, end - start));
-      if (replacement && writer.text().size() <= most) {
-        writer.keep(text.substr(done, start - done));
-        write(*replacement, text.substr(start, end - start), writer);
-        done = end;
+      if (replacement && replacements.size() <= most) {
+        replacements.add(start, end, *replacement);
       }
       return replacement.has_value();
     };
@@ -96,11 +136,7 @@ class Precompiled final : public Normalizer {
       }
       at = end;
     }
-    if (done == 0) {
-      return piece;
-    }
-    writer.keep(text.substr(done));
-    return writer.result();
+    return replacements.finish();
   }
 
  private:
@@ -133,19 +169,6 @@ class Precompiled final : public Normalizer {
       }
     }
     return std::nullopt;
-  }
-
-  /// The characters replace one another in turn.
-  static void write(std::string_view replacement, std::string_view old, Rewriter& writer) {
-    size_t left = count_characters(old);
-    for (size_t at = 0; at < replacement.size(); at += character_length(replacement[at])) {
-      writer.put(replacement.substr(at, character_length(replacement[at])), left > 0);
-      left -= left > 0;
-    }
-    // The package forgets what it removes from the very start, which shifts its offsets.
-    if (!writer.text().empty()) {
-      writer.replaces(left);
-    }
   }
 
   std::vector<uint32_t> units_;

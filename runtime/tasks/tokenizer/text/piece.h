@@ -93,7 +93,7 @@ class Rewriter {
 
 inline Piece prefixed(std::string_view prefix, Piece piece, Buffer& buffer) {
   Rewriter writer(piece, buffer);
-  writer.text() = prefix;
+  writer.text() += prefix;
   writer.leads();
   writer.keep(piece.text);
   return writer.result();

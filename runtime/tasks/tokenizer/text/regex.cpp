@@ -103,7 +103,7 @@ class Searches {
     const auto* const start = reinterpret_cast<const OnigUChar*>(text_.data());
     const auto* const end = start + text_.size();
     for (size_t allowance = 1024;; allowance *= 4) {
-      onig_set_retry_limit_in_match_of_match_param(limits_.get(), 0);
+      onig_set_retry_limit_in_match_of_match_param(limits_.get(), allowance);
       onig_set_retry_limit_in_search_of_match_param(limits_.get(), allowance);
       onig_set_match_stack_limit_size_of_match_param(limits_.get(),
                                                      std::min(allowance, kMostStackEntries));
@@ -114,6 +114,7 @@ class Searches {
       }
       const bool needs_more =
           status == ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER ||
+          status == ONIGERR_RETRY_LIMIT_IN_MATCH_OVER ||
           (status == ONIGERR_MATCH_STACK_LIMIT_OVER && allowance < kMostStackEntries);
       if (!needs_more || 4 * allowance > budget_) {
         return status;

@@ -156,7 +156,7 @@ Match gpt4o(std::string_view text, size_t at) {
 
 Match several_blanks(std::string_view text, size_t at) {
   for (; at + 1 < text.size(); ++at) {
-    if ((text[at] == ' ') & (text[at + 1] == ' ')) {  // one branch, which is easy to predict
+    if (std::memcmp(&text[at], "  ", 2) == 0) {  // one branch, which is easy to predict
       return {at, std::min(text.find_first_not_of(' ', at), text.size())};
     }
   }
