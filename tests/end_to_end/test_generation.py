@@ -226,13 +226,14 @@ def test_stop_strings_are_found_as_by_transformers(tiny, tmp_path, stop):
 def test_a_decoder_that_hears_its_padding_is_not_padded(tiny, monkeypatch):
     def pads():
         with torch.no_grad():
-            recipe = generation.generation(Source(str(tiny("llama")[0])))
+            recipe = generation.generation(Source(str(tiny("gptj")[0])))
+        assert "gets a dense cache" in recipe.notes[0]
         return recipe.description["generation"]["pads"]
 
     assert pads()
-    forward = hf.MistralModel.forward
+    forward = hf.GPTJModel.forward
     monkeypatch.setattr(
-        hf.MistralModel, "forward", lambda self, attention_mask, **rest: forward(self, **rest)
+        hf.GPTJModel, "forward", lambda *args, attention_mask, **rest: forward(*args, **rest)
     )
     assert not pads()
 
@@ -258,16 +259,27 @@ def test_an_encoder_that_hears_its_padding_is_not_padded(tmp_path):
     originals.assert_greedy(ours, tmp_path / "source", PROMPTS, 10)
 
 
-def test_prompts_and_decoding_share_the_weights_and_copy_no_cache(tiny, model):
-    weights = hf.AutoModelForCausalLM.from_pretrained(tiny("llama")[0]).num_parameters() * 4
+def test_a_dense_step_shares_its_weights_and_copies_no_cache(tiny):
+    source, folder = tiny("gptj")
+    model = symtrace.pretrained(folder)
+    originals.assert_greedy(model, source, PROMPTS, 10)
+    weights = hf.AutoModelForCausalLM.from_pretrained(source).num_parameters() * 4
     assert model.library.manifest["weight_bytes"] < 1.2 * weights
 
     def workspace(start):
-        cache = [np.zeros((1, 1, 700, 16), np.float32) for _ in range(4)]
+        cache = [np.zeros((1, 2, 200, 16), np.float32) for _ in range(2)]
         ids, padding = np.ones((1, 1), np.int64), np.zeros(1, np.int64)
         return model.library.query(ids, start, cache, [padding]).workspace_bytes
 
-    assert workspace(690) - workspace(10) < 680 * 16 * 4
+    assert workspace(190) - workspace(10) < 180 * 16 * 4
+
+
+def test_only_a_lossy_build_has_narrow_pages(tiny, model, tmp_path):
+    assert model.description["generation"]["paged"]["bits"] == 32
+    export_model(str(tiny("llama")[0]), str(tmp_path / "lossy"), flags=["--weights=int8"])
+    lossy = symtrace.pretrained(tmp_path / "lossy")
+    assert lossy.description["generation"]["paged"]["bits"] == 16
+    assert lossy.generate(PROMPTS, 8) == [lossy.generate(prompt, 8) for prompt in PROMPTS]
 
 
 @pytest.mark.parametrize("name", ["t5", pytest.param("bart", marks=pytest.mark.slow)])

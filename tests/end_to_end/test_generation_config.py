@@ -22,7 +22,8 @@ MANY = list(range(2, 60))  # as end tokens, they end a text soon
 
 
 def original_tokens(name, source, **options):
-    model, tokenizer = KINDS[name].from_pretrained(source), hf.AutoTokenizer.from_pretrained(source)
+    model = KINDS.get(name, hf.AutoModelForCausalLM).from_pretrained(source)
+    tokenizer = hf.AutoTokenizer.from_pretrained(source)
     made = []
     for prompt in PROMPTS:
         given = tokenizer(prompt, return_tensors="pt")
@@ -228,7 +229,7 @@ def as_version_1(description):
     description["version"] = 1
 
 
-@pytest.mark.parametrize("name", [*KINDS, "whisper"])
+@pytest.mark.parametrize("name", ["gptj", "t5", "whisper"])
 def test_a_folder_of_version_1_runs_as_it_did(tiny, tmp_path, name):
     made = variant(tiny(name), tmp_path)
     edit(made.folder / "symtrace.json", as_version_1)

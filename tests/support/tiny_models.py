@@ -119,6 +119,14 @@ def llama(_):
     return model, tokenizer
 
 
+def gptj(_):
+    """It has its own code for attention, and so gets a dense cache."""
+    tokenizer = byte_pairs()
+    ends = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    config = hf.GPTJConfig(vocab_size=len(tokenizer), rotary_dim=8, **GPT2, **ends)
+    return hf.GPTJForCausalLM(config), tokenizer
+
+
 def t5(_):
     tokenizer = byte_pairs()
     ends = {"decoder_start_token_id": 1, "pad_token_id": 1, "eos_token_id": 2}
@@ -188,6 +196,7 @@ MAKERS = {
     "tagger": lambda _: bert(hf.BertForTokenClassification, num_labels=4),
     "masked": lambda _: bert(hf.BertForMaskedLM),
     "llama": llama,
+    "gptj": gptj,
     "t5": t5,
     "bart": bart,
     "whisper": whisper,

@@ -102,10 +102,11 @@ def build_and_verify(
         description = (
             about | {"programs": build.entries, "exports": build.files} | recipe.description
         )
-        model = open_folder(Opening(folder), description, library)
-        if model.library.manifest.get("lossy"):  # its bounds are wide enough to hide a fault
+        if Model(library, check=False).manifest.get("lossy"):  # its wide bounds could hide a fault
             say("checking an exact build first")
             build.compile(exact := Path(scratch, "exact.so"), flags.exact())
             unchecked = Opening(folder, check=False)
             verify(recipe.checks, open_folder(unchecked, description, exact), lambda _: 0)
+            description |= recipe.when_lossy(flags)
+        model = open_folder(Opening(folder), description, library)
         return description | {"checked": verify(recipe.checks, model, say)}

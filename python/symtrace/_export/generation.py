@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from symtrace._distance import distance
-from symtrace._export import caches, chat, decoders, replay, text
-from symtrace._export.recipe import Check, Recipe, integers
+from symtrace._export import caches, chat, decoders, flat_trials, replay, text
+from symtrace._export.flags import Flags
+from symtrace._export.recipe import Check, Program, Recipe, Unsupported, integers
 from symtrace._export.source import Source
 from symtrace._export.text import SENTENCES
 
@@ -69,14 +70,8 @@ def _ignores_padding(step: Any, settings: dict[str, Any], ids: list[int], pad: i
     )
 
 
-def generation(source: Source) -> Recipe:
-    model, tokenizer = source.model(_CLASS), source.processor("AutoTokenizer")
-    described = text.describe(tokenizer, None)
-    tried = model(torch.ones(1, 2, dtype=torch.int64), use_cache=True)
-    arrays = caches.arrays_in(getattr(tried, "past_key_values", None), model)
-    settings = decoders.settings_of(model, arrays, text.positions_of(model))
-    first = model.generation_config.bos_token_id
-    settings["start"] = [first] * (first is not None)
+def _dense_program(model: Any, tokenizer: Any, settings: dict[str, Any], pad: int) -> Program:
+    """Adds to `settings` whether prompts may be padded."""
 
     def step(ids: Any, start: int, cache: list[Any], rows: list[Any]) -> Any:
         places = torch.arange(start + ids.shape[1]) - rows[0][:, None]
@@ -94,11 +89,38 @@ def generation(source: Source) -> Recipe:
 
     probe = tokenizer(SENTENCES[0]).input_ids[:5]
     settings["pads"] = text.takes(model, "position_ids") and _ignores_padding(
-        step, settings, probe, described["pad_id"]
+        step, settings, probe, pad
     )
-    return Recipe(
-        {"step": decoders.step_program(model, step, settings, [integers("batch")])},
+    return decoders.step_program(model, step, settings, [integers("batch")])
+
+
+def generation(source: Source) -> Recipe:
+    model, tokenizer = source.model(_CLASS), source.processor("AutoTokenizer")
+    described = text.describe(tokenizer, None)
+    tried = model(torch.ones(1, 2, dtype=torch.int64), use_cache=True)
+    arrays = caches.arrays_in(getattr(tried, "past_key_values", None), model)
+    settings = decoders.settings_of(model, arrays, text.positions_of(model))
+    first = model.generation_config.bos_token_id
+    settings["start"] = [first] * (first is not None)
+    recipe = Recipe(
+        {},
         {"text": described, "generation": settings, "chat": chat.describe(tokenizer)},
         _checks(source, tokenizer, settings["context"]),
         text.files_of(tokenizer),
     )
+    ids = tokenizer(flat_trials.PASSAGE, verbose=False).input_ids[: settings["context"]]
+    try:
+        step = flat_trials.proven_step(model, settings["context"], ids, settings["cache"])
+    except Unsupported as reason:
+        recipe.notes.append(f"each text gets a dense cache, which is slower, since {reason}")
+        recipe.programs["step"] = _dense_program(model, tokenizer, settings, described["pad_id"])
+        return recipe
+
+    def with_narrow_pages(flags: Flags) -> dict[str, Any]:
+        bits = flat_trials.lossy_bits(step, ids, flags.weights)
+        return {"generation": settings | {"paged": step.description(bits)}}
+
+    del settings["cache"]
+    settings["paged"] = step.description(32)
+    recipe.programs["step"], recipe.when_lossy = step.program(), with_narrow_pages
+    return recipe
