@@ -85,3 +85,7 @@ endif()
 add_executable(plain_runner end_to_end/plain_runner.c)
 target_link_libraries(plain_runner PRIVATE symtrace)
 set_target_properties(plain_runner PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+add_executable(soak end_to_end/soak.cpp)
+target_link_libraries(soak PRIVATE symtrace::tasks Threads::Threads)
+set_target_properties(soak PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -9,6 +9,9 @@ from support.compiled import BUILD, run_tool, succeed, symtracec
 from support.small_models import export_image_model, export_text_model, llama, mobilenet, resnet
 
 pytestmark = pytest.mark.slow
+with_each_sanitizer = pytest.mark.parametrize(
+    ("sanitizer", "library"), [("address", "libasan.so"), ("thread", "libtsan.so")]
+)
 
 
 def found(library):
@@ -42,24 +45,31 @@ def test_sanitize_sees_a_write_past_a_buffer_in_the_arena(tmp_path, demo_export)
     assert "ERROR: AddressSanitizer" in done.stderr
 
 
-def sanitized_runtime(folder, sanitizer, library):
+def sanitized_runtime(folder, sanitizer, library, targets=("symtrace",)):
     """Builds the runtime with a sanitizer, and gives a function that runs a command over it."""
     options = ["-GNinja", "-DSYMTRACE_COMPILER=OFF", f"-DSYMTRACE_SANITIZE={sanitizer}"]
+    options += ["-DSYMTRACE_TASKS=ON"] * ("symtrace_tasks" in targets)
     succeed("cmake", "-S", Path(__file__).parents[2], "-B", folder, *options)
-    succeed("cmake", "--build", folder, "--target", "symtrace")
-    preload = "LD_PRELOAD={} {}".format(found(library), folder / "lib" / "libsymtrace.so")
+    succeed("cmake", "--build", folder, "--target", *targets)
+    libraries = [found(library), *(f"{folder}/lib/lib{target}.so" for target in targets)]
+    preload = f"LD_PRELOAD={' '.join(libraries)}"
     # A sanitizer may find its address ranges taken if they are randomised.
     return lambda *command: run_tool("setarch", "-R", "env", preload, *command)
 
 
-@pytest.mark.parametrize(
-    ("sanitizer", "library"), [("address", "libasan.so"), ("thread", "libtsan.so")]
-)
+@with_each_sanitizer
 def test_the_runtime_is_clean(tmp_path, sanitizer, library):
     """Its tests cancel and trim under load. ThreadSanitizer cannot follow a fork."""
     watched = sanitized_runtime(tmp_path, sanitizer, library)
     done = watched(BUILD / "tests" / "test_runtime", "~[fork]~[long]")
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@with_each_sanitizer
+def test_the_task_engine_is_clean_in_a_soak(tmp_path, tiny, sanitizer, library):
+    watched = sanitized_runtime(tmp_path, sanitizer, library, ["symtrace", "symtrace_tasks"])
+    done = watched(BUILD / "tests" / "soak", tiny("llama")[1], "20")
+    assert done.returncode == 0, done.stderr
 
 
 def test_threads_do_not_race(tmp_path):
