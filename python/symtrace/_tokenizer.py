@@ -49,7 +49,7 @@ class Tokenizer:
         if not isinstance(text, str) or not (pair is None or isinstance(pair, str)):
             wrong = pair if isinstance(text, str) else text
             raise InputError(f"got {type(wrong).__name__}, expected a text")
-        if max_length is not None and not (isinstance(max_length, int) and max_length > 0):
+        if max_length is not None and not (hasattr(max_length, "__index__") and max_length > 0):
             raise InputError(f"max_length is {max_length!r}, expected a whole number from 1")
         if truncation_side not in ("left", "right"):
             raise InputError(f"truncation_side is {truncation_side!r}, expected 'left' or 'right'")

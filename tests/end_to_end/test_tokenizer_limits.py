@@ -55,6 +55,12 @@ def test_the_tokens_are_those_of_the_whole_text(name, side):
             tiny.assert_encodes_alike(ours, theirs, *given, max_length=limit, truncation_side=side)
 
 
+def test_a_mark_far_beyond_the_limit_may_join_a_letter_that_is_kept():
+    ours, theirs = tiny.both(SHAPES["NeoX"]())
+    theirs.enable_truncation(8)
+    tiny.assert_encodes_alike(ours, theirs, "a" + "\u0301" * 5000 + "\u0323", max_length=8)
+
+
 def test_the_longer_of_two_long_texts_gets_the_odd_token():
     ours, _ = tiny.both(SHAPES["BERT"]())
     fewer, more = "7      " * 20_000, "7 " * 20_001

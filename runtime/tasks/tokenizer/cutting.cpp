@@ -91,13 +91,14 @@ class Window {
     return size;
   }
 
-  /// A normaliser may make white space of control characters, or remove them from it.
+  /// Control characters and marks count as white space here, since a normaliser may remove them
+  /// from it, or reorder them.
   size_t beyond_spaces(size_t size) const {
     while (size < text_.size()) {
       const size_t next = whole(size + 1);
       const std::string_view bytes = text_.substr(edge_of(is_right_ ? size : next), next - size);
       if (first_sequence(bytes).kind != Sequence::Whole ||
-          !has(character_at(bytes, 0), kSpace | kBertControl)) {
+          !has(character_at(bytes, 0), kSpace | kBertControl | kMark)) {
         break;
       }
       size = next;

@@ -102,6 +102,9 @@ class NormalForm final : public Normalizer {
     return writer.result();
   }
 
+  /// The last of a run of marks may be sorted to its front.
+  Reach reach() const override { return Reach::Spaces; }
+
  private:
   /// Whether it stays as it is, and leaves alone all that is before it.
   bool is_plain(char32_t code) const {

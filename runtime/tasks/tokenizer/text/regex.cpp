@@ -87,6 +87,10 @@ std::string message_of(int status, OnigErrorInfo* about = nullptr) {
   return std::string(text.substr(0, valid_length(text)));
 }
 
+bool halves_character(std::string_view text, size_t at) {
+  return at < text.size() && is_continuation(text[at]);
+}
+
 /// The searches of one text. Oniguruma limits a search's work but does not report it, so each one
 /// starts with a small allowance, and is run again with more from a budget that all of them share.
 class Searches {
@@ -172,6 +176,9 @@ void Regex::for_each_match(std::string_view text, const std::function<void(Match
     if (match.end == last_end || match.end < at) {  // an empty match may not touch the last one
       at += at < text.size() ? character_length(text[at]) : 1;
       continue;
+    }
+    if (halves_character(text, match.start) || halves_character(text, match.end)) {
+      refuse("the tokenizer's expression '{}' matches a part of a character", expression_);
     }
     found(match);
     at = last_end = match.end;
