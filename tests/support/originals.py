@@ -129,22 +129,31 @@ def assert_letters(ours, source, recordings):
     assert ours.generate(recordings) == wanted
 
 
-def assert_speech(ours, source, recordings, count, **options):
+def assert_speech(ours, source, recordings, max_new_tokens=None, **options):
     model = _load("AutoModelForSpeechSeq2Seq", source)
     extractor = hf.AutoFeatureExtractor.from_pretrained(source)
-    task = "translate" if options.get("translate") else "transcribe"
-    for found, each in zip(
-        ours.generate(recordings, count, tokens=True, **options), recordings, strict=True
-    ):
-        made = model.generate(
-            **extractor(each, sampling_rate=16000, return_tensors="pt"),
-            task=task,
-            language=options.get("language"),
-            max_new_tokens=count,
-            return_dict_in_generate=True,
-            force_unique_generate_call=True,
-        )
-        assert found == made["sequences"][0, 4:].tolist()
+    tokenizer = hf.AutoTokenizer.from_pretrained(source)
+    options |= {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+    theirs = options | {"return_segments": True, "return_timestamps": options.get("timestamps")}
+    theirs.pop("timestamps", None)
+    if "translate" in options:
+        theirs["task"] = "translate" if theirs.pop("translate") else "transcribe"
+    if "prompt" in options:
+        theirs["prompt_ids"] = tokenizer.get_prompt_ids(theirs.pop("prompt"), return_tensors="pt")
+    results = ours.generate(recordings, details=True, **options)
+    for found, each in zip(results, recordings, strict=True):
+        whole = {"truncation": False, "padding": "longest"} if len(each) > extractor.n_samples else {}
+        features = extractor(each, sampling_rate=16000, return_tensors="pt", **whole)
+        made = model.generate(**features, **theirs)
+        tokens = made["sequences"][0].tolist()
+        assert found.tokens == tokens + [tokenizer.eos_token_id] * (found.finish_reason == "end")
+        assert found.text == tokenizer.decode(tokens, skip_special_tokens=True)
+        if options.get("timestamps"):
+            assert found.segments == [
+                {name: round(float(segment[name]), 2) for name in ("start", "end")}
+                | {"text": tokenizer.decode(segment["tokens"], skip_special_tokens=True)}
+                for segment in made["segments"][0]
+            ]
 
 
 def generated(source, prompt, **options):

@@ -144,18 +144,27 @@ def bart(_):
 
 
 def whisper(_):
-    tokenizer = byte_pairs("<|en|>", "<|de|>", "<|transcribe|>", "<|translate|>", "<|plain|>")
-    ends = {"decoder_start_token_id": 0, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
+    """Its window is 1 s. As in OpenAI's, the tokens are text, then special ones, then times."""
+    text = sorted(pre_tokenizers.ByteLevel.alphabet())
+    names = "endoftext startoftranscript en de translate transcribe startofprev notimestamps"
+    special = {name: f"<|{name}|>" for name in names.split()}
+    vocabulary = {word: at for at, word in enumerate([*text, *special.values()])}
+    at = {name: vocabulary[word] for name, word in special.items()}
+    tokenizer = hf.WhisperTokenizer(vocabulary, [], extra_special_tokens=[*special.values()][1:])
+    tokenizer.add_tokens([f"<|{step / 50:.2f}|>" for step in range(51)])
+    ends = {f"{name}_token_id": at["endoftext"] for name in ("bos", "pad", "eos")}
+    ends["decoder_start_token_id"] = at["startoftranscript"]
     sizes = {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 40}
-    config = hf.WhisperConfig(vocab_size=len(tokenizer), **HALVES, **sizes, **ends)
-    model = hf.WhisperForConditionalGeneration(config)
+    sizes |= {"vocab_size": len(tokenizer), "tie_word_embeddings": False}
+    model = hf.WhisperForConditionalGeneration(hf.WhisperConfig(**HALVES, **sizes, **ends))
     model.generation_config = hf.GenerationConfig(
         **ends,
-        lang_to_id={"<|en|>": 3, "<|de|>": 4},
-        task_to_id={"transcribe": 5, "translate": 6},
-        no_timestamps_token_id=7,
-        begin_suppress_tokens=[2],
-        suppress_tokens=[20, 21],
+        lang_to_id={special[name]: at[name] for name in ("en", "de")},
+        task_to_id={name: at[name] for name in ("transcribe", "translate")},
+        no_timestamps_token_id=at["notimestamps"],
+        max_initial_timestamp_index=10,
+        begin_suppress_tokens=[at["endoftext"]],
+        suppress_tokens=[20, 21, at["startoftranscript"], at["startofprev"], at["de"]],
     )
     return model, tokenizer, hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1)
 

@@ -27,6 +27,14 @@ def _extractor(source: Source, kind: str) -> Any:
     return extractor
 
 
+def _can_write_timestamps(model: Any) -> bool:
+    config = model.generation_config
+    if (before := getattr(config, "no_timestamps_token_id", None)) is None:
+        return False
+    banned = [*(config.suppress_tokens or ()), *(config.begin_suppress_tokens or ())]
+    return before + 1 < model.config.vocab_size and before + 1 not in banned
+
+
 def whisper_reader(source: Source, model: Any) -> tuple[Reader, Program]:
     """Also gives the program that makes features, a block of frames at a time."""
     extractor = _extractor(source, "WhisperFeatureExtractor")
@@ -55,7 +63,7 @@ def whisper_reader(source: Source, model: Any) -> tuple[Reader, Program]:
         "one recording": [_recording(window // 9)],
         "two": [_recording(window), _recording(window // 4)],
     }
-    if getattr(model.generation_config, "no_timestamps_token_id", None) is not None:
+    if _can_write_timestamps(model):
         samples["a long one"] = [_recording(window * 9 // 8 + 77)]
     reader = Reader(
         {"audio": {"rate": rate, "most_samples": min(_MOST_SECONDS * rate, 2**31 - 1)} | framing},

@@ -47,8 +47,8 @@ class Windows final : public Transcript, private Search, private Guide {
     }
     return writer_->lines();
   }
-  size_t most_lines() const override { return writer_->most_lines(); }
-  size_t most_tokens() const override { return writer_->most_tokens(); }
+  size_t most_lines() const override { return only_detects() ? 1 : writer_->most_lines(); }
+  size_t most_tokens() const override { return only_detects() ? 1 : writer_->most_tokens(); }
   bool takes_drafts() const override { return !detects_ && writer_->takes_drafts(); }
 
   void advance(std::span<const Scores> scores) override {
@@ -56,10 +56,13 @@ class Windows final : public Transcript, private Search, private Guide {
       return writer_->advance(scores);
     }
     plan_.first_tokens[1] = language_by(scores[0]);
+    is_paused_ = only_detects();
     detects_ = false;
-    is_paused_ = !plan_.prompt.empty();  // the line does not go on from its first token
     open_window();
   }
+
+  /// The caller's prompt comes first in the writer's line, so that needs a search of its own.
+  bool only_detects() const { return detects_ && !plan_.prompt.empty(); }
 
   Token language_by(Scores scores) const {
     Witness* witness = plan_.order.witness;
