@@ -210,6 +210,13 @@ def test_audio_of_any_rate():
         np.testing.assert_allclose(heard[100:-100], sound(16000)[100:-100], atol=1e-3)
 
 
+def test_a_file_of_many_blocks_is_resampled_as_one():
+    stereo = np.stack([sound(200_001, 44100), -sound(200_001, 44100) / 3], 1) * 32768
+    from_file = read_audio(recorded(stereo, "WAV", "FLOAT", 44100), ANY_LENGTH)
+    whole = read_audio({"array": stereo, "sampling_rate": 44100}, ANY_LENGTH)
+    np.testing.assert_array_equal(from_file, whole)
+
+
 @pytest.mark.parametrize("form", ["OGG", "MP3"])
 def test_lossy_audio(form):
     heard = read_audio(io.BytesIO(recorded(WAVE, form)), ANY_LENGTH)

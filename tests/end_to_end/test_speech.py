@@ -15,7 +15,7 @@ import symtrace
 from support import originals
 from support.compiled import succeed
 from support.tiny_models import PROSE, sound
-from support.variants import copy_of, edit, variant
+from support.variants import RECIPES, copy_of, edit, variant
 from symtrace._export import command, encoder_decoder, generation_config
 from symtrace._export.recipe import Unsupported, floats
 from symtrace._export.verdict import Disagreement
@@ -206,7 +206,7 @@ def test_the_check_finds_a_wrong_setting(tiny, tmp_path, part, fault):
 
 def recipe_of_version_2(source):
     """Its encoder takes one window of samples."""
-    recipe = encoder_decoder.encoder_decoder(source)
+    recipe = RECIPES["encoder-decoder"](source)
     encoding, bels_of = recipe.programs["encode"], recipe.programs.pop("features").function
     encode = encoding.function
 
@@ -230,7 +230,7 @@ def as_version_1(description):
 
 
 def test_older_folders_run_as_they_did(source, tmp_path, monkeypatch):
-    monkeypatch.setitem(command.RECIPES, "encoder-decoder", recipe_of_version_2)
+    monkeypatch.setattr(encoder_decoder, "encoder_decoder", recipe_of_version_2)
     command.export_model(str(source), str(folder := tmp_path / "folder"))
     edit(folder / "symtrace.json", lambda description: description.update(version=2))
     original, short = hf.WhisperForConditionalGeneration.from_pretrained(source), RECORDINGS[1]

@@ -1,7 +1,7 @@
 """Reads speech, and transcribes it with a CTC model."""
 
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,9 @@ def read_audio(source: Any, settings: dict[str, Any]) -> Any:
     wanted, most = settings["rate"], settings["most_samples"]
     seconds, any_scale = most / wanted if most else np.inf, settings.get("normalizes", False)
     try:
-        samples, rate = _decoded(source, seconds) if is_file(source) else _given(source, wanted)
+        if is_file(source):
+            return _decoded(source, wanted, seconds, any_scale)[:most]
+        samples, rate = _given(source, wanted)
         _check_length(len(samples) / rate, seconds)
         if not samples.size:
             raise ValueError("it has no samples")
@@ -83,35 +85,56 @@ def _scaled(samples: Any, any_scale: bool) -> Any:
     """From -1 to 1. Only the narrow integers say their scale, so the range must show it."""
     kind, bits = samples.dtype.kind, 8 * samples.dtype.itemsize
     least, most = float(samples.min()), float(samples.max())
+    samples = samples.astype(np.float32, copy=False)
+    if kind != "f" and (bits <= 16 or (bits == 32 and max(-least, most) > 1 << 23)):
+        return samples / 2 ** (bits - 1) - (kind == "u")
+    scale = _scale_of(least, most, lambda: _are_whole(samples), any_scale)
+    return samples if scale == 1 else samples / scale
+
+
+def _are_whole(samples: Any) -> bool:
+    return bool((np.rint(samples) == samples).all())
+
+
+def _scale_of(least: float, most: float, are_whole: Callable[[], bool], any_scale: bool) -> int:
     peak = max(-least, most)
     if not np.isfinite(peak):
         raise ValueError("some of its samples are not finite")
-    samples = samples.astype(np.float32, copy=False)
-    if kind != "f" and (bits <= 16 or (bits == 32 and peak > 1 << 23)):
-        return samples / 2 ** (bits - 1) - (kind == "u")
     if peak <= 1 or (any_scale and peak < 256):
-        return samples
+        return 1
     # A quiet recording at the scale of int16 still shows that by its whole numbers.
-    if least < 0 and peak <= 2 * _INT16 and (peak >= 256 or not (samples % 1).any()):
-        return samples / _INT16
+    if least < 0 and peak <= 2 * _INT16 and (peak >= 256 or are_whole()):
+        return _INT16
     if peak <= _LOUDEST or any_scale:
-        return samples
+        return 1
     raise ValueError(
         f"its samples run from {least:g} to {most:g}, so their scale is not clear; "
         "give floats from -1 to 1, or int16"
     )
 
 
-def _decoded(source: Any, most_seconds: float) -> tuple[Any, float]:
-    """A file's samples by channels, and their rate. It is read no further than the limit."""
-    blocks, count = [], 0
+def _decoded(source: Any, wanted: int, most_seconds: float, any_scale: bool) -> Any:
+    """A file is read no further than the limit, and never held at its own rate and channels."""
+    parts, count, resampler = [], 0, None
+    least, most, are_whole = np.inf, -np.inf, True
     for block, rate in blocks_of(source):
         _check_length(count / rate, most_seconds, is_all=False)
-        blocks.append(block)
         count += len(block)
-    if not blocks:
+        least, most = np.minimum(least, block.min()), np.maximum(most, block.max())
+        are_whole = are_whole and _are_whole(block)
+        if resampler is None and rate != wanted:
+            resampler = soxr.ResampleStream(rate, wanted, 1)
+        with np.errstate(all="ignore"):  # what is not finite is refused below
+            mixed = block.mean(axis=1)
+        parts.append(mixed if resampler is None else resampler.resample_chunk(mixed))
+    if not parts:
         raise ValueError("it has no samples")
-    return np.concatenate(blocks), rate
+    _check_length(count / rate, most_seconds)
+    if resampler is not None:
+        parts.append(resampler.resample_chunk(np.empty(0, np.float32), last=True))
+    samples = np.concatenate(parts)
+    samples /= _scale_of(float(least), float(most), lambda: are_whole, any_scale)
+    return samples
 
 
 class Transcriber(Pretrained):
