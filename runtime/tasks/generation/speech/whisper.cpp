@@ -1,11 +1,11 @@
 #include "runtime/tasks/generation/speech/whisper.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "runtime/tasks/base/failure.h"
 #include "runtime/tasks/generation/speech/transcript.h"
+#include "runtime/tasks/tokenizer/text/characters.h"
 
 namespace symtrace::tasks {
 namespace {
@@ -49,20 +49,6 @@ Token token_named(const Names& names, const char* option, const std::string& nam
     known += fmt::format("{}'{}'", known.empty() ? "" : ", ", each.first);
   }
   refuse("{}: got '{}', expected one of [{}]", option, name, known);
-}
-
-/// Without the spaces at its ends, of ASCII and those that keyboards type.
-std::string_view stripped(std::string_view text) {
-  constexpr std::array<std::string_view, 8> kSpaces{" ",  "\t", "\n",     "\r",
-                                                    "\f", "\v", "\u00a0", "\u3000"};
-  for (size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view space : kSpaces) {
-      text.remove_prefix(text.starts_with(space) ? space.size() : 0);
-      text.remove_suffix(text.ends_with(space) ? space.size() : 0);
-    }
-  }
-  return text;
 }
 
 }  // namespace
@@ -169,6 +155,11 @@ std::vector<Token> Whisper::Parts::first_tokens(const SpeechOptions& options,
 }
 
 std::vector<Token> Whisper::Parts::prompt_of(std::string_view text) const {
+  if (!is_utf8(text)) {
+    refuse("prompt: it is not UTF-8");
+  }
+  text.remove_prefix(tokenizing::end_of_spaces(text, 0));
+  text = text.substr(0, tokenizing::start_of_last_spaces(text));
   if (text.empty()) {
     return {};
   }
@@ -250,7 +241,7 @@ std::unique_ptr<Transcript> Whisper::transcribe(std::span<const float> samples,
       plan.languages.push_back(token);
     }
   }
-  plan.prompt = parts.prompt_of(stripped(options.prompt.value_or("")));
+  plan.prompt = parts.prompt_of(options.prompt.value_or(""));
   parts.plan_recall(*order.policy, plan);
   parts.plan_order(std::move(order), plan);
   if (parts.framing) {
