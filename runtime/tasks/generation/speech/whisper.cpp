@@ -148,7 +148,8 @@ std::vector<Token> Whisper::Parts::first_tokens(const SpeechOptions& options,
   tokens.insert(tokens.begin(), start.front());
   tokens.insert(tokens.end(), start.begin() + 1,
                 writes_timestamps ? start.begin() + 1 : start.end());
-  if (std::count(tokens.begin() + (languages.empty() ? 0 : 2), tokens.end(), kUndetected) > 0) {
+  const bool detects = !languages.empty() && tokens.size() > 1 && tokens[1] == kUndetected;
+  if (std::ranges::count(tokens, kUndetected) > (detects ? 1 : 0)) {
     forced.reject("tokens, of which only the first may be null");
   }
   return tokens;
