@@ -91,7 +91,7 @@ class BeamWriter final : public Writer {
     }
     logprobs_[parent].read(scores, order_.logprobs);
     normalize(scores);
-    referee_.apply(beam.ids, beam.tally, scores);
+    referee_.apply(beam.ids, beam.tally, scores, parent == 0);
     const bool draws = !sampling.is_greedy();
     if ((draws || settings_.renormalize_logits) &&
         greatest(scores) == -std::numeric_limits<float>::infinity()) {

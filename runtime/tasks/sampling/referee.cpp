@@ -93,14 +93,14 @@ Referee::Referee(const Order& order)
       prompt_ngrams_(order.prompt, rules_.no_repeat_ngram_size),
       source_ngrams_(order.source, rules_.encoder_no_repeat_ngram_size) {}
 
-void Referee::apply(Tokens ids, const Tally& tally, Scores scores) const {
+void Referee::apply(Tokens ids, const Tally& tally, Scores scores, bool is_best) const {
   const size_t written = ids.size() - order_.prompt.size();
   for (const Bias& bias : rules_.sequence_bias) {
     if (is_one_short_of(ids, bias.tokens) && has(scores, bias.tokens.back())) {
       scores[bias.tokens.back()] += bias.amount;
     }
   }
-  penalize(tally, scores);
+  penalize(is_best ? source_tokens_ : Tokens(), tally, scores);
   ban_by_history(ids, scores);
   if (rules_.min_new_tokens ? written < *rules_.min_new_tokens : ids.size() < rules_.min_length) {
     ban(scores, order_.policy->end_ids);
@@ -127,8 +127,8 @@ void Referee::apply(Tokens ids, const Tally& tally, Scores scores) const {
   }
 }
 
-void Referee::penalize(const Tally& tally, Scores scores) const {
-  for (const Token token : source_tokens_) {
+void Referee::penalize(Tokens source, const Tally& tally, Scores scores) const {
+  for (const Token token : source) {
     scale(scores, token, static_cast<float>(1 / rules_.encoder_repetition_penalty));
   }
   const auto penalty = static_cast<float>(rules_.repetition_penalty);

@@ -32,14 +32,15 @@ class Referee {
   explicit Referee(const Order& order);
 
   /// Changes the scores that follow `ids`, in the order of transformers, and the guide's mask last.
-  void apply(Tokens ids, const Tally& tally, Scores scores) const;
+  /// As there, encoder_repetition_penalty reaches only the best of the beams.
+  void apply(Tokens ids, const Tally& tally, Scores scores, bool is_best = true) const;
   void count(Token token, Tally& tally) const;
   /// Of a line whose last token is new.
   std::optional<Ending> ending_of(Tokens ids) const;
   size_t most_tokens() const;
 
  private:
-  void penalize(const Tally& tally, Scores scores) const;
+  void penalize(Tokens source, const Tally& tally, Scores scores) const;
   void ban_by_history(Tokens ids, Scores scores) const;
   void hasten_end(size_t written, Scores scores) const;
   bool is_end(Token token) const;
