@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import symtrace
 from support import originals
-from support.tiny_models import HALVES, PROSE, byte_pairs, sound, word_pieces
+from support.tiny_models import HALVES, PROSE, byte_pairs, word_pieces
 from support.variants import copy_of, edit
 from symtrace._export import chat, generation
 from symtrace._export.command import export_model
@@ -286,16 +286,3 @@ def test_only_a_lossy_build_has_narrow_pages(tiny, model, tmp_path):
 def test_text_to_text(tiny, name):
     source, folder = tiny(name)
     originals.assert_greedy(symtrace.pretrained(folder), source, PROMPTS, 70)
-
-
-def test_speech_to_text(tiny):
-    source, folder = tiny("whisper")
-    model, recordings = symtrace.pretrained(folder), [sound(16000), sound(3000)]
-    originals.assert_speech(model, source, recordings, 6, translate=False)
-    originals.assert_speech(model, source, recordings[:1], 6, language="de", translate=True)
-    by_name, by_code = (
-        model.generate(recordings[0], 6, language=each) for each in ("German", "de")
-    )
-    assert by_name == by_code
-    with pytest.raises(symtrace.InputError, match="expected at most 1 s"):
-        model.generate(sound(20000))

@@ -7,7 +7,6 @@ import transformers as hf
 import symtrace
 from support import originals
 from support.compiled import run_tool
-from support.tiny_models import sound
 from support.variants import copy_of, edit, variant
 from symtrace._export import generation_config
 from symtrace._export.recipe import Unsupported
@@ -178,48 +177,6 @@ def test_a_field_of_a_later_transformers_is_refused(tiny, monkeypatch):
         generation_config.settings_of(model)
 
 
-def original_speech(source, recording, **options):
-    model = hf.WhisperForConditionalGeneration.from_pretrained(source)
-    extractor = hf.AutoFeatureExtractor.from_pretrained(source)
-    features = extractor(recording, sampling_rate=16000, return_tensors="pt")
-    return model.generate(**features, force_unique_generate_call=True, **options)[0].tolist()
-
-
-@pytest.mark.parametrize(
-    ("fields", "start"),
-    [
-        ({}, 3),
-        ({"language": "de", "task": "translate"}, 4),
-        ({"language": "German"}, 4),
-        ({"language": "<|en|>", "forced_decoder_ids": [[1, 4], [2, 6]]}, 4),
-        ({"task": "translate", "max_length": 33}, 4),
-        ({"forced_decoder_ids": [[1, None], [2, 6]]}, 4),
-        ({"forced_decoder_ids": [[1, 4], [2, 6], [3, 7]]}, 4),
-        ({"forced_decoder_ids": [[1, 7]]}, 2),
-        ({"do_sample": True, "temperature": 9.0}, 3),
-    ],
-    ids=str,
-)
-def test_whisper_starts_as_the_original(tiny, tmp_path, fields, start):
-    made = variant(tiny("whisper"), tmp_path, **fields)
-    made.check()
-    model, recording = made.open(), sound(9000)
-    assert model.generate(recording, tokens=True) == original_speech(made.source, recording)[start:]
-    for ours, theirs in [
-        ({"language": "en"}, {"language": "en"}),
-        ({"translate": True}, {"task": "translate"}),
-        ({"translate": False}, {"task": "transcribe"}),
-    ]:
-        wanted = original_speech(made.source, recording, max_new_tokens=6, **theirs)
-        assert model.generate(recording, 6, tokens=True, **ours) == wanted[4:]
-
-
-def test_a_whisper_that_sets_timestamps(tiny, tmp_path):
-    made = variant(tiny("whisper"), tmp_path, return_timestamps=True)
-    made.check()
-    assert isinstance(made.open().generate(sound(900)), str)
-
-
 def as_version_1(description):
     settings = description["generation"]
     kept = {"cache", "context", "end_ids", "rules", "start", "languages", "tasks"}
@@ -229,16 +186,12 @@ def as_version_1(description):
     description["version"] = 1
 
 
-@pytest.mark.parametrize("name", ["gptj", "t5", "whisper"])
+@pytest.mark.parametrize("name", ["gptj", "t5"])
 def test_a_folder_of_version_1_runs_as_it_did(tiny, tmp_path, name):
     made = variant(tiny(name), tmp_path)
     edit(made.folder / "symtrace.json", as_version_1)
-    if name == "whisper":
-        wanted = original_speech(made.source, sound(900), max_new_tokens=26, task="transcribe")
-        assert made.open().generate(sound(900), tokens=True) == wanted[4:]
-    else:
-        wanted = original_tokens(name, made.source, max_new_tokens=26)
-        assert made.open().generate(PROMPTS, tokens=True) == wanted
+    wanted = original_tokens(name, made.source, max_new_tokens=26)
+    assert made.open().generate(PROMPTS, tokens=True) == wanted
 
 
 SAMPLES = {"do_sample": True, "top_p": 0.8}

@@ -43,7 +43,9 @@ def rules(dice):
     }
     fields = some(choices, dice, 0.25)
     # transformers makes NaN of an end that is both banned and hastened.
-    if not any(word in name for name in fields for word in ("min_", "ngram", "begin", "bad", "for")):
+    if not any(
+        word in name for name in fields for word in ("min_", "ngram", "begin", "bad", "for")
+    ):
         fields |= some({"exponential_decay_length_penalty": [[2, 1.1]]}, dice, 0.5)
     return fields | {"eos_token_id": ends, "sequence_bias": bias, "max_new_tokens": 12}
 

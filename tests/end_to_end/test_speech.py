@@ -262,7 +262,18 @@ def test_older_folders_run_as_they_did(source, tmp_path, monkeypatch):
 @pytest.mark.hub
 def test_a_pretrained_model_hears_over_a_minute(tmp_path):
     name = "openai/whisper-tiny"
-    places = "coast harbour museum library bridge mountain school office market station".split()
+    places = [
+        "coast",
+        "harbour",
+        "museum",
+        "library",
+        "bridge",
+        "mountain",
+        "school",
+        "office",
+        "market",
+        "station",
+    ]
     text = " ".join(
         f"Train {number} goes to the {place} in the morning. It comes back after {number + 3} hours."
         for number, place in enumerate(places, 2)

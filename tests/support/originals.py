@@ -142,7 +142,9 @@ def assert_speech(ours, source, recordings, max_new_tokens=None, **options):
         theirs["prompt_ids"] = tokenizer.get_prompt_ids(theirs.pop("prompt"), return_tensors="pt")
     results = ours.generate(recordings, details=True, **options)
     for found, each in zip(results, recordings, strict=True):
-        whole = {"truncation": False, "padding": "longest"} if len(each) > extractor.n_samples else {}
+        whole = (
+            {"truncation": False, "padding": "longest"} if len(each) > extractor.n_samples else {}
+        )
         features = extractor(each, sampling_rate=16000, return_tensors="pt", **whole)
         made = model.generate(**features, **theirs)
         tokens = made["sequences"][0].tolist()
