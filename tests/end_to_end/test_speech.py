@@ -142,6 +142,13 @@ def test_a_seed_gives_one_text_among_others(model):
     assert model.generate(LONG, seed=2, **options) != alone
 
 
+@pytest.mark.filterwarnings("error")
+def test_only_the_models_limit_is_warned_of(model):
+    assert model.generate(RECORDINGS, 30, timestamps=True)
+    with pytest.warns(UserWarning, match="limit of 40 tokens"):
+        model.generate(RECORDINGS[1], 99, logit_bias={END: -99})
+
+
 def test_a_long_recording_has_text_without_timestamps(model):
     assert model.generate(LONG, timestamps=False) == model.generate(LONG)
     assert model.generate(LONG, 6, language="German") == model.generate(LONG, 6, language="de")
@@ -262,21 +269,10 @@ def test_older_folders_run_as_they_did(source, tmp_path, monkeypatch):
 @pytest.mark.hub
 def test_a_pretrained_model_hears_over_a_minute(tmp_path):
     name = "openai/whisper-tiny"
-    places = [
-        "coast",
-        "harbour",
-        "museum",
-        "library",
-        "bridge",
-        "mountain",
-        "school",
-        "office",
-        "market",
-        "station",
-    ]
+    places = "coast harbour museum library bridge mountain school office market station"
     text = " ".join(
-        f"Train {number} goes to the {place} in the morning. It comes back after {number + 3} hours."
-        for number, place in enumerate(places, 2)
+        f"Train {at} goes to the {place} in the morning. It comes back after {at + 3} hours."
+        for at, place in enumerate(places.split(), 2)
     )
     spoken = subprocess.run(["espeak-ng", "-s", "125", "--stdout", text], capture_output=True)
     samples, rate = soundfile.read(io.BytesIO(spoken.stdout), dtype="float32")

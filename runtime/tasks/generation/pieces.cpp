@@ -61,8 +61,13 @@ Pieces::Pieces(const Spelling& spelling, Tokens context, Stops stops)
     : spelling_(&spelling), stops_(stops), stream_(*spelling.tokenizer, context) {}
 
 std::string Pieces::add(Token token) {
-  if (has_stopped_ || spelling_->is_silent(token)) {
+  if (has_stopped_) {
     return {};
+  }
+  if (spelling_->is_silent(token)) {  // as in transformers, no character reaches across it
+    std::string held =
+        std::exchange(stream_, TextStream(*spelling_->tokenizer, {&token, 1})).finish();
+    return cut(cleaned(std::move(held), false), false);
   }
   return cut(cleaned(stream_.add(token), false), false);
 }

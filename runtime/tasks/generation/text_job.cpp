@@ -220,9 +220,14 @@ void TextJob::finish(Draft& draft, const Written& written) {
   last.finish = draft.pieces.has_stopped() ? SYMTRACE_FINISH_STOP : finish_of(written.ending);
   // It warns where neither the caller nor the model has asked for the text to stop.
   const size_t count = written.choices.size();
-  if (last.finish == SYMTRACE_FINISH_LENGTH && count < length_.most_new && settings_.own.context) {
-    last.warnings.push_back(fmt::format("text {} stops at the model's limit of {} tokens", number_,
-                                        *settings_.own.context));
+  // A transcript's count is not that of its last window.
+  const std::optional<size_t> context = settings_.own.context;
+  const bool is_cramped =
+      context &&
+      (transcript_ ? prompt_tokens() + length_.most_new > *context + 1 : count < length_.most_new);
+  if (last.finish == SYMTRACE_FINISH_LENGTH && is_cramped) {
+    last.warnings.push_back(
+        fmt::format("text {} stops at the model's limit of {} tokens", number_, *context));
   } else if (last.finish == SYMTRACE_FINISH_LENGTH && !length_.is_stated && !transcript_) {
     last.warnings.push_back(fmt::format(
         "text {} stops after {} tokens, since the model sets no length; give max_new_tokens",
