@@ -66,6 +66,22 @@ Rewritten rule(const prim::Reshape& target, const Tensors& operands) {
   return broadcast_to(emit_on(prim::Reshape{small}, x.operand()), target.shape);
 }
 
+/// A rotary embedding transposes the product of its frequencies and positions. Unless that is made
+/// in the order asked for, every layer transposes the sines and cosines again.
+Rewritten permuted_outer_product(const prim::Permute& permutation, Tensor x) {
+  const Tensor product = x.from<prim::Reshape>() != nullptr ? x.operand() : x;
+  if (product.from<prim::MatMul>() == nullptr || product.operand().size(-1) != 1 ||
+      !is_float(product.dtype())) {
+    return std::nullopt;
+  }
+  const auto factor = [&](size_t index) {
+    const Tensor stretched = broadcast_to(widen(product.operand(index)), product.shape());
+    return emit_on(permutation, emit_on(prim::Reshape{x.shape()}, stretched));
+  };
+  const Tensor left = factor(0);
+  return left * factor(1);
+}
+
 Rewritten rule(const prim::Permute& permutation, const Tensors& operands) {
   const Tensor x = operands[0];
   const Shape shape = permuted(x.shape(), permutation.order);
@@ -80,7 +96,7 @@ Rewritten rule(const prim::Permute& permutation, const Tensors& operands) {
   }
   const Axes moved = permuted(permutation.order, significant_axes(shape));
   return std::is_sorted(moved.begin(), moved.end()) ? Rewritten(emit_on(prim::Reshape{shape}, x))
-                                                    : std::nullopt;
+                                                    : permuted_outer_product(permutation, x);
 }
 
 Rewritten rule(const prim::Slice& part, const Tensors& operands) {

@@ -40,7 +40,7 @@ class _Pages:
             raise ValueError(f"a page of {cache.shape[1]} bytes is not one of {bits} bits")
         self.heads, self.bits, self.depth = heads, bits, 1 if bits == 32 else 2
         sizes = [PAGE_TOKENS * width * bits // 8 for width in heads.padded_widths()]
-        parts = cache.unflatten(1, (heads.number, -1)).split([_SCALE_BYTES] * 2 + sizes, 2)
+        parts = torch.unflatten(cache, 1, (heads.number, -1)).split([_SCALE_BYTES] * 2 + sizes, 2)
         self.key_scales, self.value_scales = (each.view(torch.float32) for each in parts[:2])
         keys, values = (each.view(_ELEMENTS[bits]) for each in parts[2:])
         self.keys = keys.unflatten(2, (PAGE_TOKENS // _PANEL, -1, _PANEL, self.depth))
@@ -55,9 +55,9 @@ class _Pages:
             key_size = key.norm(dim=2) if self.bits == 16 else key.abs().amax(2)
             key, self.key_scales[page, :, token] = self._rounded(key, key_size)
             value, self.value_scales[page, :, token] = self._rounded(value, value.abs().amax(2))
-        depth = self.depth
-        self.keys[page, :, token // _PANEL, :, token % _PANEL] = key.unflatten(2, (-1, depth))
-        self.values[page, :, :, token // depth, :, token % depth] = value.unflatten(2, (-1, _PANEL))
+        rows, depth = key.shape[:2], self.depth
+        self.keys[page, :, token // _PANEL, :, token % _PANEL] = key.view(*rows, -1, depth)
+        self.values[page, :, :, token // depth, :, token % depth] = value.view(*rows, -1, _PANEL)
 
     def _rounded(self, rows: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         scales = sizes.clamp_min(_LEAST_SIZE) / _LIMITS[self.bits]
@@ -107,7 +107,7 @@ def paged_attention(
         rows = sequences == sequence
         first, end = int(firsts[rows].min()), int(positions[rows].max()) + 1
         keys, values = held.read(own_pages[: -(-end // PAGE_TOKENS)], first, end)
-        queries = query[rows].float().unflatten(1, (key.shape[1], -1))
+        queries = torch.unflatten(query[rows].float(), 1, (key.shape[1], -1))
         scores = torch.einsum("qhgw,hkw->hgqk", queries, keys) * scale
         if cap > 0:
             scores = (scores / cap).tanh() * cap

@@ -148,6 +148,7 @@ def test_only_the_wanted_rows_finish_the_last_layer(tmp_path):
     assert "rows of tokens rows in 5 products and the queries of 1 attention" in explained
     plan = symtracec(tmp_path / "step.pt2", "--emit=plan").stdout
     assert len(re.findall(r" in state\d+ = pages.store", plan)) == 2
+    assert len(re.findall(r": f32\[1, tokens, 12\] .* # (cos|sin) ", plan)) == 2
     text, wanted = torch.randint(3, 99, [80]), torch.tensor([79, 3, 3, 64])
     cache = [torch.zeros(2, n, dtype=torch.uint8) for n in step.description(32)["page_bytes"]]
     places = torch.arange(80), torch.tensor([0, 80]), torch.tensor([[1, 0]])

@@ -82,7 +82,7 @@ class FlatStep:
             if not isinstance(mask, _Mask):
                 raise Unsupported("it makes a mask of its own")
             reach = mask.reach(min(context or _FARTHEST, _FARTHEST))
-            self.layers.append(Layer(Heads(*key.shape[1:], value.shape[2]), reach))
+            self.layers.append(Layer(Heads(key.shape[1], key.shape[2], value.shape[2]), reach))
             return query.new_zeros(*query.shape[:2], value.shape[2])
 
         try:
