@@ -74,7 +74,11 @@ symtrace_status run(Body body, TokenHooks& given, symtrace_next_token& next) noe
       hooks->error.emplace(std::move(error));
     }
     return SYMTRACE_INVALID_INPUT;
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
+    if (!hooks->error) {
+      PyErr_SetString(PyExc_ValueError, error.what());
+      hooks->error.emplace();
+    }
     return SYMTRACE_SYSTEM_ERROR;
   }
 }

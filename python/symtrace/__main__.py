@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         help="texts, or files of images or audio; for reranking, the query comes first. "
         "The default is the lines of standard input",
     )
-    for flag, kind, meaning in [
+    valued: list[tuple[str, Callable[[str], Any], str]] = [
         ("--max-new-tokens", int, "the most tokens to generate"),
         ("--temperature", float, "0 is greedy; the default is the model's own"),
         ("--top-k", int, "sample among so many tokens, or print so many labels (5)"),
@@ -87,7 +88,8 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         ("--threshold", float, "the least probability of a detected object (0.5)"),
         ("--batch-size", int, "the most inputs in one call of the library"),
         ("--threads", int, "the default is one for each CPU"),
-    ]:
+    ]
+    for flag, kind, meaning in valued:
         parser.add_argument(flag, type=kind, help=meaning)
     parser.add_argument(
         "--stop", action="append", help="a string that ends the text; may be repeated"

@@ -202,16 +202,18 @@ SCHEMA = {
 )
 def test_a_text_keeps_to_its_schema(tiny, tmp_path, options):
     """None of the model's own settings may spoil it."""
-    own = {"rules": {"min_length": 600}, "stop_strings": [","]}
-    folder = copy_of(tiny("llama"), tmp_path, **own)
+    own = {"rules": {"min_length": 600, "no_repeat_ngram_size": 1}, "stop_strings": [","]}
+    folder = copy_of(tiny("llama"), tmp_path, end_ids=[2], **own)
     edit(folder / "symtrace.json", lambda about: about["text"].update(cleans_up_spaces=True))
     rows = symtrace.pretrained(folder).generate(["the", QUESTION], json_schema=SCHEMA, **options)
     for text in np.ravel(rows):
         jsonschema.validate(json.loads(text), SCHEMA)
 
 
-def test_a_schema_that_is_bad_or_cut_short(tiny):
-    model = symtrace.pretrained(tiny("llama")[1])
+def test_a_schema_that_is_bad_or_cut_short(tiny, tmp_path):
+    with pytest.raises(symtrace.InputError, match="no token of the model can go on"):
+        symtrace.pretrained(tiny("llama")[1]).generate("the", json_schema=SCHEMA)  # " ends a text
+    model = symtrace.pretrained(copy_of(tiny("llama"), tmp_path, end_ids=[2]))
     with pytest.warns(UserWarning, match="text 0 is cut short by its length"):
         assert model.generate("the", 4, json_schema=json.dumps(SCHEMA)).startswith('{"')
     for schema, message in [

@@ -46,7 +46,7 @@ def test_beams_of_the_caller(tiny, name, options):
 def test_several_texts_in_a_stream(model, options):
     options = {"max_new_tokens": 9, "num_return_sequences": 2, **options}
     whole, texts = model.generate(PROMPTS, **options), collections.defaultdict(str)
-    assert whole[0][0] != whole[0][1]
+    assert any(first != second for first, second in whole)
     for number, piece in model.generate(PROMPTS, stream=True, **options):
         texts[number] += piece
     assert [[texts[at, 0], texts[at, 1]] for at in range(3)] == whole

@@ -59,7 +59,8 @@ class Vocabulary:
 
 def _fault_of(matcher: llguidance.LLMatcher) -> str:
     """Without its place in the rules, which the caller has not seen."""
-    return matcher.get_error().splitlines()[0].rpartition("compile JSON schema: ")[2]
+    fault = matcher.get_error().splitlines()[0].rpartition("compile JSON schema: ")[2]
+    return "no token of the model can go on with it" if fault == "NoExtensionBias" else fault
 
 
 def as_json(schema: Any) -> str:

@@ -83,6 +83,8 @@ void set_rules(Rules& rules, const symtrace_generate_options& options, size_t vo
     rules.forced_eos_token_id.clear();
     rules.min_new_tokens.reset();
     rules.min_length = 0;
+    rules.no_repeat_ngram_size = 0;
+    rules.encoder_no_repeat_ngram_size = 0;
   }
 }
 

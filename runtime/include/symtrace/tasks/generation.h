@@ -139,8 +139,8 @@ typedef struct symtrace_generate_options {
 
   void* user;
   /* Clears the bits of the tokens that may not come next, as a grammar does. It comes after the
-   * model's rules. Those that force a token or put off the end then do not apply, nor do its stop
-   * strings or its cleaning of spaces. A model that sets no length gets 2048 tokens, and not 20. */
+   * model's rules. Its forced tokens, least length, n-gram limits, stop strings and cleaning of
+   * spaces then do not apply. A model that sets no length gets 2048 tokens, and not 20. */
   symtrace_token_hook mask;
   /* Sees the model's own scores, before any rule, and may change them. */
   symtrace_token_hook inspect;
