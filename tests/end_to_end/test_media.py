@@ -316,8 +316,10 @@ def test_the_check_finds_other_ctc_weights(punctuated):
 
 
 def test_the_check_finds_another_spectrogram(tiny, tmp_path):
+    made = variant(tiny("whisper"), tmp_path, "preprocessor_config.json", n_fft=320)
+    edit(made.folder / "symtrace.json", lambda about: about["audio"].update(fft_samples=400))
     with pytest.raises(Disagreement):
-        variant(tiny("whisper"), tmp_path, "preprocessor_config.json", n_fft=320).check()
+        made.check()
 
 
 def test_an_array_of_fourteen_bits_is_refused():
