@@ -142,11 +142,12 @@ def assert_speech(ours, source, recordings, max_new_tokens=None, **options):
         theirs["prompt_ids"] = tokenizer.get_prompt_ids(theirs.pop("prompt"), return_tensors="pt")
     results = ours.generate(recordings, details=True, **options)
     for found, each in zip(results, recordings, strict=True):
-        whole = (
-            {"truncation": False, "padding": "longest"} if len(each) > extractor.n_samples else {}
-        )
+        is_cut = len(each) > extractor.n_samples
+        whole = {"truncation": False, "padding": "longest"} if is_cut else {}
         features = extractor(each, sampling_rate=16000, return_tensors="pt", **whole)
-        made = model.generate(**features, **theirs)
+        is_long = features.input_features.shape[2] > extractor.nb_max_frames
+        needed = {"return_timestamps": True} if is_long else {}
+        made = model.generate(**features, **theirs | needed)
         tokens = made["sequences"][0].tolist()
         assert found.tokens == tokens + [tokenizer.eos_token_id] * (found.finish_reason == "end")
         assert found.text == tokenizer.decode(tokens, skip_special_tokens=True)

@@ -163,6 +163,7 @@ def whisper(_):
         task_to_id={name: at[name] for name in ("transcribe", "translate")},
         no_timestamps_token_id=at["notimestamps"],
         max_initial_timestamp_index=10,
+        return_timestamps=False,
         begin_suppress_tokens=[at["endoftext"]],
         suppress_tokens=[20, 21, at["startoftranscript"], at["startofprev"], at["de"]],
     )

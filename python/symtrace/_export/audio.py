@@ -54,8 +54,11 @@ def whisper_reader(source: Source, model: Any) -> tuple[Reader, Program]:
         return (filters @ torch.view_as_real(spectrum).square().sum(-1)).clamp_min(1e-10).log10()
 
     def original(one: Any) -> dict[str, Any]:
-        whole = {"truncation": False, "padding": "longest"} if len(one) > window else {}
-        return dict(theirs(one, sampling_rate=rate, return_tensors="pt", **whole))
+        if len(one) <= window:
+            return dict(theirs(one, sampling_rate=rate, return_tensors="pt"))
+        # transformers takes a long recording only when it is asked like this.
+        whole = {"truncation": False, "padding": "longest", "return_tensors": "pt"}
+        return dict(theirs(one, sampling_rate=rate, **whole), return_timestamps=True)
 
     framing = {"window_samples": window, "hop_samples": hop, "fft_samples": extractor.n_fft}
     framing |= {"block_frames": _BLOCK_FRAMES, "mels": mels}
