@@ -40,7 +40,7 @@ class _Pages:
             raise ValueError(f"a page of {cache.shape[1]} bytes is not one of {bits} bits")
         self.heads, self.bits, self.depth = heads, bits, 1 if bits == 32 else 2
         sizes = [PAGE_TOKENS * width * bits // 8 for width in heads.padded_widths()]
-        parts = torch.unflatten(cache, 1, (heads.number, -1)).split([_SCALE_BYTES] * 2 + sizes, 2)
+        parts = torch.split(cache.view(len(cache), heads.number, -1), [_SCALE_BYTES] * 2 + sizes, 2)
         self.key_scales, self.value_scales = (each.view(torch.float32) for each in parts[:2])
         keys, values = (each.view(_ELEMENTS[bits]) for each in parts[2:])
         self.keys = keys.unflatten(2, (PAGE_TOKENS // _PANEL, -1, _PANEL, self.depth))

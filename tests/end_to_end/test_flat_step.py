@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 import transformers as hf
+from transformers.models.llama import modeling_llama
 
 import symtrace
 from support.compiled import relative_error, symtracec
@@ -139,6 +140,18 @@ def test_a_model_that_the_step_would_change_is_turned_down(kind, settings, reaso
     with pytest.raises(Unsupported, match=reason):
         step_of(model)
     assert torch.equal(model(ids).logits, before)
+
+
+def test_a_window_that_only_the_attention_knows_of_is_found(monkeypatch):
+    def windowed(module, query, key, value, mask, **options):
+        mask = mask.clone()
+        mask[..., :-300] = -torch.inf
+        return eager(module, query, key, value, mask, **options)
+
+    eager = modeling_llama.eager_attention_forward
+    monkeypatch.setattr(modeling_llama, "eager_attention_forward", windowed)
+    with pytest.raises(Unsupported, match="would change in a long text"):
+        step_of(model_of("llama", GROUPED | {"attn_implementation": "eager"}))
 
 
 def test_only_the_wanted_rows_finish_the_last_layer(tmp_path):

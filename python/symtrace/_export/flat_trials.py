@@ -1,7 +1,6 @@
 """Tries a flat step in PyTorch: whether it does what the model does, and what narrow pages lose."""
 
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,6 +24,7 @@ PASSAGE = " ".join(text.SENTENCES) + (
 
 _ROUNDING = 1e-4  # by which PyTorch's own scores differ between two lengths
 _FAR = 2**14 - 2  # the tokens after it straddle the end of a chunk of any usual size
+_FAR_ROUNDING = 1e-3  # sums over so many equal keys round some 25 times as much
 _LONGEST = PAGE_TOKENS + 16
 _MEASURED_TOKENS = 192
 # The divergence that pages of 8 bits may add: a few hundredths of what such weights cause. Finer
@@ -52,8 +52,8 @@ def _empty_cache(step: FlatStep, pages: int, bits: int = 32) -> list[Tensor]:
     ]
 
 
-def _insist(ours: Tensor, theirs: Tensor, what: str) -> None:
-    if not distance(ours, theirs, are_logits=False).error <= _ROUNDING:
+def _insist(ours: Tensor, theirs: Tensor, most: float, what: str) -> None:
+    if not distance(ours, theirs, are_logits=False).error <= most:
         raise Unsupported(f"its scores would change {what}")
 
 
@@ -71,7 +71,7 @@ def _try_together(step: FlatStep, ids: Tensor) -> None:
         )
         starts = torch.tensor([0, *itertools.accumulate(map(len, places))])
         ours = step(new, torch.cat(places), starts, pages, torch.arange(len(new)), 32, cache)
-        _insist(ours, wanted, "among other texts")
+        _insist(ours, wanted, _ROUNDING, "among other texts")
 
 
 def _try_far(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
@@ -81,9 +81,7 @@ def _try_far(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
     pages = (torch.arange(far // PAGE_TOKENS + 2) - far // PAGE_TOKENS + 1).clamp_min(0)[None]
 
     def ours(**more: Any) -> Any:
-        attend: Callable[..., Tensor] = step.attention(
-            far + rows, starts, pages, 32, _empty_cache(step, 3)
-        )
+        attend = step.attention(far + rows, starts, pages, 32, _empty_cache(step, 3))
         return step.run(attend, ids, far + rows, rows, **more)
 
     arrays = [torch.zeros(1, heads, far + len(ids), width) for heads, width in layout]
@@ -93,7 +91,7 @@ def _try_far(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
         past_key_values=caches.cache_over(arrays, far),
         use_cache=True,
     )
-    _insist(plain := ours(), theirs.logits[0], "in a long text")
+    _insist(plain := ours(), theirs.logits[0], _FAR_ROUNDING, "in a long text")
     # So many zeros dull a small change, as Llama 4 makes to its queries by the cache's length.
     past = Cache([_Past(far) for _ in layout[::2]])
     if not torch.equal(ours(past_key_values=past, use_cache=True), plain):
