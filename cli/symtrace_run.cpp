@@ -1,7 +1,8 @@
-// The command line that inspects, runs and times a compiled model.
+// The command line that inspects, runs and times a compiled model, or runs an exported folder.
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/folder/run.h"
 #include "cli/run/inputs.h"
 #include "cli/run/report.h"
 #include "cli/run/stored_manifest.h"
@@ -17,6 +18,10 @@ constexpr const char* kExamples = R"(Examples:
   symtrace-run model.so --check
   symtrace-run model.so --input ids=ids.npy --input k=3 --output out.npz
   symtrace-run model.so --random batch=2,seq=128 --bench --profile
+
+A folder that symtrace export wrote takes texts, and has flags of its own:
+  symtrace-run smol "Name three rivers." --chat
+  symtrace-run smol --help
 
 Exit codes: 0 done; 1 the system failed; 2 wrong flags or files, or the model refused the inputs.)";
 
@@ -124,11 +129,14 @@ int run(const Flags& flags) {
 }  // namespace symtrace
 
 int main(int argc, char** argv) {
+  if (const std::span words(argv, argc); symtrace::names_a_folder(words)) {
+    return symtrace::run_folder(words);
+  }
   symtrace::Flags flags;
   std::string random;
   CLI::App app("Runs a model that symtracec compiled.", "symtrace-run");
   app.footer(symtrace::kExamples);
-  app.add_option("LIBRARY", flags.model, "The compiled model")->required();
+  app.add_option("LIBRARY", flags.model, "The compiled model, or an exported folder")->required();
   app.add_option("--input", flags.inputs,
                  "NAME=FILE, NAME=VALUE, or a .npz or .safetensors file of named inputs")
       ->allow_extra_args(false);

@@ -82,6 +82,11 @@ if(TARGET symtrace_libtorch)
   target_link_libraries(custom_operators PRIVATE symtrace_libtorch)
 endif()
 
+# test_native.py runs it, since it needs exported folders.
+add_executable(tasks_wrapper end_to_end/tasks_wrapper.cpp)
+target_link_libraries(tasks_wrapper PRIVATE test_support symtrace_tasks nlohmann_json::nlohmann_json Threads::Threads)
+set_target_properties(tasks_wrapper PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
 add_executable(plain_runner end_to_end/plain_runner.c)
 target_link_libraries(plain_runner PRIVATE symtrace)
 set_target_properties(plain_runner PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

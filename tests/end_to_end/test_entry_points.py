@@ -10,7 +10,7 @@ from torch.export import Dim
 from torch.export.pt2_archive._package import package_pt2
 
 import symtrace
-from samples.text_generation import export as generation
+from support import shared_cache
 from support.compiled import assert_matches_eager, assert_same, refusal, succeed, symtracec
 from support.small_models import llama
 
@@ -135,14 +135,14 @@ def test_a_checkpoint_does_not_reach_a_constant_that_equalled_a_parameter(tmp_pa
 def test_prefill_and_decode_update_one_cache_in_place(tmp_path):
     model = llama()
     prefill = symtrace.load(
-        symtrace.compile(generation.export(model), tmp_path / "a.so", "--drop-guard=all")
+        symtrace.compile(shared_cache.export(model), tmp_path / "a.so", "--drop-guard=all")
     )
     decode, ids = prefill.entry("decode"), torch.randint(90, (1, 12))
     expected = model(ids).logits[0].detach()
     assert_same(prefill(ids[:, :5]), expected[4])
     for position in range(5, 12):
         assert_same(decode(ids[:, position, None], position), expected[position])
-    needs = [decode.query(ids[:, :1], at).workspace_bytes for at in (1, generation.CAPACITY - 1)]
-    assert needs[1] - needs[0] < generation.CAPACITY * 16 * 4 / 4
+    needs = [decode.query(ids[:, :1], at).workspace_bytes for at in (1, shared_cache.CAPACITY - 1)]
+    assert needs[1] - needs[0] < shared_cache.CAPACITY * 16 * 4 / 4
     with pytest.raises(symtrace.InputError):
-        decode(ids[:, :1], generation.CAPACITY)
+        decode(ids[:, :1], shared_cache.CAPACITY)

@@ -14,10 +14,8 @@ from safetensors.torch import load_file
 import symtrace
 from samples.image_classification import classify
 from samples.image_classification import export as resnet
-from samples.sentence_similarity import export as minilm
-from samples.text_generation import export as smol
+from support import minilm, shared_cache
 from support.compiled import (
-    BUILD,
     assert_matches_eager,
     assert_same,
     compile_file,
@@ -25,36 +23,17 @@ from support.compiled import (
     inputs,
     run_tool,
     succeed,
-    symtracec,
 )
 from support.inputs import padded_text
 
 pytestmark = pytest.mark.slow
 
 
-def test_sentence_similarity(tmp_path):
-    assert run_tool(sys.executable, minilm.__file__, tmp_path).returncode == 0
+def test_minilm(tmp_path):
+    torch.export.save(minilm.export(minilm.load()), tmp_path / "minilm.pt2")
     compiled, model = compile_file(tmp_path / "minilm.pt2", "--executors=cpu"), minilm.load()
     for size in [(1, 1), (1, 16), (8, 77), (1, 512)]:
         assert_matches_eager(compiled, model, **padded_text(*size, 30522))
-
-    sentences = [
-        "A man is playing the guitar.",
-        "Someone's strumming an instrument!",
-        "Rates rose 2.5%",
-    ]
-    program = BUILD / "samples" / "similarity"
-    printed = run_tool(program, tmp_path / "minilm.so", tmp_path / "vocab.txt", *sentences).stdout
-    tokens = transformers.AutoTokenizer.from_pretrained(minilm.NAME)(
-        sentences, padding=True, return_tensors="pt"
-    )
-    pooled = (model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(1)
-    expected = [
-        torch.cosine_similarity(pooled[a], pooled[b], 0).item() for a, b in [(0, 1), (0, 2), (1, 2)]
-    ]
-    assert [float(line.split()[0]) for line in printed.splitlines()] == pytest.approx(
-        expected, abs=1e-4
-    )
 
 
 def test_image_classification(tmp_path):
@@ -71,26 +50,21 @@ def test_image_classification(tmp_path):
     assert printed == f"{photo}: {model.config.id2label[best]}\n"
 
 
-def test_text_generation(tmp_path):
-    succeed(sys.executable, smol.__file__, tmp_path)
-    library, prompt = (
-        tmp_path / "smol.so",
-        "In 1953, they'd  climbed it: the tallest mountain on Earth is",
-    )
-    symtracec(tmp_path / "prefill.pt2", tmp_path / "decode.pt2", "-o", library, "--drop-guard=all")
-    printed = succeed(
-        BUILD / "samples" / "generate", library, tmp_path / "tokens.txt", prompt, 50
-    ).stdout
-
-    model, tokenizer = smol.load(), transformers.AutoTokenizer.from_pretrained(smol.NAME)
-    ids = tokenizer(prompt, return_tensors="pt").input_ids
-    tokens = model.generate(ids, do_sample=False, max_new_tokens=50, eos_token_id=None)[
-        0, ids.shape[1] :
-    ]
-    assert (len(tokens), printed) == (50, tokenizer.decode(tokens) + "\n")
-
+def test_a_decoder_whose_entry_points_share_a_cache(tmp_path):
+    model, prompt = shared_cache.load(), "In 1953, they'd  climbed it: the tallest mountain is"
+    library = symtrace.compile(shared_cache.export(model), tmp_path / "a.so", "--drop-guard=all")
     compiled = symtrace.load(library)
-    cache = sum(buffer.nbytes for name, buffer in smol.Step(model).named_buffers(recurse=False))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(shared_cache.NAME)
+    ids = tokenizer(prompt, return_tensors="pt").input_ids
+    tokens = model.generate(ids, do_sample=False, max_new_tokens=50, eos_token_id=None)
+    scores = compiled(ids)
+    for position in range(ids.shape[1], tokens.shape[1]):
+        assert scores.argmax() == tokens[0, position]
+        scores = compiled.entry("decode")(tokens[:, position, None], position)
+
+    cache = sum(
+        buffer.nbytes for name, buffer in shared_cache.Step(model).named_buffers(recurse=False)
+    )
     weights = sum(parameter.nbytes for parameter in model.parameters())
     assert compiled.manifest["weight_bytes"] < 1.01 * weights + cache
     # There is no room for a copy of even one layer's keys: the workspace does not grow to hold it.

@@ -1,6 +1,7 @@
 """Packages, and machines other than this one. Hiding the checkout and chroot need `unshare`."""
 
 import io
+import json
 import os
 import re
 import shutil
@@ -16,8 +17,8 @@ from torch import nn
 import symtrace
 from conftest import ROOT
 from samples.demo import export as demo
-from samples.sentence_similarity import export as minilm
 from samples.serving.local_ray import local_ray
+from support import minilm
 from support.compiled import (
     BUILD,
     assert_matches_eager,
@@ -31,11 +32,17 @@ from support.kernel_samples import SAMPLES, Problems, cpu_rows
 
 pytestmark = pytest.mark.ship
 RUNNER = Path(__file__).with_name("plain_runner.c")
+TEXT = "Größe, 東京 and 🙂"
 DLPACK_CODES = {torch.float16: 2, torch.float32: 2, torch.float64: 2, torch.bfloat16: 4}
 UNSHARE = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 
 
-def run_main_job(folder, programs, demo_export, more=""):
+@pytest.fixture
+def exported(tiny):
+    return tiny("sentences")[1]
+
+
+def run_main_job(folder, programs, demo_export, exported, more=""):
     """With the checkout and the build out of reach, and nothing of theirs in the environment."""
     shutil.copytree(ROOT / "samples", folder / "samples")
     prefix = "$(symtrace prefix)" if more else programs.parent
@@ -46,6 +53,9 @@ def run_main_job(folder, programs, demo_export, more=""):
         symtrace-run model.so --input call.npz --output results.npz
         cmake -S samples/linking -B out -DCMAKE_PREFIX_PATH="{prefix}"
         cmake --build out; out/classify; out/score
+        symtrace-run '{exported}' '{TEXT}' > row.json
+        cmake -S samples/question_answering -B asking -DCMAKE_PREFIX_PATH="{prefix}"
+        cmake --build asking; asking/answer || test $? = 2
         {more}"""
     ids, mask = padded_text(3, 21, 100).values()
     np.savez(folder / "call.npz", ids=ids, mask=mask)
@@ -61,25 +71,27 @@ def run_main_job(folder, programs, demo_export, more=""):
         torch.tensor(np.load(folder / "results.npz")["scores"]),
         demo.build()(ids, mask)["scores"].detach(),
     )
+    row = np.float32(json.loads((folder / "row.json").read_text()))
+    assert (row == symtrace.pretrained(exported).encode(TEXT)).all()
 
 
-def test_a_moved_install_tree(tmp_path, prefix, demo_export):
-    run_main_job(tmp_path, prefix / "bin", demo_export)
+def test_a_moved_install_tree(tmp_path, prefix, demo_export, exported):
+    run_main_job(tmp_path, prefix / "bin", demo_export, exported)
 
 
 @pytest.mark.parametrize("kind", ["TGZ", "DEB"])
-def test_cpack(tmp_path, demo_export, kind):
+def test_cpack(tmp_path, demo_export, exported, kind):
     succeed("cpack", "-G", kind, "-B", tmp_path, cwd=BUILD)
     (tmp_path / "root").mkdir()
     if kind == "DEB":
         succeed("dpkg", "--extract", *tmp_path.glob("*.deb"), tmp_path / "root")
     else:
         succeed("tar", "-xf", *tmp_path.glob("*.tar.gz"), "-C", tmp_path / "root")
-    run_main_job(tmp_path, next(tmp_path.glob("root/*/bin")), demo_export)
+    run_main_job(tmp_path, next(tmp_path.glob("root/*/bin")), demo_export, exported)
 
 
 @pytest.mark.parametrize("source", ["a wheel", "a git URL"])
-def test_pip(tmp_path, demo_export, source, monkeypatch):
+def test_pip(tmp_path, demo_export, exported, source, monkeypatch):
     """This builds what is committed. The settings let the second build come from ccache."""
     monkeypatch.delenv("PYTHONPATH")
     monkeypatch.setenv("CCACHE_BASEDIR", "/")
@@ -91,7 +103,7 @@ def test_pip(tmp_path, demo_export, source, monkeypatch):
         wanted = next(tmp_path.glob("*.whl"))
     succeed(pip, "install", wanted, "numpy")
     call = "import numpy, symtrace; symtrace.load('model.so')(**numpy.load('call.npz'))"
-    run_main_job(tmp_path, pip.parent, demo_export, f'python -c "{call}"')
+    run_main_job(tmp_path, pip.parent, demo_export, exported, f'python -c "{call}"')
 
 
 def run_plain(command, library, model, batch, length, words):
@@ -151,15 +163,32 @@ def test_a_sysroot_bounds_the_version_of_glibc(tmp_path, old_system):
     assert newest() > 28
 
 
+def copy_the_c_library(root):
+    needed = succeed("ldd", BUILD / "bin" / "symtracec").stdout
+    for path in re.findall(r"/\S+(?:libc|libm|ld-linux\S*)\.so\.\d", needed):
+        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, root / path[1:])
+
+
+def test_a_folder_runs_in_a_root_with_no_python(tmp_path, prefix, exported):
+    """The root has the package's libraries, and of the system's only the C library."""
+    (tmp_path / "lib").mkdir()
+    copy_the_c_library(tmp_path)
+    for library in [*prefix.glob("lib/*.so.1"), *prefix.glob("lib/symtrace/libonig*")]:
+        shutil.copy(library, tmp_path / "lib")
+    shutil.copytree(exported, tmp_path / "folder")
+    [program] = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "tasks-in-c.md").read_text(), re.S)
+    flags = ["-I", prefix / "include", "-L", prefix / "lib", "-lsymtrace_tasks", "-lsymtrace"]
+    succeed("gcc", "-xc", "-", *flags, "-o", tmp_path / "embed", input=program)
+    printed = succeed(*UNSHARE, "chroot", tmp_path, "/embed", "/folder", TEXT).stdout
+    wanted = symtrace.pretrained(exported).encode(TEXT)
+    np.testing.assert_allclose(np.float32(printed.split()), wanted, rtol=1e-5)  # six digits
+
+
 def test_a_bare_root(tmp_path, prefix, demo_export):
     root = tmp_path / "root"
     (root / "lib").mkdir(parents=True)
-    for path in re.findall(
-        r"/\S+(?:libc|libm|ld-linux\S*)\.so\.\d",
-        succeed("ldd", "/bin/sh", BUILD / "bin" / "symtracec").stdout,
-    ):
-        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, root / path[1:])
+    copy_the_c_library(root)
     shutil.copy(prefix / "lib" / "libsymtrace.so.1", root / "lib")
     symtracec(demo_export, "-o", root / "model.so")
     include = ["-I", prefix / "include", "-I", tmp_path]

@@ -28,13 +28,13 @@ def wheel():
 
 @pytest.fixture(scope="module")
 def fresh(wheel, tmp_path_factory):
-    """Runs a script with only the wheel and its extra. The system's libfmt and libzip are empty."""
+    """Runs a script with only the wheel and its extra. The system's copies of its own are empty."""
     folder = tmp_path_factory.mktemp("fresh")
     succeed(sys.executable, "-m", "venv", folder / "env")
     plain = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     succeed(folder / "env/bin/pip", "install", f"{wheel}[pretrained]", env=plain)
     known = succeed("/sbin/ldconfig", "-p").stdout
-    hidden = re.findall(r"=> (\S+/lib(?:fmt|zip|minizip)\.so\S*)", known)
+    hidden = re.findall(r"=> (\S+/lib(?:fmt|zip|minizip|onig|utf8proc)\.so\S*)", known)
     hide = "".join(f"mount --bind /dev/null {os.path.realpath(path)}\n" for path in hidden)
     hide += f"mount -t tmpfs none '{BUILD}'\n"
     environment = {"PATH": f"{folder}/env/bin:/usr/bin:/bin", "HOME": folder}
@@ -82,6 +82,8 @@ print(json.dumps([rows, decoder.generate(sys.argv[3], 80, tokens=True)]))"""
     printed = fresh('python -c "$@"', script, tmp_path / MINILM, tmp_path / SMOL, *texts)
     rows, tokens = json.loads(printed)
     assert np.abs(rows - SentenceTransformer(MINILM, device="cpu").encode(texts)).max() < 1e-4
+    printed = fresh('"$(symtrace prefix)/bin/symtrace-run" "$@"', tmp_path / MINILM, *texts)
+    assert (np.float32(list(map(json.loads, printed.splitlines()))) == np.float32(rows)).all()
     given = hf.AutoTokenizer.from_pretrained(SMOL)(texts[0], return_tensors="pt")
     model = hf.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     wanted = model.generate(**given, max_new_tokens=80, do_sample=False)

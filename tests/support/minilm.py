@@ -1,7 +1,4 @@
-"""Exports all-MiniLM-L6-v2 for any batch and length, and saves its vocabulary beside it."""
-
-import sys
-from pathlib import Path
+"""Exports all-MiniLM-L6-v2 for any batch and length, by hand."""
 
 import torch
 import transformers
@@ -24,12 +21,3 @@ def export(model: torch.nn.Module) -> ExportedProgram:
     sizes = {0: Dim("batch", max=1024), 1: Dim("seq", max=512)}
     with torch.no_grad():
         return torch.export.export(model, (), example, dynamic_shapes=dict.fromkeys(example, sizes))
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1] if sys.argv[1:] else ".")
-    folder.mkdir(parents=True, exist_ok=True)
-    torch.export.save(export(load()), folder / "minilm.pt2")
-    numbers = transformers.AutoTokenizer.from_pretrained(NAME).get_vocab()
-    words = sorted(numbers, key=numbers.__getitem__)
-    (folder / "vocab.txt").write_text("\n".join(words) + "\n", encoding="utf-8")

@@ -1,8 +1,4 @@
-"""Exports SmolLM2-135M as two programs that share a KV cache, and saves its tokens beside them."""
-
-import json
-import sys
-from pathlib import Path
+"""Exports a decoder by hand, as two programs that share a KV cache."""
 
 import torch
 import transformers
@@ -67,29 +63,3 @@ def export(model: "transformers.PreTrainedModel") -> dict[str, ExportedProgram]:
                 step, (ids[:, :1].clone(), 8), dynamic_shapes=(None, Dim.DYNAMIC)
             ),
         }
-
-
-def write_tokens(path: Path) -> None:
-    """A line of hexadecimal for each token, an empty one, then the pairs to merge, in order."""
-    model = json.loads(transformers.AutoTokenizer.from_pretrained(NAME).backend_tokenizer.to_str())[
-        "model"
-    ]
-    # The tokenizer spells each unprintable byte as a letter from U+0100 on.
-    plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    byte_of = {chr(byte): byte for byte in plain}
-    byte_of |= {chr(256 + n): byte for n, byte in enumerate(sorted(set(range(256)) - set(plain)))}
-    numbers = model["vocab"]
-    lines = [
-        bytes(byte_of[letter] for letter in token).hex()
-        for token in sorted(numbers, key=numbers.get)
-    ]
-    merges = [f"{numbers[left]} {numbers[right]}" for left, right in model["merges"]]
-    path.write_text("\n".join([*lines, "", *merges, ""]))
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1] if sys.argv[1:] else ".")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, program in export(load()).items():
-        torch.export.save(program, folder / f"{name}.pt2")
-    write_tokens(folder / "tokens.txt")
