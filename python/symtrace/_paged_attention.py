@@ -43,8 +43,9 @@ class _Pages:
         parts = torch.split(cache.view(len(cache), heads.number, -1), [_SCALE_BYTES] * 2 + sizes, 2)
         self.key_scales, self.value_scales = (each.view(torch.float32) for each in parts[:2])
         keys, values = (each.view(_ELEMENTS[bits]) for each in parts[2:])
-        self.keys = keys.unflatten(2, (PAGE_TOKENS // _PANEL, -1, _PANEL, self.depth))
-        self.values = values.unflatten(2, (-1, PAGE_TOKENS // self.depth, _PANEL, self.depth))
+        self.keys = torch.unflatten(keys, 2, (PAGE_TOKENS // _PANEL, -1, _PANEL, self.depth))
+        pairs = PAGE_TOKENS // self.depth
+        self.values = torch.unflatten(values, 2, (-1, pairs, _PANEL, self.depth))
 
     def store(self, page: Tensor, token: Tensor, key: Tensor, value: Tensor) -> None:
         key, value = (
