@@ -35,6 +35,7 @@ sweep: dev
 
 # `symtrace export` on pretrained models of every task, against their originals. It downloads them.
 pretrained: dev
+	@scripts/install_packages.sh espeak-ng
 	$(ACTIVATE) python -m pytest -m hub -k "not timm" --verbose
 	$(ACTIVATE) vision=$$(scripts/install_vision.sh "$(ENV)" "$(ENV)-vision") && \
 	  "$$vision" -m pytest -m hub -k "timm or detr" --verbose tests/end_to_end/test_hub_models.py
