@@ -43,7 +43,7 @@ pretrained: dev
 # The packages, a bare root, an old C library, other processors, 3 GB of weights, and Ray.
 ship: dev wheel
 	scripts/install_packages.sh ship
-	"$(PYTHON)" -m pip install --quiet 'ray[data,serve]' openai
+	"$(PYTHON)" -m pip install --quiet 'ray[data,serve]'
 	$(ACTIVATE) python -m pytest -m ship
 
 FUZZ_SECONDS ?= 600

@@ -18,6 +18,7 @@ EXAMPLES = """examples:
   symtrace export sentence-transformers/all-MiniLM-L6-v2 -o minilm
   symtrace export HuggingFaceTB/SmolLM2-135M -o smol --weights int8
   symtrace run smol "The tallest mountain on Earth is" --max-new-tokens 20
+  symtrace serve minilm --port 8000
   symtrace verify model.pt2 model.so --input batch.npz
   cmake -B build -DCMAKE_PREFIX_PATH="$(symtrace prefix)"
 
@@ -116,6 +117,21 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", dest="as_json", action="store_true", help="generated text too")
 
 
+def _serve_flags(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "If SYMTRACE_API_KEY is set, clients must send it as their key."
+    parser.add_argument("folder", help="what symtrace export wrote")
+    parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (127.0.0.1)")
+    parser.add_argument("--port", type=int, default=8000, help="0 takes a free one (8000)")
+    parser.add_argument("--name", help="the model's name in requests; the default is the folder's")
+    for flag, meaning in [
+        ("--replicas", "how many processes run the model (1)"),
+        ("--threads", "of each replica; by default they share out the CPUs"),
+        ("--cache-bytes", "the most memory for each replica's keys and values"),
+        ("--max-requests", "a replica that has so many answers 429 (128)"),
+    ]:
+        parser.add_argument(flag, type=int, help=meaning)
+
+
 def _verify_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("export", help="the .pt2 file")
     parser.add_argument("library", help="what symtracec made of it")
@@ -145,6 +161,7 @@ def _verify_flags(parser: argparse.ArgumentParser) -> None:
 _COMMANDS = {
     "export": ("compile a Hugging Face, sentence-transformers or timm model", _export_flags),
     "run": ("run a model that was exported so", _run_flags),
+    "serve": ("serve such a model at OpenAI's routes, on Ray Serve", _serve_flags),
     "verify": ("compare a library with PyTorch, and find the layer that differs", _verify_flags),
     "prefix": ("print the folder for CMAKE_PREFIX_PATH", lambda _: None),
 }
@@ -194,6 +211,10 @@ def _act(command: str, options: dict[str, Any]) -> bool:
         from symtrace._pretrained.command import run
 
         run(**options)
+    elif command == "serve":
+        from symtrace._serve.command import serve
+
+        serve(**options)
     else:
         try:
             from symtrace._verify import verify_library

@@ -17,7 +17,6 @@ from torch import nn
 import symtrace
 from conftest import ROOT
 from samples.demo import export as demo
-from samples.serving.local_ray import local_ray
 from support import minilm
 from support.compiled import (
     BUILD,
@@ -29,6 +28,7 @@ from support.compiled import (
 )
 from support.inputs import padded_text
 from support.kernel_samples import SAMPLES, Problems, cpu_rows
+from symtrace._serve.local_ray import local_ray
 
 pytestmark = pytest.mark.ship
 RUNNER = Path(__file__).with_name("plain_runner.c")

@@ -1,0 +1,1 @@
+"""`symtrace serve`. Only `command`, `deployment` and `local_ray` know of Ray."""
