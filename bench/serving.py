@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 
-from symtrace._serve.command import free_address, running
+from symtrace._serve.command import deployed, free_address, listen
 from symtrace._serve.local_ray import local_ray
 from symtrace._serve.settings import settings_of
 
@@ -80,14 +80,14 @@ async def embed(address, texts, clients):
     return f"{len(waits) / SECONDS:.0f} | {percentiles} | {np.mean(tokens):.0f}"
 
 
-def embeddings(folder, texts):
+def embeddings(address, folder, texts):
     print(
         "| engine | replicas | clients | requests a second | p50, ms | p95 | p99 | tokens a text |"
     )
     for replicas, is_peer in itertools.product(sorted({1, CPUS}), (False, True)):
         settings = settings_of(folder, "m", replicas=replicas, threads=CPUS // replicas)
-        load = (lambda threads=settings.threads: Peer(threads)) if is_peer else None
-        with running(settings, *free_address("127.0.0.1", 0), load) as address:
+        load = (lambda threads=settings.threads: Peer(threads)) if is_peer else settings.load
+        with deployed(settings, load):
             for clients in (1, 32):
                 row = asyncio.run(embed(address, texts, clients))
                 engine = "sentence-transformers" if is_peer else "symtrace"
@@ -113,7 +113,7 @@ async def chat(address, conversations, clients, stream):
         return sum(await asyncio.gather(*map(ask, range(clients))))
 
 
-def chats(folder, texts):
+def chats(address, folder, texts):
     """Each way gets a new engine, so none finds its prompts in the cache."""
     settings = settings_of(folder, "m", threads=CPUS)
     talks = [[{"role": "user", "content": f"Explain this at length: {text}"}] for text in texts]
@@ -137,7 +137,7 @@ def chats(folder, texts):
     model = settings.load()
     report("generate, with no server", lambda *load: directly(*load, model))
     for stream in (False, True):
-        with running(settings, *free_address("127.0.0.1", 0)) as address:
+        with deployed(settings, settings.load):
             way = "served, streamed" if stream else "served"
             report(way, lambda *load, stream=stream: asyncio.run(chat(address, *load, stream)))
 
@@ -150,5 +150,6 @@ if __name__ == "__main__":
             folders.append(f"{made}/{len(folders)}")
             subprocess.run(["symtrace", "export", name, "-o", folders[-1], *flags], check=True)
         with local_ray(CPUS):
-            embeddings(folders[0], passages())
-            chats(folders[1], passages())
+            address = listen(*free_address("127.0.0.1", 0))
+            embeddings(address, folders[0], passages())
+            chats(address, folders[1], passages())

@@ -23,4 +23,5 @@ def application(args: Mapping[str, Any]) -> Any:
         for key, value in args.items()
     }
     settings = settings_of(**given)
-    return deployment_of(settings._replace(threads=settings.threads or 1))
+    settings = settings._replace(threads=settings.threads or 1)
+    return deployment_of(settings, settings.load)

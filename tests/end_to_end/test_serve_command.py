@@ -1,4 +1,4 @@
-"""`symtrace serve`. The tests that are marked `ship` start a real Ray, on free ports of loopback."""
+"""`symtrace serve`. The tests marked `ship` start a real Ray, on free ports of loopback."""
 
 import contextlib
 import http.client
@@ -22,7 +22,7 @@ import symtrace
 from support.compiled import run_tool
 from support.serving import PATIENCE
 from support.tiny_models import PROSE, sound
-from symtrace._serve.command import free_address, running
+from symtrace._serve.command import deployed, free_address, listen
 from symtrace._serve.local_ray import local_ray
 from symtrace._serve.settings import settings_of
 
@@ -88,7 +88,7 @@ def command(folder, *flags, stop, environment=os.environ):
         (os.killpg if stop == signal.SIGINT else os.kill)(server.pid, stop)
         assert server.wait(PATIENCE) == 0
         assert not [at for at in processes if at.is_running() and at.status() != "zombie"]
-        assert "Traceback" not in server.stdout.read()
+        assert "Traceback" not in "".join(lines) + server.stdout.read()
     finally:
         server.terminate()
         server.wait(PATIENCE)
@@ -149,9 +149,10 @@ def test_a_chat_streams_until_ctrl_c(tiny):
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def address():
+    """Of a Ray that this process has started."""
     with local_ray(cpus=2):
-        yield
+        yield listen(*free_address("127.0.0.1", 0))
 
 
 def requests_at(address):
@@ -168,7 +169,7 @@ def wait_until(is_so):
 
 
 @pytest.mark.ship
-def test_a_client_that_hangs_up_frees_its_place(tiny, tmp_path, cluster):
+def test_a_client_that_hangs_up_frees_its_place(tiny, tmp_path, address):
     settings, log = settings_of(tiny("llama")[1], "a", threads=1, max_requests=1), tmp_path / "log"
 
     def load():
@@ -184,7 +185,7 @@ def test_a_client_that_hangs_up_frees_its_place(tiny, tmp_path, cluster):
         )
         return model
 
-    with running(settings, *free_address("127.0.0.1", 0), load) as address:
+    with deployed(settings, load):
         for stream in (False, True):
             log.write_text("")
             fields = {"model": "a", "messages": TALK, "logit_bias": ENDLESS, "stream": stream}
@@ -198,20 +199,19 @@ def test_a_client_that_hangs_up_frees_its_place(tiny, tmp_path, cluster):
 
 
 @pytest.mark.ship
-def test_the_application_deploys_on_a_running_cluster(tiny, tmp_path, cluster):
+def test_the_application_deploys_on_a_running_cluster(tiny, tmp_path, address):
     import soundfile
     from ray import serve
 
     from symtrace.serving import application
 
-    folder, (host, port) = tiny("whisper")[1], free_address("127.0.0.1", 0)
+    folder = tiny("whisper")[1]
     soundfile.write(path := tmp_path / "a.wav", sound(40000), 16000)
-    serve.start(http_options={"host": host, "port": port})
     try:
         arguments = {"folder": str(folder), "name": "ears", "threads": "1"}
         serve.run(application(arguments), name="speech", route_prefix="/speech")
-        client = client_at(f"http://{host}:{port}/speech")
+        client = client_at(f"{address}/speech")
         reply = client.audio.transcriptions.create(model="ears", file=path)
         assert reply.text == symtrace.pretrained(folder).generate(path).strip()
     finally:
-        serve.shutdown()
+        serve.delete("speech")

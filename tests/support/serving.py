@@ -56,7 +56,7 @@ def edited(folder, copy, edit):
 
 
 def hooked(choose):
-    """Changes a model so that `choose(inputs, prompt, new tokens' count, scores)` sees each step."""
+    """Changes a model so that `choose(inputs, prompt, new count, scores)` sees each step."""
 
     def change(model):
         generate = model.generate

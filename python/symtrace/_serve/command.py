@@ -3,10 +3,12 @@
 import contextlib
 import importlib.util
 import ipaddress
+import logging
 import os
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -33,12 +35,16 @@ def serve(folder: str, host: str, port: int, **options: Any) -> None:
     if settings.key_digest is None and not ipaddress.ip_address(host).is_loopback:
         _say(f"warning: anyone who reaches {host} can use the model; set {KEY_VARIABLE}")
     _on_stop(_interrupt)
-    with contextlib.suppress(KeyboardInterrupt), local_ray(settings.replicas * threads):
-        _on_stop(_interrupt)  # Ray has set a handler of its own
-        with running(settings, host, port) as address:
-            _say(f"serving {settings.name!r} at {address}: {', '.join(paths)}")
-            while True:
-                signal.pause()
+    # While Ray starts, its own handler turns SIGTERM into SystemExit.
+    with contextlib.suppress(KeyboardInterrupt, SystemExit), contextlib.ExitStack() as stack:
+        with _explained():
+            stack.enter_context(local_ray(settings.replicas * threads))
+        _on_stop(_interrupt)
+        address = listen(host, port)
+        stack.enter_context(deployed(settings, settings.load))
+        _say(f"serving {settings.name!r} at {address}: {', '.join(paths)}")
+        while True:
+            time.sleep(1)  # a signal that one of Ray's threads takes would not end a pause
 
 
 def free_address(host: str, port: int) -> tuple[str, int]:
@@ -58,28 +64,48 @@ def free_address(host: str, port: int) -> tuple[str, int]:
     return host, port
 
 
+def listen(host: str, port: int) -> str:
+    """Once, within a local Ray. It gives the address."""
+    import ray.serve
+
+    from symtrace._serve.deployment import QUIET
+
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
+    with _explained():
+        ray.serve.start(http_options={"host": host, "port": port}, logging_config=QUIET)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 @contextlib.contextmanager
-def running(
-    settings: Settings, host: str, port: int, load: Callable[[], Any] | None = None
-) -> Iterator[str]:
-    """Within a local Ray. It gives the address, once the routes answer there."""
-    from ray import serve as ray_serve
-    from ray.exceptions import RayError
+def deployed(settings: Settings, load: Callable[[], Any]) -> Iterator[None]:
+    """Within a local Ray that listens. Meanwhile the routes answer."""
+    import ray.serve
 
     from symtrace._serve.deployment import deployment_of
+    from symtrace._serve.local_ray import keep_replica_on_loopback
 
+    def load_locally() -> Any:
+        keep_replica_on_loopback()
+        return load()
+
+    with _explained():
+        ray.serve.run(deployment_of(settings, load_locally), name="symtrace")
     try:
-        try:
-            ray_serve.start(
-                http_options={"host": host, "port": port},
-                logging_config={"enable_access_log": False, "log_level": "WARNING"},
-            )
-            ray_serve.run(deployment_of(settings, load))
-        except (RuntimeError, RayError) as error:
-            raise Error(f"Ray cannot serve: {str(error).strip().splitlines()[-1]}") from error
-        yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        yield
     finally:
-        ray_serve.shutdown()
+        # A service manager may have stopped Ray's own processes first.
+        with contextlib.suppress(Exception):
+            ray.serve.delete("symtrace")
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    """Ray's errors have no common class, and hold the tracebacks of other processes."""
+    try:
+        yield
+    except Exception as error:
+        reason = (str(error).strip() or type(error).__name__).splitlines()[-1]
+        raise Error(f"Ray cannot serve: {reason}") from error
 
 
 def _on_stop(handler: Callable[..., None]) -> None:

@@ -5,8 +5,9 @@ import logging
 import os
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -22,11 +23,11 @@ _FIXED = {
     "RAY_SERVE_ENABLE_HA_PROXY": "0",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
 }
-# The application never blocks its event loop, so it needs no loop of its own.
 _DEFAULTS = {
+    "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Ray warns of its own calls
+    # The application never blocks its event loop, so it needs no loop of its own.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
-    "RAY_SERVE_LOG_TO_STDERR": "0",
 }
 
 
@@ -60,6 +61,23 @@ def local_ray(cpus: int) -> Iterator[None]:
                 started = set(psutil.Process().children(recursive=True)) - others
                 ray.shutdown()
                 _end(started)
+
+
+def keep_replica_on_loopback() -> None:
+    """Once it is built, a replica opens a port for other deployments on every interface.
+
+    Ray has no setting for that, so this changes the address as gRPC gets it.
+    """
+    from grpc.aio._server import Server
+
+    def narrowed(add: Callable[..., int]) -> Callable[..., int]:
+        def add_port(server: Any, address: str, *more: Any) -> int:
+            return add(server, f"127.0.0.1:{address.rpartition(':')[2]}", *more)
+
+        return add_port
+
+    for name in ("add_insecure_port", "add_secure_port"):
+        setattr(Server, name, narrowed(getattr(Server, name)))
 
 
 def _end(processes: set[psutil.Process]) -> None:

@@ -42,7 +42,7 @@ class ToolFormat(NamedTuple):
     closing: Phrase
 
     def rules(self, schemas: dict[str, str], otherwise: str | None, is_parallel: bool) -> str:
-        """In llguidance's Lark. `otherwise` may come instead of calls: a rule, or "" for any text."""
+        """In llguidance's Lark. `otherwise` may come instead: a rule, or "" for any text."""
         trigger = _terms([self.trigger])
         is_token = isinstance(self.trigger, int)
         begun = f"/[ \\n]{{0,2}}/ {trigger}"
