@@ -144,6 +144,9 @@ def test_a_chat_streams_until_ctrl_c(tiny):
         assert create(**fields).choices[0].message.content == wanted
         chunks = create(**fields, stream=True)
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == wanted
+        scored = {"logprobs": True, "top_logprobs": 20, "logit_bias": ENDLESS, "max_tokens": 600}
+        large = client_at(address).chat.completions.with_raw_response.create(**fields | scored, n=8)
+        assert len(large.content) > 4 << 20  # gRPC's usual limit
         unread = create(**fields | {"max_tokens": None}, n=128, logit_bias=ENDLESS, stream=True)
     unread.close()
 

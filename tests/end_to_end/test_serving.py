@@ -240,6 +240,16 @@ def test_a_client_that_leaves_within_its_body_is_not_counted(folder):
     asyncio.run(main())
 
 
+def test_a_client_that_stalls_loses_its_place(folder, monkeypatch):
+    async def main():
+        app = app_for(folder)
+        assert (await Exchange(app, "/v1/embeddings", chunks=[b"{"]).answer())[0] == 408
+        await until_requests(app, 0)
+
+    monkeypatch.setattr("symtrace._serve.app._MOST_SECONDS_FOR_BODY", 0.01)
+    asyncio.run(main())
+
+
 def test_a_failure_is_logged_and_not_shown(folder, caplog):
     (gate := Gate()).opened.set()
     with client_for(folder, gate) as client:

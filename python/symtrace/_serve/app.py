@@ -6,7 +6,7 @@ import functools
 import hmac
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
@@ -29,6 +29,7 @@ from symtrace._serve.settings import Settings, digest_of
 MOST_JSON_BYTES = 16 << 20
 MOST_FORM_BYTES = 26 << 20  # OpenAI's 25 MB of sound, and the other fields
 _MOST_FORM_FIELDS = 64
+_MOST_SECONDS_FOR_BODY = 300  # or a client that has stalled would keep its place for ever
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
 _EVENT_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -133,7 +134,7 @@ class _Endpoint:
             self._service.admit()
             unless_begun.callback(self._service.release)
             try:
-                body = await (_form_of(request) if self._route.takes_form else request.body())
+                body = await self._body_of(request)
             except ClientDisconnect:
                 return
             work = loop.run_in_executor(self._service.threads, self._work, body, call, put)
@@ -151,6 +152,15 @@ class _Endpoint:
         finally:  # Ray tells of a hang-up by cancelling this task
             watch.cancel()
             call.end()
+
+    async def _body_of(self, request: Request) -> bytes | Json:
+        read: Awaitable[bytes | Json]
+        read = _form_of(request) if self._route.takes_form else request.body()
+        try:
+            return await asyncio.wait_for(read, _MOST_SECONDS_FOR_BODY)
+        except asyncio.TimeoutError:
+            message = f"the body did not come within {_MOST_SECONDS_FOR_BODY} s"
+            raise Refusal(message, None, "request_timeout", 408) from None
 
     def _work(self, body: bytes | Json, call: Call, put: Callable[[_Part], Any]) -> None:
         try:

@@ -28,6 +28,11 @@ _DEFAULTS = {
     # The application never blocks its event loop, so it needs no loop of its own.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    # It is the cheaper way from the proxy to a replica. By default it takes no answer over 4 MiB.
+    "RAY_SERVE_PROXY_USE_GRPC": "1",
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),
+    "RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S": "1",  # the model keeps every CPU busy
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # so that a library for CUDA finds its device
 }
 
 

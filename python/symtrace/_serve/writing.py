@@ -219,6 +219,7 @@ def joined(pieces: list[Completion]) -> Completion:
         last.logprobs = [entry for piece in pieces for entry in piece.logprobs or ()]
     if last.segments is not None:
         last.segments = [segment for piece in pieces for segment in piece.segments or ()]
+        last.segment_tokens = [at for piece in pieces for at in piece.segment_tokens or ()]
     return last
 
 
