@@ -64,9 +64,10 @@ class Script:
         return whole.removeprefix("<s>assistant\n").removesuffix("</s>")
 
     def write(self, text):
-        self.tokens, self.was_refused = [*self._tokenizer(text).input_ids, END], False
+        self.tokens = [*self._tokenizer(text).input_ids, END]
 
     def __call__(self, inputs, prompt, count, scores):
+        self.was_refused &= count > 0
         if count < len(self.tokens) and not self.was_refused:
             self.was_refused = scores[self.tokens[count]] == -math.inf
             return None if self.was_refused else self.tokens[count]
