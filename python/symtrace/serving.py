@@ -18,7 +18,7 @@ def application(args: Mapping[str, Any]) -> Any:
     if "folder" not in args:
         raise InputError("the application needs the argument folder")
     # Ray's command line gives each value as a string.
-    given = {
+    given: dict[str, Any] = {
         key: int(value) if key not in ("folder", "name") and str(value).isdecimal() else value
         for key, value in args.items()
     }

@@ -72,7 +72,7 @@ def command(folder, *flags, stop, environment=os.environ):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        start_new_session=True,
+        process_group=0,
     )
     try:
         lines = []

@@ -8,6 +8,7 @@ import random
 import openai
 import pytest
 import transformers as hf
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 import symtrace
 from support.serving import NAME, client_for, edited, hooked, refusal_of
@@ -106,7 +107,7 @@ def ask(client, messages=QUESTION, **fields):
         ]
         return choice.message.content or None, calls, choice.finish_reason
 
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in client.chat.completions.create(stream=True, **fields):
         state.handle_chunk(chunk)
     whole = told(client.chat.completions.create(**fields).choices[0])

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import hmac
 import logging
 import time
@@ -129,7 +128,10 @@ class _Endpoint:
             _check_size(int(length), most)
         call, loop = Call(self._service.settings.name), asyncio.get_running_loop()
         parts: asyncio.Queue[_Part | None] = asyncio.Queue()
-        put = functools.partial(loop.call_soon_threadsafe, parts.put_nowait)
+
+        def put(part: _Part) -> None:
+            loop.call_soon_threadsafe(parts.put_nowait, part)
+
         with contextlib.ExitStack() as unless_begun:
             self._service.admit()
             unless_begun.callback(self._service.release)

@@ -174,7 +174,8 @@ def _refuse_for_ctc(asked: _Translating) -> None:
 
 
 def _events_of(pieces: Iterator[Completion]) -> Iterator[Json]:
-    sent, held = [], ""
+    sent: list[str] = []
+    held = ""
     for piece in pieces:
         text = held + piece.text if sent else piece.text.lstrip()
         held = text[len(delta := text.rstrip()) :]
@@ -191,7 +192,7 @@ def _clock(seconds: float, mark: str) -> str:
 
 def _subtitles(segments: list[Json], form: str) -> Document:
     """A cue's text is one line, and cannot pass for a line of times or, in WebVTT, for a tag."""
-    cues = []
+    cues: list[str] = []
     for segment in segments:
         if text := " ".join(segment["text"].split()):
             mark = "," if form == "srt" else "."
