@@ -105,9 +105,9 @@ class Field {
   }
 
   void keep_weights(double least) {
-    const auto rest =
-        std::ranges::partition(left_, [least](const Candidate& at) { return at.weight >= least; });
-    cut(left_.size() - rest.size(), is_likelier);
+    const auto rest = std::partition(left_.begin(), left_.end(),
+                                     [least](const Candidate& at) { return at.weight >= least; });
+    cut(static_cast<size_t>(rest - left_.begin()), is_likelier);
   }
 
  private:

@@ -124,8 +124,10 @@ Json section(const Json& generation, const char* name) {
 void drop_overruled(std::vector<Bias>& biases) {
   std::ranges::reverse(biases);
   std::ranges::stable_sort(biases, {}, &Bias::tokens);
-  const auto repeats = std::ranges::unique(biases, {}, &Bias::tokens);
-  biases.erase(repeats.begin(), repeats.end());
+  const auto are_alike = [](const Bias& left, const Bias& right) {
+    return left.tokens == right.tokens;
+  };
+  biases.erase(std::unique(biases.begin(), biases.end(), are_alike), biases.end());
 }
 
 Rules read_rules(const Json& object) {

@@ -69,10 +69,10 @@ Ngrams::Ngrams(Tokens text, size_t size) : size_(size) {
     runs_.push_back(&text[at]);
   }
   std::ranges::sort(runs_, by_first(size));
-  const auto repeats = std::ranges::unique(runs_, [size](const Token* left, const Token* right) {
+  const auto are_alike = [size](const Token* left, const Token* right) {
     return std::equal(left, left + size, right);
-  });
-  runs_.erase(repeats.begin(), repeats.end());
+  };
+  runs_.erase(std::unique(runs_.begin(), runs_.end(), are_alike), runs_.end());
 }
 
 void Ngrams::ban_repeats(Tokens ids, Scores scores) const {
@@ -80,8 +80,9 @@ void Ngrams::ban_repeats(Tokens ids, Scores scores) const {
     return;
   }
   const Token* head = ids.last(size_ - 1).data();
-  for (const Token* run : std::ranges::equal_range(runs_, head, by_first(size_ - 1))) {
-    ban(scores, run[size_ - 1]);
+  const auto [first, end] = std::equal_range(runs_.begin(), runs_.end(), head, by_first(size_ - 1));
+  for (auto run = first; run != end; ++run) {
+    ban(scores, (*run)[size_ - 1]);
   }
 }
 
