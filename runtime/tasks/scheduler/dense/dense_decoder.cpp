@@ -248,10 +248,11 @@ class DenseDecoder final : public Decoder {
   /// The last one's memory is kept for the next, which so needs no fresh pages from the system.
   void retire_cohorts() {
     cohorts_.remove_if([&](Cohort& cohort) {
-      if (cohort.is_empty()) {
-        leftovers_.emplace(std::move(cohort).leftovers());
+      if (!cohort.is_empty()) {
+        return false;
       }
-      return cohort.is_empty();
+      leftovers_.emplace(std::move(cohort).leftovers());
+      return true;
     });
     if (leftovers_ && leftovers_->cache.bytes() > budget_.easy_bytes) {
       leftovers_.reset();
