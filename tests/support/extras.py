@@ -15,7 +15,7 @@ PROJECT = Path(__file__).parents[2] / "pyproject.toml"
 
 
 def _declared(extra):
-    [listed] = re.findall(rf"^{extra} = \[(.*)\]$", PROJECT.read_text(), re.M)
+    [listed] = re.findall(rf"^{extra} = \[(.*?)\]$", PROJECT.read_text(), re.M | re.S)
     return re.findall(r'"(.*?)"', listed)
 
 
