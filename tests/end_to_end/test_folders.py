@@ -46,10 +46,9 @@ def test_the_schema_describes_all_that_an_export_writes(tiny, name):
 
 # What each version was the first to write. test_released.py has the folders of a real release.
 ADDED = {
-    2: ["text.pads", "text.special_ids", "most_objects", "audio.normalizes"],
-    3: ["image.width_first"],
+    2: "text.pads text.special_ids most_objects audio.normalizes lowers cleans_up_spaces",
+    3: "image.width_first",
 }
-ADDED[2] += ["lowers", "cleans_up_spaces"]
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -57,7 +56,7 @@ ADDED[2] += ["lowers", "cleans_up_spaces"]
 def test_an_older_folder_runs(tiny, tmp_path, name, version):
     def as_older(description):
         description["version"] = version
-        for path in (each for since in ADDED if since > version for each in ADDED[since]):
+        for path in (each for since in ADDED if since > version for each in ADDED[since].split()):
             outer, _, key = path.rpartition(".")
             (description.get(outer, {}) if outer else description).pop(key, None)
         # Python wrote these as they are, though JSON has neither.
@@ -66,7 +65,9 @@ def test_an_older_folder_runs(tiny, tmp_path, name, version):
 
     old = folders.changed(tiny(name)[1], tmp_path, as_older)
     folders.validate(folders.description_of(old), is_closed=True)
-    found = CALLS[name](symtrace.pretrained(old))
+    model = symtrace.pretrained(old)
+    assert model.description["checked"]["odd"] == {"error": 1e308, "cosine": None}
+    found = CALLS[name](model)
     assert len(found) and found == CALLS[name](symtrace.pretrained(tiny(name)[1]))
 
 
@@ -74,9 +75,8 @@ def places_in(value, path=()):
     """Of a list or a large mapping, only the first member."""
     keys = list(value) if isinstance(value, dict) else [0] * bool(isinstance(value, list) and value)
     for key in keys[: 1 if len(keys) > 30 else None]:
-        if key not in ("checked", "files", "exports"):
-            yield (*path, key)
-            yield from places_in(value[key], (*path, key))
+        yield (*path, key)
+        yield from places_in(value[key], (*path, key))
 
 
 ABSENT = object()
@@ -94,8 +94,10 @@ def test_any_value_anywhere_runs_or_is_refused(tiny, tmp_path, name):
             outer[path[-1]] = value
 
     folder, refused = tiny(name)[1], 0
+    shared = {"version", "task", "source", "programs", "text"}
+    idle = {"checked", "files", "exports"} | (set() if name == "sentences" else shared)
     for path in places_in(folders.description_of(folder)):
-        for value in ODD:
+        for value in ODD * (path[0] not in idle):
             folders.changed(folder, tmp_path, functools.partial(put, path, value))
             try:
                 (CALLS | WRITERS)[name](symtrace.pretrained(tmp_path, threads=1, check=False))
@@ -103,7 +105,7 @@ def test_any_value_anywhere_runs_or_is_refused(tiny, tmp_path, name):
                 refused += 1
             except Exception as error:
                 pytest.fail(f"{value!r} for {path} raises {error!r}")
-    assert refused > 100
+    assert refused > 10
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import soundfile
 import torch
 from safetensors.torch import save_file
 from torch import nn
@@ -20,7 +21,7 @@ from torch.export import Dim
 
 import symtrace
 from conftest import ROOT
-from support import tiny_models
+from support import folders, tiny_models
 from support.compiled import (
     BUILD,
     assert_matches_eager,
@@ -35,6 +36,7 @@ from support.compiled import (
 from support.kernel_samples import ONLY_FOR_TRACES
 
 RELEASES = {1: "dfeaae6", 2: "d3ffc27"}  # by the version of their formats
+FOLDERS = {1: "d3ffc27", 2: "750c03a"}  # what writes each version of an exported folder
 TARGETS = {"x86_64": 0, "aarch64": 3}  # the least of each family, as module 1 numbers them
 TRACES = Path(__file__).parent / "released"
 
@@ -156,11 +158,11 @@ def test_a_released_client_module_and_weights_file(tmp_path):
 
 @pytest.fixture(scope="module")
 def build_of(tmp_path_factory):
-    """Gives the build folder of the release of a version."""
+    """Gives the build folder of a commit."""
     root = Path(os.environ.get("SYMTRACE_RELEASES") or tmp_path_factory.mktemp("releases"))
 
-    def get(version):
-        (source := root / RELEASES[version]).mkdir(parents=True, exist_ok=True)
+    def get(commit):
+        (source := root / commit).mkdir(parents=True, exist_ok=True)
         archive, build = source / "source.tar", source / "build"
         command = ["git", "-C", ROOT, "archive", "-o", archive, source.name]
         if not shutil.which("git") or run_tool(*command).returncode:
@@ -180,7 +182,7 @@ def run_python_of(build, *words):
 
 @pytest.mark.slow
 def test_the_release_writes_those_traces(tmp_path, model, build_of):
-    released = build_of(1) / "bin" / "symtracec"
+    released = build_of(RELEASES[1]) / "bin" / "symtracec"
     command = [released, "model.pt2", "--emit=trace", "-o", "lowered.trace", "--print-stages"]
     stages = succeed(*command, cwd=tmp_path).stderr.split("symtrace trace")
     written = {
@@ -196,7 +198,7 @@ def test_the_release_writes_those_traces(tmp_path, model, build_of):
 @pytest.mark.slow
 @pytest.mark.parametrize("version", RELEASES)
 def test_a_released_library_and_its_weights_file(tmp_path, model, build_of, version):
-    released = build_of(version) / "bin" / "symtracec"
+    released = build_of(RELEASES[version]) / "bin" / "symtracec"
     path, whole, apart = tmp_path / "model.pt2", tmp_path / "whole.so", tmp_path / "apart.so"
     succeed(released, path, "-o", whole)
     assert_runs_as(symtrace.load(whole), model)
@@ -212,7 +214,7 @@ def test_a_released_library_and_its_weights_file(tmp_path, model, build_of, vers
 @pytest.mark.slow
 @pytest.mark.parametrize("version", RELEASES)
 def test_a_released_trace_and_pickle(tmp_path, model, build_of, version):
-    build, trace, library = build_of(version), tmp_path / "old.trace", tmp_path / "a.so"
+    build, trace, library = build_of(RELEASES[version]), tmp_path / "old.trace", tmp_path / "a.so"
     released = build / "bin" / "symtracec"
     succeed(released, "model.pt2", "--emit=trace", "-o", trace, cwd=tmp_path)
     assert_runs_as(compile_file(trace), model)
@@ -223,12 +225,17 @@ def test_a_released_trace_and_pickle(tmp_path, model, build_of, version):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["sentences", "llama", "t5"])
-def test_a_released_folder(tmp_path, build_of, name):
-    build, source, folder = build_of(2), tmp_path / "source", tmp_path / "folder"
+@pytest.mark.parametrize("name", ["sentences", "reranker", "masked", "wav2vec2", "llama", "t5"])
+@pytest.mark.parametrize("version", FOLDERS)
+def test_a_released_folder(tmp_path, build_of, name, version):
+    build, source, folder = build_of(FOLDERS[version]), tmp_path / "source", tmp_path / "folder"
     tiny_models.save(name, source)
     run_python_of(build, "-m", "symtrace", "export", source, "-o", folder)
-    words = ["-m", "symtrace", "run", folder, "the river runs", "a hill"]
+    assert folders.description_of(folder)["version"] == version
+    folders.validate(folders.description_of(folder), is_closed=True)
+    soundfile.write(tmp_path / "a.wav", tiny_models.sound(3000), 16000)
+    given = [tmp_path / "a.wav"] if name == "wav2vec2" else ["the [MASK] runs", "a [MASK] hill"]
+    words = ["-m", "symtrace", "run", folder, *given]
     then = run_python_of(build, *words).stdout
     assert then.strip() and succeed(sys.executable, *words).stdout == then
 
@@ -238,5 +245,7 @@ def test_a_released_folder(tmp_path, build_of, name):
 def test_a_release_refuses_a_newer_library(tmp_path, build_of, version):
     path = export(tmp_path, Accumulator(), (torch.ones(4),))
     symtracec(path, "-o", tmp_path / "new.so")
-    done = run_tool(build_of(version) / "bin" / "symtrace-run", tmp_path / "new.so", "--info")
+    done = run_tool(
+        build_of(RELEASES[version]) / "bin" / "symtrace-run", tmp_path / "new.so", "--info"
+    )
     assert f"this runtime reads up to {version}; upgrade symtrace" in done.stderr

@@ -33,7 +33,7 @@ class Pretrained:
     __module__ = "symtrace"
 
     def __init__(self, handle: _native.Pretrained, opening: Opening) -> None:
-        self._handle, self._opening, self._folder = handle, opening, opening.folder
+        self._handle, self._opening = handle, opening
         self.task = handle.task()
         self.description: dict[str, Any] = json.loads(handle.description())
         self._prepare()

@@ -12,6 +12,8 @@
 namespace symtrace::tasks {
 namespace {
 
+constexpr int64_t kHighestRate = 1 << 20;
+
 std::vector<Token> best_of_each_row(std::span<const float> rows, size_t width) {
   std::vector<Token> best;
   for (; !rows.empty(); rows = rows.subspan(width)) {
@@ -24,11 +26,14 @@ std::vector<Token> best_of_each_row(std::span<const float> rows, size_t width) {
 
 CtcSpeller::CtcSpeller(const Folder& folder)
     : Encoder(folder),
-      rate_(folder.setting("audio")["rate"].integer(1)),
+      rate_(folder.setting("audio")["rate"].integer(1, kHighestRate)),
       takes_any_scale_(folder.setting("audio")["normalizes"].boolean_or(false)),
       letters_(folder.setting("letters").texts()),
       lowers_(folder.setting("lowers").boolean_or(false)),
       cleans_up_spaces_(folder.setting("cleans_up_spaces").boolean_or(false)) {
+  if (const Setting most = folder.setting("audio")["most_samples"]; !most.json().is_null()) {
+    most_samples_ = most.integer(1);
+  }
   if (letters_.empty()) {
     folder.setting("letters").reject("what each class spells");
   }
@@ -43,6 +48,9 @@ void CtcSpeller::check(size_t number, const symtrace_recording& recording) const
   }
   if (recording.count == 0) {
     refuse("input {} has no samples", number);
+  }
+  if (recording.count > most_samples_) {
+    refuse("input {}: got {} samples, expected at most {}", number, recording.count, most_samples_);
   }
   if (recording.samples == nullptr) {
     fail(SYMTRACE_INVALID_ARGUMENT, "the samples of input {} are null", number);

@@ -18,6 +18,7 @@ class CtcSpeller : public Encoder {
   void check(size_t number, const symtrace_recording& recording) const;
 
   int64_t rate_;
+  size_t most_samples_ = SIZE_MAX;
   /// Whether the library scales each recording itself.
   bool takes_any_scale_;
   /// What each class spells. The blank spells nothing.
