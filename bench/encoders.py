@@ -63,9 +63,7 @@ def main() -> None:
     batches = [arrays(model, ordered[at : at + 32]) for at in range(0, len(texts), 32)]
     calls = [lambda: model.encode(texts), lambda: [model.library(*each) for each in batches]]
     whole, bare = best(calls, 4, clock)
-    print(
-        f"{len(texts)} texts: {whole * 1e3:.1f} ms; the library on 32 at a time: {bare * 1e3:.1f} ms"
-    )
+    print(f"{len(texts)} texts: {whole * 1e3:.1f} ms; the library by 32s: {bare * 1e3:.1f} ms")
 
 
 if __name__ == "__main__":
