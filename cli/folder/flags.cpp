@@ -219,6 +219,19 @@ bool is_flag(std::string_view word) {
          (word[1] == '-' || word.find(' ') == word.npos);
 }
 
+/// `found` is what getopt_long has just given for the word.
+std::string_view fault_of(std::string_view word, int found) {
+  if (optopt >= kFirstFlag) {
+    return found == ':' ? "needs a value" : "takes no value";
+  }
+  const bool is_short_form = std::ranges::any_of(kFlags, [&](const Flag& flag) {
+    return fmt::format("--{}", flag.name).starts_with(word.substr(0, word.find('=')));
+  });
+  return is_short_form ? "is short for several flags"
+                       : "is no flag for a folder. A text that begins with a dash goes after --, "
+                         "and the flags for a library need the folder's model.so";
+}
+
 struct Words {
   std::vector<std::string> plain;
   std::vector<std::pair<const Flag*, Value>> flags;
@@ -249,10 +262,8 @@ Words sort_out(std::span<char* const> words) {
     if (found >= kFirstFlag || word == "-h") {
       const Flag& flag = kFlags[std::max(found - kFirstFlag, 0)];
       sorted.flags.push_back({&flag, {flag.name, flag.value.empty() ? "" : optarg}});
-    } else if (found == ':') {
-      sorted.faults.push_back(fmt::format("{} needs a value", one_line(word)));
     } else {
-      sorted.faults.push_back(fmt::format("{} is no flag for a folder", one_line(word)));
+      sorted.faults.push_back(fmt::format("{} {}", one_line(word), fault_of(word, found)));
     }
     sorted.opens_with_a_fault |= sorted.plain.empty() && !sorted.faults.empty();
   }
@@ -280,10 +291,7 @@ FolderFlags parse_folder_flags(std::span<char* const> words) {
   FolderFlags flags{.folder = sorted.plain.at(0),
                     .inputs = {sorted.plain.begin() + 1, sorted.plain.end()}};
   if (!sorted.faults.empty()) {
-    throw BadInput(
-        "{0}; see symtrace-run {1} --help. A text that begins with a dash goes after --, and the "
-        "flags for a library need {2}",
-        sorted.faults.front(), flags.folder.string(), (flags.folder / "model.so").string());
+    throw BadInput("{}; see symtrace-run {} --help", sorted.faults.front(), flags.folder.string());
   }
   for (const auto& [flag, value] : sorted.flags) {
     flag->set(flags, value);

@@ -3,9 +3,12 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
-#include <iostream>
+#include <memory>
 
 #include "compiler/support/error.h"
 
@@ -43,27 +46,28 @@ bool is_blank(std::string_view text) {
 
 std::optional<std::string> TypedLines::next() {
   constexpr std::string_view kByteOrderMark = "\ufeff";
-  std::string line;
-  std::getline(std::cin, line);
-  if (std::ferror(stdin) != 0) {
+  // std::getline would lock the stream for each byte.
+  char* bytes = nullptr;
+  size_t room = 0;
+  const ssize_t size = getline(&bytes, &room, stdin);
+  const std::unique_ptr<char, void (*)(void*)> owned(bytes, std::free);
+  if (size < 0 && std::feof(stdin) == 0) {
     throw SystemError("cannot read standard input: {}", std::strerror(errno));
   }
-  if (std::cin.bad()) {
-    throw std::bad_alloc();
-  }
+  std::string_view line(bytes, std::max<ssize_t>(size, 0));
   if (++count_ == 1 && line.starts_with(kByteOrderMark)) {
-    line.erase(0, kByteOrderMark.size());
+    line.remove_prefix(kByteOrderMark.size());
   }
-  if (line.empty() && !std::cin.good()) {
+  if (line.empty()) {
     return std::nullopt;
   }
   if (!is_utf8(line)) {
     throw BadInput("standard input is not UTF-8: line {}; save it as UTF-8", count_);
   }
-  if (line.ends_with('\r')) {
-    line.pop_back();
+  for (const char ending : {'\n', '\r'}) {
+    line.remove_suffix(line.ends_with(ending) ? 1 : 0);
   }
-  return line;
+  return std::string(line);
 }
 
 bool is_typed_at_a_terminal() {

@@ -122,6 +122,8 @@ def test_a_chat_remembers(folder_of):
         ("sentences", "a --batch-size 1.5", b"", "--batch-size: got '1.5', expected an int"),
         ("sentences", "a --bench", b"", "the flags for a library need"),
         ("sentences", "a --batch-size", b"", "--batch-size needs a value"),
+        ("sentences", "a --json=1", b"", "--json=1 takes no value"),
+        ("sentences", "a --t 1", b"", "--t is short for several flags"),
         ("reranker", "", b"a\n", "give the query, and then the passages"),
         ("classifier", "a --top-k 0", b"", "expected an int of at least 1"),
         ("tagger", "a --top-k 2", b"", "--top-k does not apply"),

@@ -67,6 +67,10 @@ concept Lends = std::convertible_to<Element, Item> &&
         !std::is_same_v<Item, std::string_view> || std::is_lvalue_reference_v<Element> ||
         std::is_trivially_destructible_v<std::decay_t<Element>>);
 
+template <class Range, class Item>
+concept RangeOf =
+    std::ranges::input_range<Range> && Lends<std::ranges::range_reference_t<Range>, Item>;
+
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
@@ -144,9 +148,8 @@ template <class Item>
 class Inputs {
  public:
   Inputs(std::initializer_list<Item> items) : items_(items) {}
-  template <std::ranges::input_range Range>
-  requires detail::Lends<std::ranges::range_reference_t<Range>, Item> Inputs(
-      Range&& range) {  // NOLINT(google-explicit-constructor)
+  template <detail::RangeOf<Item> Range>
+  Inputs(Range&& range) {  // NOLINT(google-explicit-constructor)
     for (auto&& item : range) {
       items_.push_back(item);
     }
