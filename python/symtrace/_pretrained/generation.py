@@ -177,7 +177,7 @@ def _refuse_options(names: Iterable[str]) -> None:
 class Continuer(_Generator):
     @functools.cached_property
     def _chat(self) -> chats.Chat:
-        if not self.description["chat"]:
+        if not self.description.get("chat"):
             raise InputError("this model has no chat template; give it a string to continue")
         return chats.Chat(self.description["chat"])
 
@@ -225,7 +225,7 @@ class Continuer(_Generator):
 
     def _refuse_variables(self, variables: dict[str, Any]) -> None:
         """No input is a conversation."""
-        if self.description["chat"]:
+        if self.description.get("chat"):
             self._chat.template_for(variables)
         elif "tools" not in variables:
             _refuse_options(variables)

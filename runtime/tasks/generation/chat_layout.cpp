@@ -66,9 +66,25 @@ void append_parts(std::string& text, std::span<const std::string> parts) {
   }
 }
 
+/// Only callers with Jinja read these, but damage to them is named when the folder is opened.
+void check_templates(const Setting& chat) {
+  if (!chat.is_set()) {
+    return;
+  }
+  chat["template"].text();
+  for (const char* group : {"special_tokens", "templates"}) {
+    if (chat.json().contains(group) || group == std::string_view("special_tokens")) {
+      for (const std::string& name : chat[group].keys()) {
+        chat[group][name].text();
+      }
+    }
+  }
+}
+
 }  // namespace
 
 ChatLayout::ChatLayout(const Setting& chat) {
+  check_templates(chat);
   const Setting layout = chat["layout"];
   if (!chat.is_set()) {
     refusal_ = "this model has no chat template; give it a string to continue";
