@@ -9,10 +9,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import symtrace
 from support import originals
 from support.tiny_models import HALVES, PROSE, byte_pairs, word_pieces
-from support.variants import copy_of, edit
+from support.variants import copy_of, edit, variant
 from symtrace._export import chat, generation
 from symtrace._export.command import export_model
 from symtrace._export.source import Source
+from symtrace._export.verdict import Disagreement
 from symtrace._pretrained.chat import Chat
 
 PROMPTS = ["the", "Marta played the old radio", "東京 in winter", "an hour before the storm"]
@@ -257,6 +258,10 @@ def test_an_encoder_that_hears_its_padding_is_not_padded(tmp_path):
     ours = symtrace.pretrained(tmp_path / "folder")
     assert not ours.description["generation"]["pads"]
     originals.assert_greedy(ours, tmp_path / "source", PROMPTS, 10)
+    made = variant((tmp_path / "source", tmp_path / "folder"), tmp_path / "padded")
+    edit(made.folder / "symtrace.json", lambda about: about["generation"].update(pads=True))
+    with pytest.raises(Disagreement, match="a padded batch"):
+        made.check()
 
 
 def test_a_dense_step_shares_its_weights_and_copies_no_cache(tiny):
