@@ -90,7 +90,7 @@ class Pretrained:
             raise InputError(f"got a {type(ids).__name__}, expected a list of ids")
         given = list(given)
         for place, token in enumerate(given):
-            if not (type(token) is int or isinstance(token, numbers.Integral)) or abs(token) >> 31:
+            if not isinstance(token, int | numbers.Integral) or abs(int(token)) >> 31:
                 raise InputError(f"token {place}: got {token!r}, expected the id of a token")
         return _native.detokenize(self._handle, given, bool(special_tokens)).texts()[0]
 
