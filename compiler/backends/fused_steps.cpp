@@ -3,6 +3,7 @@
 #include "compiler/backends/convolution_shape.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/quantized.h"
+#include "runtime/common/pages.h"
 
 namespace symtrace {
 namespace {
@@ -144,6 +145,15 @@ std::string pointer_to(const HostCode& host, const StridedView& view) {
          (view.offset == 0 ? "" : fmt::format(" + ({})", host.scalar(view.offset)));
 }
 
+LibraryUse heads_in_place(const Problem& problem) {
+  LibraryUse use;
+  for (const Value operand : problem.operation.operands) {
+    use.operands.push_back({operand, problem.trace.type(operand).rank() != 3,
+                            [](const Shape& strides) { return strides.back() == 1; }});
+  }
+  return use;
+}
+
 Expr arithmetic_of(const Problem& problem) {
   const Shape& left = problem.operand(0).shape;
   const Shape& right = problem.operand(1).shape;
@@ -151,6 +161,10 @@ Expr arithmetic_of(const Problem& problem) {
     const bool is_ragged = problem.operation.is<prim::RaggedAttention>();
     const Expr keys = is_ragged ? problem.operand(3).shape[3] : right[2];
     return 2 * product(sublist(left, 0, 3)) * keys * (right[3] + problem.operand(2).shape[3]);
+  }
+  if (problem.operation.is<prim::PagedAttention>()) {
+    const Expr keys = problem.operand(2).shape[1] * rt::kPageTokens;
+    return 2 * left[0] * left[1] * keys * (left[2] + problem.result().shape[2]);
   }
   if (const auto format = quantized_format(problem.trace, problem.operation)) {
     return 2 * format->packing.depth * problem.result().count();

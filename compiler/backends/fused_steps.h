@@ -26,6 +26,9 @@ void write_nests(HostCode& host, const Step& step,
 /// To the first element.
 std::string pointer_to(const HostCode& host, const StridedView& view);
 
+/// For the rows of a paged cache. Queries, keys and values may lie in one product's result.
+LibraryUse heads_in_place(const Problem& problem);
+
 /// Of a product, a convolution or attention by the plain method, with a multiply-add as two.
 Expr arithmetic_of(const Problem& problem);
 

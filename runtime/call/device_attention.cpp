@@ -139,4 +139,39 @@ bool DeviceCall::attend(AttentionKernels kernels, device::Attention attention) {
   return true;
 }
 
+void DeviceCall::store_in_pages(uint32_t kernel, const device::PageStore& store) const {
+  launch(kernel, ceil_div(2 * store.rows * store.key_heads * device::kWarp, device::kLoopThreads),
+         store);
+}
+
+bool DeviceCall::attend_in_pages(AttentionKernels kernels, device::PagedAttention attention) {
+  constexpr int64_t kManyWarps = 2048;
+  constexpr int64_t kMostSplits = 64;
+  const int64_t places = attention.rows * attention.heads;
+  if (places == 0) {
+    return true;
+  }
+  const int64_t splits =
+      larger(smaller(kManyWarps / places, smaller(attention.width, kMostSplits)), 1);
+  attention.splits = splits;
+  const int64_t floats = places * splits * (kernels.value_width + 2);
+  if (splits > 1 && !allocate(floats * int64_t{sizeof(float)}, &attention.parts)) {
+    return false;
+  }
+  launch(kernels.tiles, ceil_div(places * splits * device::kWarp, device::kLoopThreads), attention);
+  if (splits > 1) {
+    const device::Attention whole{.result = attention.result,
+                                  .batch = 1,
+                                  .heads = attention.heads,
+                                  .queries = attention.rows,
+                                  .keys = 1,
+                                  .plain_softmax = 1,
+                                  .splits = splits,
+                                  .parts = attention.parts};
+    launch(kernels.join, ceil_div(places * kernels.value_width, device::kLoopThreads), whole);
+    release(attention.parts);
+  }
+  return true;
+}
+
 }  // namespace symtrace::rt

@@ -116,6 +116,9 @@ class DeviceCall : public Call {
   bool attend(AttentionKernels kernels, device::Attention attention);
   /// The kernels run for few queries, and wherever cuDNN has no engine.
   bool attend_by_cudnn(AttentionKernels kernels, const device::Attention& attention, DType dtype);
+  void store_in_pages(uint32_t kernel, const device::PageStore& store) const;
+  /// It chooses the splits.
+  bool attend_in_pages(AttentionKernels kernels, device::PagedAttention attention);
 
   void scan(uint32_t kernel, void* result, const void* source, device::Lines lines) const;
   /// Takes the last pass, without its `from` and `run`.

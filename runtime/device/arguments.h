@@ -5,6 +5,7 @@
 
 #include "runtime/common/element.h"
 #include "runtime/common/gpu.h"
+#include "runtime/common/pages.h"
 
 namespace symtrace::rt::device {
 
@@ -233,6 +234,48 @@ struct Attention {
   /// A row is a query of one of the heads that share their keys.
   int64_t row_tiles() const { return (queries * (heads / key_heads) + kTile - 1) / kTile; }
   int64_t tiles() const { return batch * key_heads * row_tiles(); }
+};
+
+/// [rows, heads, width], whose last stride is 1.
+struct RowHeads {
+  const float* data;
+  int64_t strides[2];
+};
+
+/// As prim::StoreInPages.
+struct PageStore {
+  void* cache;
+  int64_t bits;
+  int64_t page_count;
+  int64_t rows;
+  int64_t key_heads;
+  RowHeads key;
+  RowHeads value;
+  const int64_t* slots;
+};
+
+/// As prim::PagedAttention. `pages` is [sequence_count, width].
+struct PagedAttention {
+  float* result;
+  int64_t bits;
+  int64_t page_count;
+  int64_t rows;
+  int64_t heads;
+  int64_t key_heads;
+  int64_t sequence_count;
+  int64_t width;
+  double scale;
+  double cap;
+  RowHeads query;
+  const void* cache;
+  const int64_t* pages;
+  const int64_t* sequences;
+  const int64_t* firsts;
+  const int64_t* lasts;
+  const float* sinks;
+  /// As in Attention, for the warps that share the keys of a row's head.
+  int64_t splits;
+  float* parts;
 };
 
 /// Attention's tiles in shared memory. Steps are in elements; 16 more bytes in each row put the

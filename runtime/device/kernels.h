@@ -3,4 +3,5 @@
 
 #include "runtime/device/attention.h"
 #include "runtime/device/movement.h"
+#include "runtime/device/pages.h"
 #include "runtime/device/product.h"

@@ -1,12 +1,5 @@
 # libsymtrace_tasks, which runs exported folders.
 function(task_layer name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cpp")
-  if(NOT sources)
-    add_library(symtrace_${name} INTERFACE)
-    symtrace_expose(symtrace_${name} INTERFACE runtime/tasks/${name})
-    target_link_libraries(symtrace_${name} INTERFACE ${ARGN})
-    return()
-  endif()
   symtrace_layer(${name} USES ${ARGN})
   target_compile_options(symtrace_${name} PRIVATE $<$<CONFIG:Release>:-O2> -ffunction-sections -fdata-sections)
   if(name STREQUAL base)
@@ -25,7 +18,7 @@ target_sources(symtrace_encoders PRIVATE ../loader/cpu_count.cpp)
 symtrace_expose(symtrace_encoders PRIVATE runtime/loader)
 # At -O2, g++ 12 leaves its loops over a row of pixels scalar.
 set_source_files_properties(folder/resize.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
-task_layer(scheduler symtrace_folder)
+task_layer(scheduler symtrace_folder ${CMAKE_DL_LIBS})
 symtrace_expose(symtrace_scheduler PRIVATE runtime/common)
 task_layer(sampling symtrace_base)
 set_source_files_properties(sampling/passes.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON

@@ -7,6 +7,7 @@
 
 #include "runtime/call/dnn_api.h"
 #include "runtime/loader/cuda/api.h"
+#include "runtime/tasks/scheduler/gpu_memory.h"
 
 namespace {
 
@@ -40,6 +41,7 @@ constexpr bool agree(int (* /*declared*/)(Ours...), Status (* /*real*/)(Theirs..
   static_assert(agree(static_cast<int (*)(__VA_ARGS__)>(nullptr), symbol) && \
                 std::string_view(#symbol) == SPELLING(symbol));
 SYMTRACE_DRIVER_FUNCTIONS(X)
+SYMTRACE_MEMORY_FUNCTIONS(X)
 SYMTRACE_CUBLAS_FUNCTIONS(X)
 SYMTRACE_CUDNN_FUNCTIONS(X)
 SYMTRACE_GRAPH_FUNCTIONS(X)

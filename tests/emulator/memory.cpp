@@ -95,6 +95,10 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   });
 }
 
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return enter(__func__, [&] { *free = *total = static_cast<size_t>(value("free_bytes")); });
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
   return enter(__func__, [&] {
     const auto entry = allocations.extract(reinterpret_cast<char*>(address));

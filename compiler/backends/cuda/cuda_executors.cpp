@@ -31,7 +31,7 @@ const Table& table_of(std::string_view executor) {
                           .features = {Feature::Cuda},
                           .write = write_gpu_loops};
     const KernelRows ours = joined(joined(joined(tile_rows(), packed_rows()), {attention_row()}),
-                                   joined(sequential_rows(), {loops}));
+                                   joined(joined(gpu_page_rows(), sequential_rows()), {loops}));
     const auto before_ours = [&](const KernelRows& rows) {
       return Table{joined(rows, ours), rows.size()};
     };

@@ -12,6 +12,7 @@ KernelRows cudnn_rows();
 KernelRows tile_rows();
 KernelRows packed_rows();
 KernelRow attention_row();
+KernelRows gpu_page_rows();
 KernelRows sequential_rows();
 
 /// The layer that a row makes of its operation, if it is one of NVIDIA's that take a fixed tail in

@@ -45,14 +45,14 @@ size_t usable_memory() {
 
 }  // namespace
 
-Budget Budget::of(int64_t cache_bytes) {
+Budget Budget::of(int64_t cache_bytes, const GpuMemory* gpu) {
   if (cache_bytes < 0) {
     refuse("cache_bytes: got {}, expected at least 0", cache_bytes);
   }
   if (const auto given = static_cast<size_t>(cache_bytes)) {
     return {given, given, true};
   }
-  const size_t memory = usable_memory();
+  const size_t memory = gpu != nullptr ? gpu->free_bytes() : usable_memory();
   return {memory / 2, memory / 8, false};
 }
 

@@ -4,11 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/tasks/scheduler/gpu_memory.h"
+
 namespace symtrace::tasks::scheduling {
 
 struct Budget {
   /// 0 is the default: half of the memory that the process may use, and an eighth at ease.
-  static Budget of(int64_t cache_bytes);
+  /// With a GPU, that is the memory that is free there.
+  static Budget of(int64_t cache_bytes, const GpuMemory* gpu = nullptr);
 
   /// Refuses a request that needs more than `bytes` for so many tokens in each of its lines.
   void check(double needed_bytes, size_t tokens, size_t lines) const;

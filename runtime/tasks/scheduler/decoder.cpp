@@ -33,13 +33,14 @@ std::unique_ptr<Decoder> decoder_for(const Folder& folder) {
   const size_t context = settings["context"].is_set()
                              ? static_cast<size_t>(settings["context"].integer(1, INT64_MAX))
                              : SIZE_MAX;
-  const Budget budget = Budget::of(folder.options().cache_bytes);
+  std::unique_ptr<Programs> programs = programs_of(folder);
+  const Budget budget = Budget::of(folder.options().cache_bytes, programs->memory().gpu());
   if (const Setting paged = settings["paged"]; paged.is_set()) {
     PageLayout layout{size(paged["page_tokens"]), paged["bits"].integer()};
     for (const Setting& bytes : paged["page_bytes"].items()) {
       layout.page_bytes.push_back(size(bytes));
     }
-    return paged_decoder(programs_of(folder), layout, context, budget);
+    return paged_decoder(std::move(programs), layout, context, budget);
   }
   DenseLayout layout{.context = context,
                      .pads = settings["pads"].boolean_or(true),
@@ -49,7 +50,7 @@ std::unique_ptr<Decoder> decoder_for(const Folder& folder) {
     const std::vector<Setting> extents = array.items(2);
     layout.arrays.push_back({size(extents[0]), size(extents[1])});
   }
-  return dense_decoder(programs_of(folder), layout, budget);
+  return dense_decoder(std::move(programs), layout, budget);
 }
 
 void check_length(const Search& search, size_t context) {

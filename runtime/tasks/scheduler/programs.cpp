@@ -7,7 +7,12 @@ namespace {
 
 class FolderPrograms final : public Programs {
  public:
-  explicit FolderPrograms(const Folder& folder) : folder_(folder), context_(folder.new_context()) {}
+  explicit FolderPrograms(const Folder& folder) : folder_(folder), context_(folder.new_context()) {
+    const Json targets = Json::parse(folder.library().manifest()).at("targets");
+    if (std::ranges::count(targets, "cuda") > 0) {
+      keep_cache_on_gpu();
+    }
+  }
 
   std::vector<Output> run(const std::string& program, const std::vector<Input>& inputs) override {
     try {
@@ -62,13 +67,22 @@ size_t vocabulary_of(const Folder& folder) {
   folder.reject_library("its step gives no scores");
 }
 
-ScoreRows::ScoreRows(std::vector<Output> outputs, size_t rows) : outputs_(std::move(outputs)) {
+ScoreRows::ScoreRows(std::vector<Output> outputs, size_t rows, const CacheMemory& memory)
+    : outputs_(std::move(outputs)) {
   if (outputs_.size() != 1 || outputs_[0].shape().size() != 2 ||
       outputs_[0].shape()[0] != static_cast<int64_t>(rows)) {
     fail(SYMTRACE_INVALID_MODEL, "the model's step does not give {} rows of scores", rows);
   }
-  first_ = const_cast<float*>(outputs_[0].elements<float>().data());
   width_ = static_cast<size_t>(outputs_[0].shape()[1]);
+  const DLTensor& scores = outputs_[0].tensor();
+  if (memory.gpu() == nullptr || scores.dtype.code != kDLFloat || scores.dtype.bits != 32) {
+    first_ = const_cast<float*>(outputs_[0].elements<float>().data());
+    return;
+  }
+  from_gpu_ = std::make_unique_for_overwrite<float[]>(rows * width_);
+  first_ = from_gpu_.get();
+  memory.gpu()->copy(first_, scores.data, rows * width_ * sizeof(float));
+  memory.gpu()->wait();
 }
 
 }  // namespace symtrace::tasks::scheduling

@@ -20,6 +20,9 @@ class Programs {
 
   const CacheMemory& memory() const { return memory_; }
 
+ protected:
+  void keep_cache_on_gpu() { memory_ = CacheMemory(std::make_unique<GpuMemory>()); }
+
  private:
   CacheMemory memory_;
 };
@@ -32,12 +35,13 @@ size_t vocabulary_of(const Folder& folder);
 class ScoreRows {
  public:
   /// Fails unless the one output is f32[rows, vocabulary].
-  ScoreRows(std::vector<Output> outputs, size_t rows);
+  ScoreRows(std::vector<Output> outputs, size_t rows, const CacheMemory& memory);
 
   std::span<float> operator[](size_t row) const { return {first_ + row * width_, width_}; }
 
  private:
   std::vector<Output> outputs_;
+  std::unique_ptr<float[]> from_gpu_;
   float* first_ = nullptr;
   size_t width_ = 0;
 };

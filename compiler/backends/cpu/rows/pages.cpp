@@ -1,20 +1,11 @@
 // The rows of runtime/kernels/attention/paged.h.
 #include "compiler/backends/cpu/kernel_call.h"
 #include "compiler/backends/cpu/rows/rows.h"
+#include "compiler/backends/fused_steps.h"
 #include "runtime/kernels/attention/paged.h"
 
 namespace symtrace {
 namespace {
-
-/// Queries, keys and values may lie in one product's result.
-LibraryUse heads_in_place(const Problem& problem) {
-  LibraryUse use;
-  for (const Value operand : problem.operation.operands) {
-    use.operands.push_back({operand, problem.trace.type(operand).rank() != 3,
-                            [](const Shape& strides) { return strides.back() == 1; }});
-  }
-  return use;
-}
 
 std::string heads_at(const KernelCall& call, size_t index) {
   return fmt::format("{{{}, {}}}", call.pointer(index),
@@ -52,13 +43,6 @@ void write_attention(HostCode& host, const Step& step) {
   call.call(step.selection);
 }
 
-Cost attention_cost(const Problem& problem) {
-  const Shape& query = problem.operand(0).shape;
-  const Expr keys = problem.operand(2).shape[1] * rt::kPageTokens;
-  return problem.at_share(2 * query[0] * query[1] * keys * (query[2] + problem.result().shape[2]),
-                          0.8);
-}
-
 Expr attention_scratch(const Problem& problem) {
   const Shape& query = problem.operand(0).shape;
   const rt::PageLayout layout{*query[2].constant(), *problem.result().shape[2].constant()};
@@ -84,7 +68,7 @@ KernelRows page_rows() {
           {.name = "pages.attention",
            .pattern = Pattern::PagedAttention,
            .types = {DType::F32},
-           .cost = attention_cost,
+           .cost = [](const Problem& p) { return p.at_share(arithmetic_of(p), 0.8); },
            .scratch = attention_scratch,
            .use = heads_in_place,
            .entry = "paged_attention",

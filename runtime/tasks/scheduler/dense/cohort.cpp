@@ -230,7 +230,7 @@ ScoreRows Cohort::feed(size_t width) {
   } else {
     inputs_.emplace_back(paddings_.data(), std::vector{batch});
   }
-  ScoreRows scores(programs_.run("step", inputs_), count);
+  ScoreRows scores(programs_.run("step", inputs_), count, programs_.memory());
   if (!layout_.has_encoder && plan_.requests.size() == 1 && count == 1 &&
       length_ == reusable_length_ && width == kPartColumns) {
     reusable_length_ += width;

@@ -56,7 +56,7 @@ void DenseCache::add_arguments(size_t rows, std::vector<Input>& inputs) {
 }
 
 void SourceRows::put(size_t first_row, size_t count, std::shared_ptr<std::vector<Output>> outputs) {
-  const bool adopts = count == most_rows_;
+  const bool adopts = count == most_rows_ && memory_.gpu() == nullptr;
   for (size_t index = 0; index < outputs->size(); ++index) {
     const Output& output = (*outputs)[index];
     auto* data = static_cast<std::byte*>(output.tensor().data);
@@ -77,6 +77,8 @@ void SourceRows::put(size_t first_row, size_t count, std::shared_ptr<std::vector
   }
   if (adopts) {
     adopted_ = std::move(outputs);
+  } else if (memory_.gpu() != nullptr) {
+    memory_.gpu()->wait();  // the outputs are about to be freed
   }
 }
 

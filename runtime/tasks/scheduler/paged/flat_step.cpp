@@ -46,7 +46,7 @@ ScoreRows FlatStep::run(Programs& programs, PageCache& cache) {
   inputs_.push_back(list(wanted_));
   inputs_.emplace_back(layout_.bits);
   cache.add_arguments(inputs_);
-  return {programs.run("step", inputs_), wanted_.size()};
+  return {programs.run("step", inputs_), wanted_.size(), programs.memory()};
 }
 
 }  // namespace symtrace::tasks::scheduling

@@ -25,7 +25,7 @@ Page PagePool::take() {
   }
   if (touched_ == committed_) {
     const size_t pages = std::min(committed_ + committed_ / 2 + kLeastCommitted, most_pages_);
-    for (const Array& array : arrays_) {
+    for (Array& array : arrays_) {
       memory_.commit(array.block, pages * array.page_bytes);
     }
     freed_.reserve(pages);  // so that giving back cannot fail
