@@ -13,7 +13,7 @@ pack() {
   rm -rf "$kit" && mkdir -p "$kit"
   dpkg-query --show --showformat='${Package}\n' 'libfmt[0-9]*' 'libzip[0-9]*' |
     cat - <(printf '%s\n' libcli11-dev libdlpack-dev libeigen3-dev libfmt-dev libzip-dev \
-      libxxhash-dev nlohmann-json3-dev zlib1g-dev) |
+      libonig-dev libonig5 libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev) |
     while read -r package; do dpkg-query --listfiles "$package" 2>/dev/null || true; done |
     grep -E '^/usr/(include|lib|share/cmake)/' | grep -v '/libz\.so$' |
     tar --create --no-recursion --absolute-names --files-from - | tar --extract --directory "$kit" 2>/dev/null
@@ -54,7 +54,7 @@ suite() {
     python3 "$kit/suites/$1" "${@:2}" --shard "{}/$jobs" --flags="${target[*]}"
 }
 
-part_kernels() { pytest_files -m 'not ship' -k 'not spill and not smoke' tests/end_to_end/test_cuda_{kernels,libraries,models,runtime}.py; }
+part_kernels() { pytest_files -m 'not ship' -k 'not spill and not smoke' tests/end_to_end/test_cuda_{generation,kernels,libraries,models,runtime}.py; }
 # Its cases of TorchScript would need LibTorch.
 part_shapes() { suite shapes.py '[!s]*' 's[!c]*'; }
 part_models() { suite models.py "$models"; }

@@ -5,7 +5,7 @@ import torch
 import transformers as hf
 
 import symtrace
-from support.compiled import relative_error, symtracec
+from support.compiled import relative_error, run_tool, symtracec
 from support.paged_step import TOLERANCE, arguments, export_step, step
 from symtrace._export.command import export_model
 
@@ -41,3 +41,11 @@ def test_a_folder_writes_the_originals_text(tmp_path, tiny, cuda, name, kind):
             ids = tokenizer(prompt, return_tensors="pt").input_ids
             theirs = original.generate(ids, max_new_tokens=4, do_sample=False, num_beams=beams)
             assert ours == theirs[0, -len(ours) :].tolist()
+
+
+def test_nvrtc_compiles_the_kernels_of_pages_without_spills(tmp_path):
+    done = run_tool("symtracec", export_step(tmp_path), "-o", tmp_path / "a.so", "--target=cuda")
+    if "needs NVRTC" in done.stderr:
+        pytest.skip("NVRTC is not installed")
+    assert done.returncode == 0, done.stderr
+    assert "spill" not in done.stderr
