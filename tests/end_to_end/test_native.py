@@ -1,4 +1,4 @@
-"""Exported folders from C and C++: the wrapper, the sample, and the examples of docs/native.md."""
+"""Exported folders from C and C++: the wrapper, the sample, and the examples of the manual."""
 
 import json
 import os
@@ -147,11 +147,16 @@ def test_the_examples_in_cpp(prefix, models, tmp_path):
     assert printed.endswith("\nGröße 東京 🙂\n")
 
 
-def test_the_example_in_c(prefix, models, tmp_path):
-    [source], [command] = examples_in("c"), examples_in("sh")
-    (tmp_path / "app.c").write_text(source)
+def test_the_examples_that_generate_from_c(prefix, models, tmp_path):
+    """The part that streams goes into the program before it, once that has printed its text."""
+    page = (ROOT / "docs" / "tasks-in-c.md").read_text()
+    _, program, streaming = re.findall(r"```c\n(.*?)```", page, re.S)
+    end = "  symtrace_completions_free(made);"
+    (tmp_path / "app.c").write_text(program.replace(end, f"{{\n{streaming}}}\n{end}"))
     environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
-    strictly = " ".join([command.strip(), "-std=c11", *STRICT])
-    succeed("sh", "-c", strictly, cwd=tmp_path, env=environment)
+    command = f"cc app.c $(pkg-config --cflags --libs symtrace-tasks) -std=c11 {' '.join(STRICT)}"
+    succeed("sh", "-c", command, cwd=tmp_path, env=environment)
     printed = output_of(tmp_path / "a.out", cwd=models, env={"LD_LIBRARY_PATH": prefix / "lib"})
-    assert printed == symtrace.pretrained(models / "smol").generate("The tallest mountain is", 30)
+    model = symtrace.pretrained(models / "smol")
+    answer = model.generate("Name three rivers.", 200, chat=True)
+    assert printed == model.generate("The tallest mountain is", 30) + answer

@@ -177,7 +177,7 @@ def test_a_folder_runs_in_a_root_with_no_python(tmp_path, prefix, exported):
     for library in [*prefix.glob("lib/*.so.1"), *prefix.glob("lib/symtrace/libonig*")]:
         shutil.copy(library, tmp_path / "lib")
     shutil.copytree(exported, tmp_path / "folder")
-    [program] = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "tasks-in-c.md").read_text(), re.S)
+    program = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "tasks-in-c.md").read_text(), re.S)[0]
     flags = ["-I", prefix / "include", "-L", prefix / "lib", "-lsymtrace_tasks", "-lsymtrace"]
     succeed("gcc", "-xc", "-", *flags, "-o", tmp_path / "embed", input=program)
     printed = succeed(*UNSHARE, "chroot", tmp_path, "/embed", "/folder", TEXT).stdout

@@ -51,7 +51,7 @@ def test_each_task_through_cmake(tiny, prefix, tmp_path):
 
 
 def test_the_manuals_program_through_pkg_config(tiny, prefix, tmp_path):
-    [program] = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "tasks-in-c.md").read_text(), re.S)
+    program = re.findall(r"```c\n(.*?)```", (ROOT / "docs" / "tasks-in-c.md").read_text(), re.S)[0]
     (tmp_path / "embed.c").write_text(program)
     environment = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib" / "pkgconfig")}
     flags = succeed("pkg-config", "--cflags", "--libs", "symtrace-tasks", env=environment).stdout
