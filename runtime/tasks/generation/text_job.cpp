@@ -49,7 +49,7 @@ Order TextJob::order() {
 
 Search* TextJob::next_search() {
   if (!draft_) {
-    draft_.emplace(new_pieces(), sequence_);
+    draft_.emplace(Draft{new_pieces(), sequence_});
   }
   if (length_.is_stated && length_.most_new == 0) {
     for (size_t index = 0; index < settings_.texts_of_a_job(); ++index) {
