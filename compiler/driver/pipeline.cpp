@@ -181,6 +181,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
                   [](const auto& each) { return each->name() == "cpu"; })) {
     advance(stage_reductions(trace));  // after layouts, which say what lies side by side
   }
+  advance_if_changed(postpone_updates(trace));
   advance(prepare_weights(trace, executors));
   advance(fold_constants(trace));
   advance(claim_operations(trace, executors));

@@ -59,6 +59,10 @@ Trace choose_layouts(const Trace& trace);
 /// The parts do not depend on the number of threads.
 Trace stage_reductions(const Trace& trace);
 
+/// Moves the update of a cache past the checks that come before its first reader. Only an update
+/// that no refusal can follow is done in place. Gives nothing if there is no such check.
+std::optional<Trace> postpone_updates(const Trace& trace);
+
 /// Moves what depends only on weights to the front, to be done at compile time. No weight is read:
 /// the result is a recipe.
 Trace fold_constants(const Trace& trace);

@@ -2,10 +2,12 @@
 
 import re
 
+import pytest
 import torch
 from torch import nn, randint, randn
 from torch.export import Dim
 
+import symtrace
 from support.compiled import assert_matches_eager, compile_file, export, symtracec
 
 
@@ -71,3 +73,18 @@ def test_a_small_model_links_only_its_rows(tmp_path):
     symtracec(source, "-o", tmp_path / "v4.so", "--target=x86-64-v4")
     for library in (source.with_suffix(".so"), tmp_path / "v4.so"):
         assert library.stat().st_size - compiled.manifest["weight_bytes"] < 100_000
+
+
+def test_a_cache_changes_in_place_though_a_check_is_written_after_it(tmp_path):
+    def step(cache, new, table, index):
+        cache[:, 2:3].copy_(new)
+        return table[index] * cache[:, :3].sum()
+
+    source = export(tmp_path, step, (randn(4, 9), randn(4, 1), randn(5), randint(5, [3])))
+    assert re.search(r"f32\[4, 9\] in state0", symtracec(source, "--emit=plan").stdout)
+    compiled, cache = compile_file(source), torch.zeros(4, 9)
+    with pytest.raises(symtrace.InputError):
+        compiled(cache, torch.ones(4, 1), torch.ones(5), torch.tensor([0, 1, 5]))
+    assert not cache.any()
+    result = compiled(cache, torch.ones(4, 1), torch.ones(5), torch.tensor([0, 1, 4]))
+    assert result.tolist() == [4, 4, 4] and cache[:, 2].tolist() == [1] * 4
