@@ -105,6 +105,7 @@ class Arguments {
     for (const auto& [name, field] : {std::pair("do_sample", &options.do_sample),
                                       {"early_stopping", &options.early_stopping},
                                       {"drafts", &options.drafts},
+                                      {"writes_long", &options.writes_long},
                                       {"translate", &options.translate},
                                       {"timestamps", &options.timestamps}}) {
       if (const nb::object value = find(name); value.is_valid()) {

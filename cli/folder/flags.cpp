@@ -131,7 +131,10 @@ using Writing = GenerateOptions;
 const Flag kFlags[] = {
     {"help", "", kEveryTask, "print this", turn_on<&FolderFlags::help>},
     {"chat", "", kContinuing, "each text is a user's message; piped lines are one conversation",
-     turn_on<&FolderFlags::chat>},
+     [](FolderFlags& flags, const Value& /*none*/) {
+       flags.chat = true;
+       flags.writing.writes_long = true;
+     }},
     {"system", "TEXT", kContinuing | kNeedsChat, "with --chat, the system's message",
      [](auto& flags, auto& value) { flags.system = value.text(); }},
     {"max-new-tokens", "N", kWriting, "the most tokens to generate",

@@ -202,6 +202,13 @@ TEST_CASE("what a hook throws reaches only the caller of its request") {
   CHECK_THROWS_AS(doomed.next(), Mine);
 }
 
+TEST_CASE("a hook that calls its own model fails, and does not hang") {
+  const Pretrained model("smol");
+  const auto nested = [&](const NextToken&, std::span<float>) { model.generate("b"); };
+  CHECK_THROWS_AS(model.generate("a", {.inspect = nested}), RuntimeError);
+  CHECK(model.generate("the storm", {.max_new_tokens = 12}).tokens == expected<Tokens>("greedy"));
+}
+
 TEST_CASE("a tokenizer by itself") {
   const Tokenizer words("minilm/tokenizer.json");
   const Encoding pair = words.encode_pair("The storm", "old radio!", {.has_offsets = true});

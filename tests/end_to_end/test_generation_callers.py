@@ -150,3 +150,26 @@ def test_the_c_interface(tiny, folder, tmp_path):
     """The program checks what needs no original, and prints a text."""
     done = succeed(c_caller.built(tmp_path), "check", folder, tiny("t5")[1])
     assert done.stdout == symtrace.pretrained(folder).generate("the é東京", 12)
+
+
+def test_a_second_reader_leaves_the_stream_to_the_first(folder):
+    model, refusals = symtrace.pretrained(folder), []
+
+    def intrude(*_):
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            refusals.append(str(pool.submit(next, stream).exception()))
+
+    stream = model.generate("the", 5, stream=True, tokens=True, _hooks={"inspect": intrude})
+    assert list(stream) == model.generate("the", 5, tokens=True)
+    assert set(refusals) == {"another thread is reading this stream"}
+
+
+def test_a_small_cache_refuses_no_length_that_nobody_gave(tiny, tmp_path):
+    folder = copy_of(tiny("llama"), tmp_path, max_length=None, max_new_tokens=None)
+    page = sum(symtrace.pretrained(folder).description["generation"]["paged"]["page_bytes"])
+    model = symtrace.pretrained(folder, cache_bytes=2 * page)
+    stop = model.generate("the", 30)[-3:]
+    made = model.generate("the", writes_long=True, stop=stop, details=True)
+    assert made.finish_reason == "stop"
+    with pytest.raises(symtrace.InputError, match="bytes of cache"):
+        model.generate("the", 500, stop=stop)

@@ -13,6 +13,7 @@ import jinja2.nodes
 import jinja2.sandbox
 
 from symtrace._errors import InputError
+from symtrace._pretrained.options import unknown_option
 
 _MARK = "THE_MESSAGE_GOES_ON_HERE"
 _LISTS = ("tools", "documents")  # transformers passes these two to every template
@@ -84,10 +85,9 @@ class Chat:
         compiled, known = self._compile(name)
         for key in variables.keys() - known:
             if key not in _LISTS:
-                its = ", ".join(sorted(known - self._special_tokens.keys())) or "none"
-                raise InputError(
-                    f"generate has no option {key!r} for this model; its chat template has {its}"
-                )
+                own = known - self._special_tokens.keys() - {"add_generation_prompt"}
+                its = f"; its chat template has {', '.join(sorted(own))}" if own else ""
+                raise unknown_option(key, its)
             if variables[key]:
                 raise InputError(f"{key}: the model's chat template has no place for {key}")
         for key in _LISTS:

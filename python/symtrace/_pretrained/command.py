@@ -112,7 +112,7 @@ def _chat(model: Pretrained, inputs: list[str], options: dict[str, Any], as_json
     system, variables = options.pop("system", None), dict(options.pop("variables", ()))
     if taken := sorted(variables.keys() & inspect.signature(model.generate).parameters.keys()):
         raise Error(f"--variable: {taken[0]} is an option of generate")
-    options |= variables
+    options |= variables | {"writes_long": True}
     talk = [] if system is None else [{"role": "system", "content": system}]
     if inputs:
         talks = [[*talk, {"role": "user", "content": text}] for text in inputs]

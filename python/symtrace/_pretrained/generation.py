@@ -13,7 +13,7 @@ from symtrace import _native
 from symtrace._errors import InputError
 from symtrace._pretrained import chat as chats
 from symtrace._pretrained.base import Pretrained, as_list
-from symtrace._pretrained.options import checked, is_token
+from symtrace._pretrained.options import checked, is_token, unknown_option
 from symtrace._pretrained.streams import Form, Piece, Requests, Stream
 
 if TYPE_CHECKING:
@@ -65,6 +65,7 @@ class _Generator(Pretrained):
         details: bool = False,
         timeout: float | None = None,
         drafts: bool = True,
+        writes_long: bool | None = None,
         batch_size: int = 64,
         _hooks: dict[str, Any] | None = None,
         **others: Any,
@@ -95,8 +96,10 @@ class _Generator(Pretrained):
             timestamps=timestamps,
             timeout=timeout,
             drafts=drafts,
+            writes_long=writes_long,
             batch_size=batch_size,
         )
+        checked(stream=stream, tokens=tokens, details=details, chat=others.get("chat"))
         order = self._order(inputs, options, **others)
         options |= order.options | (_hooks or {}) | {"stream": bool(stream)}
         requests = Requests(_submitted(self._handle, order.parts, options), order.review)
@@ -171,7 +174,7 @@ def _is_plain(value: Any) -> bool:
 
 def _refuse_options(names: Iterable[str]) -> None:
     for name in names:
-        raise InputError(f"generate has no option {name!r} for this model")
+        raise unknown_option(name)
 
 
 class Continuer(_Generator):

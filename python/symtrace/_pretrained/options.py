@@ -1,5 +1,6 @@
 """Checks the types of the options of `generate`. The engine checks their ranges."""
 
+import difflib
 import hashlib
 import numbers
 from collections.abc import Callable, Mapping
@@ -89,6 +90,7 @@ _CONVERSIONS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(["temperature", "top_p", "min_p", "length_penalty"], _number),
     **dict.fromkeys(["repetition_penalty", "presence_penalty", "frequency_penalty"], _number),
     **dict.fromkeys(["do_sample", "drafts", "translate", "timestamps"], _switch),
+    **dict.fromkeys(["stream", "tokens", "details", "chat", "writes_long"], _switch),
     **dict.fromkeys(["language", "prompt"], _text),
     "seed": _seed,
     "timeout": _seconds,
@@ -102,3 +104,10 @@ def checked(**options: Any) -> dict[str, Any]:
     """Those that are not None, as the binding takes them."""
     given = ((name, value) for name, value in options.items() if value is not None)
     return {name: _CONVERSIONS[name](name, value) for name, value in given}
+
+
+def unknown_option(name: str, otherwise: str = "") -> InputError:
+    """`otherwise` ends the message if no option has a name like it."""
+    near = [] if name in _CONVERSIONS else difflib.get_close_matches(name, _CONVERSIONS, 1)
+    hint = f"; did you mean {near[0]}?" if near else otherwise
+    return InputError(f"generate has no option {name!r} for this model{hint}")

@@ -2,11 +2,13 @@
 
 import collections
 import dataclasses
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from symtrace import _native
+from symtrace._errors import Error
 
 _FINISH_REASONS = (None, "end", "stop", "length")
 
@@ -155,10 +157,17 @@ class Stream(Iterator[Any]):
     def __init__(self, requests: Requests, form: Form, is_one: bool) -> None:
         self._requests, self._form, self._is_one = requests, form, is_one
         self._ready: collections.deque[Any] = collections.deque()
+        self._reader = threading.Lock()
 
     def __next__(self) -> Any:
+        if self._reader.locked():  # the stream stays open for that thread
+            raise Error("another thread is reading this stream")
+        with self._reader:
+            return self._next()
+
+    def _next(self) -> Any:
         try:
-            while not self._ready and (piece := self._requests.next(stacklevel=3)):
+            while not self._ready and (piece := self._requests.next(stacklevel=4)):
                 self._ready.extend(self._numbered(piece))
         except BaseException:
             self.close()

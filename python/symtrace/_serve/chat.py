@@ -88,7 +88,10 @@ class _Chatting(Writing):
     def content_schema(self) -> Json | None:
         kind, given = self.response_format.type, self.response_format.json_schema
         if (kind == "json_schema") != (given is not None):
-            raise invalid("response_format.json_schema", "it goes with the type json_schema")
+            raise invalid(
+                "response_format.json_schema",
+                "it is needed for the type json_schema, and only for that",
+            )
         return given.json_schema if given else {"type": "object"} if kind != "text" else None
 
     def functions_to_call(self) -> list[Function]:

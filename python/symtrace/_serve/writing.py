@@ -87,7 +87,8 @@ class Writer:
         self._ends = set(generation["end_ids"])
         self._context = None
         if model.task == "generation":
-            self._context = self._room_in(generation["context"] or _ENDLESS_CONTEXT)
+            self._positions = generation["context"] or _ENDLESS_CONTEXT
+            self._context = self._room_in(self._positions)
 
     def _room_in(self, context: int) -> int:
         """With cache_bytes a text may have fewer tokens than that. No step runs to find out."""
@@ -134,9 +135,10 @@ class Writer:
         wanted = length.most if length.param and length.most is not None else 1
         if longest + wanted > context:
             more = f"{length.param} is {wanted}" if length.param else "the answer needs one more"
+            why = " with the server's --cache-bytes" * (context < self._positions)
             raise too_long(
                 param,
-                f"this model's maximum context length is {context} tokens, "
+                f"this model's maximum context length is {context} tokens{why}, "
                 f"but the prompt has {longest} and {more}",
             )
         return min(context - longest, context if length.most is None else length.most)

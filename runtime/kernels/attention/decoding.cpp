@@ -100,13 +100,18 @@ class Query {
       for (int lane = 0; lane < kLanes; ++lane) {
         rows[lane] = keys_ + (first + smaller(key + lane, count - 1)) * a_.key.strides[2];
       }
+      // The weights have pushed a cache of keys and values out to memory since the last token.
+      // After this head's last keys come the next head's first.
+      const int64_t ahead = first + key + kLanes < a_.keys
+                                ? kLanes * a_.key.strides[2]
+                                : a_.key.strides[1] - (first + key) * a_.key.strides[2];
       for (int64_t i = 0; i < a_.key_width; i += kLanes) {
         const Floats query = load(query_ + i);
 #pragma GCC unroll 16
         for (int lane = 0; lane < kLanes; ++lane) {
-          // The weights have pushed a cache of keys and values out to memory since the last token.
-          __builtin_prefetch(rows[lane] + kLanes * a_.key.strides[2] + i);
-          __builtin_prefetch(values_ + (first + key + lane) * a_.value.strides[2] + i, 0, 2);
+          __builtin_prefetch(rows[lane] + ahead + i);
+          __builtin_prefetch(
+              values_ + (first + smaller(key + lane, count - 1)) * a_.value.strides[2] + i, 0, 2);
           sums[lane] = multiply_add(load(rows[lane] + i), query, sums[lane]);
         }
       }

@@ -12,7 +12,7 @@ static_assert(kMostRuns <= kBlockDepth && kMostRunsOfBlock * sizeof(Run) <= 8 * 
 
 /// So few rows wait for memory, which gives one stream a tenth faster than several. It is fetched
 /// this many bytes ahead.
-constexpr int64_t kMostStreamedRows = 0;
+constexpr int64_t kMostStreamedRows = 2;
 constexpr int64_t kStreamLead = 6 << 10;
 
 /// A product's depth, in runs.

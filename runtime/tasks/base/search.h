@@ -55,6 +55,8 @@ class Job {
   virtual Search* next_search() = 0;
   /// What the encoder reads for the current search. Null for a model without one.
   virtual const Source* source() const { return nullptr; }
+  /// Whether anybody asked for the searches' `most_tokens`. If not, a small cache lets them try.
+  virtual bool has_stated_length() const { return true; }
   /// The current search begins, and so many tokens of its line were found in the cache.
   virtual void on_admitted(size_t /*cached_tokens*/) {}
   /// The last call. `failure` is null unless it threw, failed, was cancelled or ran out of time.

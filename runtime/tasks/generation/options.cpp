@@ -10,7 +10,7 @@ namespace {
 
 /// For a model that sets no length. The first is that of transformers, and ends hardly any grammar.
 constexpr size_t kUsualNewTokens = 20;
-constexpr size_t kMaskedNewTokens = 2048;
+constexpr size_t kLongNewTokens = 2048;
 /// Keeps sums of lengths far from overflowing.
 constexpr size_t kMostNewTokens = size_t{1} << 30;
 constexpr size_t kUsualBatchSize = 64;
@@ -224,6 +224,7 @@ Settings::Settings(const OwnSettings& own, const symtrace_generate_options& opti
       streams(options.stream != 0),
       takes_drafts(switch_of(options.drafts, "drafts").value_or(true)),
       is_masked(options.mask != nullptr),
+      writes_long(switch_of(options.writes_long, "writes_long").value_or(is_masked)),
       timeout(options.timeout),
       batch_size(given_count(options.batch_size, "batch_size", 1).value_or(kUsualBatchSize)),
       speech(speech_of(own, options)) {
@@ -265,7 +266,7 @@ Settings::Length Settings::length_after(size_t prompt_tokens) const {
     }
     return {*own.max_length - prompt_tokens, true};
   }
-  const size_t usual = is_masked ? kMaskedNewTokens : kUsualNewTokens;
+  const size_t usual = writes_long ? kLongNewTokens : kUsualNewTokens;
   if (!own.context) {
     return {usual, false};
   }

@@ -58,6 +58,7 @@ struct Settings {
   bool streams;
   bool takes_drafts;
   bool is_masked;
+  bool writes_long;
   /// In seconds, or 0 for none.
   double timeout;
   size_t batch_size;

@@ -47,6 +47,7 @@ class TextJob final : public Job, private Guide, private Witness {
 
   Search* next_search() override;
   const Source* source() const override;
+  bool has_stated_length() const override { return length_.is_stated; }
   void on_admitted(size_t cached_tokens) override;
   void on_end(std::exception_ptr failure) noexcept override;
 

@@ -91,9 +91,15 @@ SYMTRACE_CLONED void lower(float* scores, size_t count, float first, float secon
 /// Takes the scores as rows of `width`, and raises each of `maxima` to the best of its column.
 SYMTRACE_CLONED void fold(const float* scores, size_t count, float* __restrict maxima,
                           size_t width) {
+  constexpr size_t kLineFloats = 16;
+  constexpr size_t kLeadFloats = 1024;
   size_t at = 0;
   for (; at + 4 * width <= count; at += 4 * width) {
     const float* rows = scores + at;
+    // Other cores have written the scores, and four short streams teach the prefetcher nothing.
+    for (size_t line = 0; line < 4 * width; line += kLineFloats) {
+      __builtin_prefetch(rows + kLeadFloats + line);
+    }
     for (size_t column = 0; column < width; ++column) {
       const float upper = greater_or_nan(rows[column], rows[width + column]);
       const float under = greater_or_nan(rows[2 * width + column], rows[3 * width + column]);

@@ -57,6 +57,9 @@ void CacheMemory::commit(Block& block, size_t bytes) const {
 CacheMemory::Block CacheMemory::allocate(size_t bytes) const {
   Block block = reserve(bytes);
   commit(block, bytes);
+  if (!gpu_) {
+    madvise(block.get(), bytes, MADV_HUGEPAGE);
+  }
   return block;
 }
 

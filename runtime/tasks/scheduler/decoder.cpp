@@ -27,6 +27,11 @@ void Request::admit(size_t cached_tokens) {
   }
 }
 
+size_t Request::needed_tokens(size_t context, bool is_strict) const {
+  const size_t most = is_strict && job->has_stated_length() ? search->most_tokens() : 0;
+  return std::max(search->lines().front().ids.size(), std::min(most, context));
+}
+
 std::unique_ptr<Decoder> decoder_for(const Folder& folder) {
   const Setting settings = folder.setting("generation");
   const auto size = [](const Setting& setting) { return static_cast<size_t>(setting.integer(1)); };

@@ -22,6 +22,8 @@ struct Request {
   void advance(std::span<const Scores> scores);
   /// Tells the job, the first time for each search.
   void admit(size_t cached_tokens);
+  /// The tokens of each line that must fit from the start. `is_strict` counts the new ones too.
+  size_t needed_tokens(size_t context, bool is_strict) const;
   /// Runs `body`. If that throws, this keeps the exception and gives false.
   template <class Body>
   bool attempt(const Body& body) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <thread>
 #include <unordered_map>
 
 #include "runtime/common/fork_safe_mutex.h"
@@ -93,6 +94,9 @@ class Scheduler::State {
 
   bool drive(const std::function<bool()>& is_ready, Time until) {
     Lock lock(mutex_);
+    if (is_driven_ && driver_ == std::this_thread::get_id()) {
+      fail(SYMTRACE_INVALID_ARGUMENT, "a hook cannot wait for the model whose step has called it");
+    }
     const std::unique_ptr<State, decltype([](State* state) { state->hand_over(); })> leaving(this);
     for (bool is_first = true; !is_ready(); is_first = false) {
       if (!is_first && has_passed(until)) {
@@ -198,6 +202,7 @@ class Scheduler::State {
 
   void take_turn(Lock& lock, bool runs_step) {
     is_driven_ = true;
+    driver_ = std::this_thread::get_id();
     try {
       settle(lock);
       if (runs_step && active_ > 0) {
@@ -288,6 +293,7 @@ class Scheduler::State {
   std::vector<Waiter*> waiters_;
   Time next_deadline_ = Time::max();
   bool is_driven_ = false;
+  std::thread::id driver_;
 
   // These are the driver's.
   Requests done_;

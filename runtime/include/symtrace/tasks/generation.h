@@ -130,6 +130,8 @@ typedef struct symtrace_generate_options {
   /* The number of the first prompt, for a list that is submitted in parts. Each number has its own
    * random draws from the seed. */
   size_t first_prompt;
+  /* A symtrace_switch: whether a model that sets no length gets 2048 new tokens, and not 20. */
+  int32_t writes_long;
 
   /* For Whisper. `language` is a code or a name, and `speech_prompt` the text that came before. */
   const char* language;

@@ -127,6 +127,8 @@ struct GenerateOptions {
   int64_t batch_size = 0;
   /// The number of the first prompt, for a list that is submitted in parts.
   size_t first_prompt = 0;
+  /// Whether a model that sets no length gets 2048 new tokens, and not 20.
+  std::optional<bool> writes_long{};
 
   /// For Whisper.
   std::optional<std::string> language{};
@@ -134,8 +136,8 @@ struct GenerateOptions {
   std::optional<bool> translate{};
   std::optional<bool> timestamps{};
 
-  // A hook runs on any thread, for several texts at once. What it throws fails the request, whose
-  // caller gets that exception.
+  // A hook runs on any thread, for several texts at once. It cannot call its own model. What it
+  // throws fails the request, whose caller gets that exception.
   /// Token t may come only if it leaves bit t % 32 of allowed[t / 32] set.
   std::function<void(const NextToken&, std::span<uint32_t> allowed)> mask{};
   /// May change the model's own scores, before any rule.
@@ -215,6 +217,7 @@ class Settings {
   void set_the_rest() {
     options.logprobs = number_of(given_.logprobs);
     options.drafts = switch_of(given_.drafts);
+    options.writes_long = switch_of(given_.writes_long);
     options.timeout = given_.timeout;
     options.batch_size = given_.batch_size;
     options.first_prompt = given_.first_prompt;

@@ -25,7 +25,7 @@ Cohort::Cohort(Programs& programs, const DenseLayout& layout, const Plan& plan, 
       layout_(layout),
       plan_(plan),
       cache_(std::move(leftovers.cache)),
-      sources_(programs.memory(), plan.rows) {
+      sources_(programs.memory(), plan.rows, std::move(leftovers.sources)) {
   const bool pads_prompts = layout.pads && !layout.has_encoder;
   for (Request* request : plan.requests) {
     const size_t padding = pads_prompts ? plan.prompt_length - length_of(*request) : 0;
@@ -99,7 +99,7 @@ Leftovers Cohort::leftovers() && {
     prefix = std::move(rows_[0].held);
     prefix.resize(reusable_length_);
   }
-  return {std::move(cache_), std::move(prefix)};
+  return {std::move(cache_), std::move(prefix), std::move(sources_).spare()};
 }
 
 void Cohort::begin(Requests& done) {

@@ -10,6 +10,12 @@ namespace symtrace::tasks::scheduling {
 struct Leftovers {
   DenseCache cache;
   std::vector<Token> prefix;
+  CacheMemory::Block sources;
+
+  /// With room for so many bytes of sources.
+  size_t bytes(size_t source_bytes = 0) const {
+    return cache.bytes() + std::max(source_bytes, CacheMemory::size_of(sources));
+  }
 };
 
 class Cohort {

@@ -55,20 +55,42 @@ void DenseCache::add_arguments(size_t rows, std::vector<Input>& inputs) {
   }
 }
 
+/// In one block, which so is large enough for huge pages.
+void SourceRows::lay_out(const std::vector<Output>& outputs, bool adopts) {
+  const auto room_for = [&](const Output& output) {
+    constexpr size_t kAlignment = 256;
+    return (most_rows_ * row_bytes_of(output) + kAlignment - 1) / kAlignment * kAlignment;
+  };
+  size_t bytes = 0;
+  for (const Output& output : outputs) {
+    bytes += room_for(output);
+  }
+  if (adopts || bytes > CacheMemory::size_of(block_)) {
+    block_.reset();
+    block_ = adopts ? nullptr : memory_.allocate(bytes);
+  }
+  size_t offset = 0;
+  for (const Output& output : outputs) {
+    arrays_.push_back(
+        {output.tensor().dtype,
+         {output.shape().begin(), output.shape().end()},
+         row_bytes_of(output),
+         adopts ? static_cast<std::byte*>(output.tensor().data) : block_.get() + offset});
+    offset += room_for(output);
+  }
+}
+
 void SourceRows::put(size_t first_row, size_t count, std::shared_ptr<std::vector<Output>> outputs) {
   const bool adopts = count == most_rows_ && memory_.gpu() == nullptr;
+  if (arrays_.empty()) {
+    lay_out(*outputs, adopts);
+  }
   for (size_t index = 0; index < outputs->size(); ++index) {
     const Output& output = (*outputs)[index];
     auto* data = static_cast<std::byte*>(output.tensor().data);
     const size_t row_bytes = row_bytes_of(output);
-    if (index == arrays_.size()) {
-      CacheMemory::Block block = adopts ? nullptr : memory_.allocate(most_rows_ * row_bytes);
-      std::byte* own = adopts ? data : block.get();
-      const std::vector<int64_t> shape(output.shape().begin(), output.shape().end());
-      arrays_.push_back({output.tensor().dtype, shape, row_bytes, own, std::move(block)});
-    }
     if (output.shape().empty() || output.shape()[0] != static_cast<int64_t>(count) ||
-        row_bytes != arrays_[index].row_bytes) {
+        index >= arrays_.size() || row_bytes != arrays_[index].row_bytes) {
       fail(SYMTRACE_INVALID_MODEL, "the model's encoder does not give one row for each source");
     }
     if (!adopts) {

@@ -35,8 +35,10 @@ class DenseCache {
 /// What the program "encode" gave.
 class SourceRows {
  public:
-  SourceRows(const CacheMemory& memory, size_t most_rows)
-      : memory_(memory), most_rows_(most_rows) {}
+  /// `spare` is used if it is large enough.
+  SourceRows(const CacheMemory& memory, size_t most_rows, CacheMemory::Block spare)
+      : memory_(memory), most_rows_(most_rows), block_(std::move(spare)) {}
+  CacheMemory::Block spare() && { return std::move(block_); }
 
   /// Makes the outputs the `count` rows from `first_row` on. If they are all, they are not copied.
   void put(size_t first_row, size_t count, std::shared_ptr<std::vector<Output>> outputs);
@@ -49,12 +51,14 @@ class SourceRows {
     std::vector<int64_t> shape;
     size_t row_bytes;
     std::byte* data;
-    CacheMemory::Block block;
   };
+
+  void lay_out(const std::vector<Output>& outputs, bool adopts);
 
   const CacheMemory& memory_;
   size_t most_rows_;
   std::vector<Array> arrays_;
+  CacheMemory::Block block_;
   std::shared_ptr<std::vector<Output>> adopted_;
 };
 

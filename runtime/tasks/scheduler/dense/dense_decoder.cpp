@@ -53,7 +53,7 @@ class DenseDecoder final : public Decoder {
     if (layout_.has_encoder) {
       check_source(request.job->source());
     }
-    check_room(*request.search, 0);
+    check_room(request, 0);
   }
 
   void add(Request& request) override { waiting_.push_back({&request}); }
@@ -100,12 +100,10 @@ class DenseDecoder final : public Decoder {
     return static_cast<double>(rows) * (own + static_cast<double>(source_bytes));
   }
 
-  void check_room(const Search& search, size_t source_bytes) const {
-    check_length(search, layout_.context);
-    const size_t length = search.lines().front().ids.size();
-    const size_t most = budget_.is_given ? std::min(search.most_tokens(), layout_.context) : 0;
-    const size_t tokens = std::max(length, most);
-    const size_t lines = search.most_lines();
+  void check_room(const Request& request, size_t source_bytes) const {
+    check_length(*request.search, layout_.context);
+    const size_t tokens = request.needed_tokens(layout_.context, budget_.is_given);
+    const size_t lines = request.search->most_lines();
     budget_.check(bytes_for(lines, tokens, source_bytes), tokens, lines);
   }
 
@@ -131,7 +129,7 @@ class DenseDecoder final : public Decoder {
         const auto shape = outputs.at(0).shape();  // keys, as [batch, heads, positions, width]
         waiting.source_positions = shape.size() == 4 && shape[2] > 0 ? shape[2] : 1;
       }
-      check_room(*waiting.request->search, waiting.source_bytes);
+      check_room(*waiting.request, waiting.source_bytes);
     });
   }
 
@@ -236,10 +234,10 @@ class DenseDecoder final : public Decoder {
     plan.sources_at_once = std::max<size_t>(kEncodedPositions / sizes.source_positions, 1);
     plan.bytes = static_cast<size_t>(bytes_for(plan.rows, plan.columns, sizes.source_bytes));
     const size_t source_bytes = plan.rows * sizes.source_bytes;
-    if (!leftovers_ || leftovers_->cache.bytes() + source_bytes > free_bytes()) {
+    if (!leftovers_ || leftovers_->bytes(source_bytes) > free_bytes()) {
       leftovers_.emplace(Leftovers{{programs_->memory(), layout_}});
     }
-    plan.bytes = std::max(plan.bytes, leftovers_->cache.bytes() + source_bytes);
+    plan.bytes = std::max(plan.bytes, leftovers_->bytes(source_bytes));
     cohorts_.emplace_front(*programs_, layout_, plan, std::move(*leftovers_));
     leftovers_.reset();
     steps_since_forming_ = 0;
@@ -254,7 +252,7 @@ class DenseDecoder final : public Decoder {
       leftovers_.emplace(std::move(cohort).leftovers());
       return true;
     });
-    if (leftovers_ && leftovers_->cache.bytes() > budget_.easy_bytes) {
+    if (leftovers_ && leftovers_->bytes() > budget_.easy_bytes) {
       leftovers_.reset();
     }
   }

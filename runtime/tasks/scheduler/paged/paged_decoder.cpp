@@ -33,8 +33,7 @@ class PagedDecoder final : public Decoder {
     const Search& search = *request.search;
     check_length(search, context_);
     const size_t length = search.lines()[0].ids.size();
-    const size_t most = budget_.is_given ? std::min(search.most_tokens(), context_) : 0;
-    const size_t tokens = std::max(length, most);
+    const size_t tokens = request.needed_tokens(context_, budget_.is_given);
     const size_t shared = length / layout_.page_tokens;
     const auto own = static_cast<double>(layout_.pages_for(tokens) - shared);
     const double pages =
