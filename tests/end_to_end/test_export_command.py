@@ -128,7 +128,9 @@ def build(folder, function, checks=()):
     )
     about = {"version": 3, "task": "ctc", "source": "a function"}
     parts = recipe.Recipe(
-        {"forward": program}, {"audio": {"rate": 1}, "letters": [""]}, list(checks)
+        {"forward": program},
+        {"audio": {"rate": 1, "most_samples": None}, "letters": [""]},
+        list(checks),
     )
     with staging(folder) as stage:
         return building.build_and_verify(parts, about, stage, flags.Flags([]), print)

@@ -98,7 +98,9 @@ def test_a_decoder_that_hears_only_long_padding_gets_none(tmp_path, is_tuned):
     source = save_decoder(tmp_path, "llama4_text", **plain, attn_temperature_tuning=is_tuned)
     with torch.no_grad():
         recipe = recipe_for(Source(source), "generation")
-    assert recipe.description["generation"]["pads"] != is_tuned
+    settings = recipe.description["generation"]
+    assert ("paged" in settings) != is_tuned  # the flat step has no padding at all
+    assert not settings.get("pads")
 
 
 def test_rotations_that_change_are_refused_by_name(tmp_path, capfd):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
+from support import paged_step
 from support.compiled import assert_same, export, relative_error
 
 BF16 = torch.bfloat16
@@ -73,6 +74,10 @@ def grouped(x, weights, ends):
     return F.grouped_mm(x, weights, offs=ends)
 
 
+def in_pages(x, cache, positions, starts, pages):
+    return paged_step.step(x, cache.clone(), positions, starts, pages, 32)
+
+
 def samples():
     torch.manual_seed(0)
     x, image, linear = randn(70, 96), randn(2, 8, 9, 9), nn.Linear(96, 40)
@@ -93,6 +98,10 @@ def samples():
     def packed(name, row, weights, error, function, *inputs):
         flags = (f"--weights={weights}",)
         return Sample(name, f"cuda.{row}", "device/packed.h", function, inputs, flags, error)
+
+    def paged(name, row, *spans):
+        *inputs, _ = paged_step.arguments(32, *spans).values()
+        return Sample(name, f"cuda.pages.{row}", "device/pages.h", in_pages, tuple(inputs))
 
     def library(name, row, function, *inputs):
         files = {
@@ -118,6 +127,8 @@ def samples():
         tiles("attention", "attention", attend, *heads(80, 200, torch.float32), window),
         tiles("attention on tensor cores", "attention", attend, *heads(80, 80, BF16)),
         tiles("attention with split keys", "attention", attend, *heads(1, 700, BF16), all_keys),
+        paged("pages with split keys", "store", range(3), range(2)),
+        paged("pages of a prompt", "attention", range(260)),
         packed("bf16 weights", "gemm.bf16", "bf16", 0.003, linear, x),
         packed("int8 weights and few rows", "gemm.i8", "int8", 0.01, linear, x[:3].clone()),
         packed("int4 weights", "gemm.i4", "int4", 0.1, linear, x),
