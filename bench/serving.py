@@ -5,6 +5,7 @@ Each client sends one request, waits for the answer and sends the next.
 """
 
 import asyncio
+import copy
 import itertools
 import os
 import pydoc_data.topics
@@ -12,6 +13,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -40,12 +42,15 @@ class Peer:
         torch.set_num_threads(threads)
         self.model = SentenceTransformer(EMBEDDER, device="cpu")
         self.description = {"width": self.model.encode("a").size}
+        # A tokenizer of transformers fails if two threads set its truncation at once.
+        self.counter, self.counting = copy.deepcopy(self.model.tokenizer), threading.Lock()
 
     def encode(self, texts, **_):
         return self.model.encode(texts, show_progress_bar=False)
 
     def count_tokens(self, texts, **_):
-        return list(map(len, self.model.tokenizer(texts, truncation=True).input_ids))
+        with self.counting:
+            return list(map(len, self.counter(texts, truncation=True).input_ids))
 
 
 def passages():
