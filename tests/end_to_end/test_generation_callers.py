@@ -105,6 +105,7 @@ def keep_busy(**options):
 """
 PROGRAMS = {
     "ctrl-c": """
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
 for hooks in None, {"inspect": lambda *_: time.sleep(0.001)}:
     try:
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()

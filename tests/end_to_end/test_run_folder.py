@@ -96,14 +96,14 @@ def test_lines_as_editors_save_them(folder_of, name, words):
     assert printed_by_both(folder_of(name), *words, typed="\ufeff".encode()) == b""
 
 
-@pytest.mark.filterwarnings("ignore:text 0 stops after 20 tokens")
+@pytest.mark.filterwarnings("ignore:text 0 stops")
 def test_a_chat_remembers(folder_of):
     words = [folder_of("chatting"), "--chat", "--system", "Be brief."]
     answers = printed_by_both(*words, "--details", typed=TYPED).splitlines()
     model, talk = symtrace.pretrained(words[0]), [{"role": "system", "content": "Be brief."}]
     for line, answer in zip(["the storm", "\ufeffGröße\x00 東京\rand", "🙂"], answers, strict=True):
         talk.append({"role": "user", "content": line})
-        talk.append({"role": "assistant", "content": model.generate(talk)})
+        talk.append({"role": "assistant", "content": model.generate(talk, writes_long=True)})
         assert json.loads(answer)["text"] == talk[-1]["content"]
     streamed = printed_by_both(*words, typed=TYPED).decode()
     assert streamed == "".join(f"{message['content']}\n" for message in talk[2::2])
