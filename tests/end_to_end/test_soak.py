@@ -1,5 +1,7 @@
 """32 callers share a small cache, through the C interface. soak.cpp checks their tokens."""
 
+import itertools
+
 import pytest
 
 from support.compiled import BUILD, succeed
@@ -13,5 +15,9 @@ def test_each_caller_gets_its_own_text_and_memory_is_flat(tiny, rounds):
     assert min(finished[-1], stopped[-1], found_prefix[-1]) > 10 * rounds
 
     warm = rounds // 3
-    assert min(heap[-warm:]) - max(heap[: warm + 1]) < 64 << 10
+    # The workspace grows whenever a step is the largest so far, which any round may bring. A leak
+    # shows in the other rounds too.
+    rises = sorted(after - before for before, after in itertools.pairwise(heap[warm:]))
+    assert sum(rises[:-3]) < 32 << 10
+    assert heap[-1] - heap[warm] < 1 << 20
     assert min(resident[-warm:]) - max(resident[: warm + 1]) < 4 << 20
