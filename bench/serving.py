@@ -151,7 +151,9 @@ if __name__ == "__main__":
     os.environ.pop("SYMTRACE_API_KEY", None)
     with tempfile.TemporaryDirectory() as made:
         folders = sys.argv[1:]
-        for name, *flags in [[EMBEDDER], [CHAT, "--weights", "int8"]][len(folders) :]:
+        for name, *flags in [[EMBEDDER], [CHAT, "--weights=int8", "--activations=int8"]][
+            len(folders) :
+        ]:
             folders.append(f"{made}/{len(folders)}")
             subprocess.run(["symtrace", "export", name, "-o", folders[-1], *flags], check=True)
         with local_ray(CPUS):
