@@ -32,6 +32,8 @@ std::vector<NamedField> fields_of(Primitive& primitive) {
 bool is_left_out(const Primitive& primitive, const NamedField& named) {
   const bool optional =
       named.name == "places" || named.name == "sizes" ||
+      (std::holds_alternative<prim::Winograd>(primitive) &&
+       (named.name == "kernel" || named.name == "strides" || named.name == "dilations")) ||
       (std::holds_alternative<prim::External>(primitive) && named.name != "target");
   return optional &&
          std::visit([](auto* value) { return *value == std::decay_t<decltype(*value)>(); },

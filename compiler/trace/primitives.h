@@ -206,15 +206,20 @@ struct MatMul {
   SYMTRACE_PRIMITIVE(MatMul, "matmul");
 };
 
-/// A 3 by 3 Convolution with stride 1, whose weights [channels, (tile + 2)^2 * padded filters] have
-/// been transformed for Winograd's method. It has as many groups as the image has such channels.
-/// Only an executor that makes one can run it.
+/// A Convolution whose filters have been cut into pieces and transformed for Winograd's method, to
+/// [pieces * channels, points * padded filters], as runtime/common/winograd.h says. It has as many
+/// groups as the image has such channels. Only an executor that makes one can run it.
 struct Winograd {
   int tile = 0;
   Shape padding_before;
   Shape padding_after;
   Expr filters;
-  SYMTRACE_PRIMITIVE(Winograd, "winograd", tile, padding_before, padding_after, filters);
+  /// All empty for 3 by 3, with no stride or dilation.
+  Shape kernel;
+  Shape strides;
+  Shape dilations;
+  SYMTRACE_PRIMITIVE(Winograd, "winograd", tile, padding_before, padding_after, filters, kernel,
+                     strides, dilations);
 };
 
 /// A Convolution of [batch, channels, spatial...], whose result has its filters second too. Only an
