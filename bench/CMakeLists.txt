@@ -3,10 +3,8 @@ target_link_libraries(call_overhead PRIVATE symtrace)
 target_compile_options(call_overhead PRIVATE -O2)
 set_target_properties(call_overhead PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-add_executable(ceilings ceilings.cpp "${PROJECT_SOURCE_DIR}/runtime/loader/thread_pool.cpp"
-               "${PROJECT_SOURCE_DIR}/runtime/loader/cpu_count.cpp")
-symtrace_expose(ceilings PRIVATE runtime/loader)
-target_link_libraries(ceilings PRIVATE ${SYMTRACE_BEST_KERNELS} Threads::Threads ${CMAKE_DL_LIBS})
+add_executable(ceilings ceilings.cpp)
+target_link_libraries(ceilings PRIVATE ${SYMTRACE_BEST_KERNELS} symtrace_pool)
 target_compile_options(ceilings PRIVATE -O2)
 set_target_properties(ceilings PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
@@ -14,9 +12,7 @@ add_executable(sampling sampling.cpp)
 target_link_libraries(sampling PRIVATE symtrace_sampling)
 set_target_properties(sampling PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-add_executable(pages pages.cpp "${PROJECT_SOURCE_DIR}/runtime/loader/thread_pool.cpp"
-               "${PROJECT_SOURCE_DIR}/runtime/loader/cpu_count.cpp")
-symtrace_expose(pages PRIVATE runtime/loader)
-target_link_libraries(pages PRIVATE ${SYMTRACE_BEST_KERNELS} Threads::Threads ${CMAKE_DL_LIBS})
+add_executable(pages pages.cpp)
+target_link_libraries(pages PRIVATE ${SYMTRACE_BEST_KERNELS} symtrace_pool)
 target_compile_options(pages PRIVATE -O2)
 set_target_properties(pages PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

@@ -17,6 +17,7 @@ target_include_directories(symtrace_common SYSTEM PRIVATE "${CMAKE_CURRENT_BINAR
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT CMAKE_CXX_COMPILER_TARGET MATCHES "aarch64|arm64")
   set_source_files_properties(checksum/block_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
+symtrace_layer(platform USES Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(loader)
 if(SYMTRACE_TASKS)
   add_subdirectory(tasks)

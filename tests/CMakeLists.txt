@@ -59,7 +59,7 @@ foreach(layer IN LISTS layers)
   symtrace_test(test_${layer} tasks/${layer} symtrace_${layer})
 endforeach()
 
-symtrace_test(test_runtime runtime symtrace Threads::Threads ${CMAKE_DL_LIBS})
+symtrace_test(test_runtime runtime symtrace symtrace_platform)
 function(compile_for_runtime_test name macro)
   set(model "${CMAKE_CURRENT_BINARY_DIR}/${name}.so")
   set(trace "${CMAKE_CURRENT_SOURCE_DIR}/unit/runtime/${name}.trace")
@@ -72,8 +72,6 @@ endfunction()
 compile_for_runtime_test(accumulate MODEL_PATH)
 compile_for_runtime_test(late_buffers LATE_BUFFERS_PATH)
 compile_for_runtime_test(spin SPIN_PATH)
-target_sources(test_runtime PRIVATE "${PROJECT_SOURCE_DIR}/runtime/loader/cpu_count.cpp")
-symtrace_expose(test_runtime PRIVATE runtime/loader)
 
 set(SYMTRACE_BEST_KERNELS ${best_kernels} PARENT_SCOPE)
 

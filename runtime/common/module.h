@@ -9,7 +9,7 @@
 
 namespace symtrace::rt {
 
-inline constexpr uint32_t kModuleVersion = 3;
+inline constexpr uint32_t kModuleVersion = 4;
 inline constexpr const char* kModuleSymbol = "symtrace_module";
 
 /// Of every buffer that the loader or the memory plan hands out.
@@ -91,6 +91,13 @@ struct Host {
   /// version 3 it does not read `self`, and serves the call that the thread works for. May be null.
   void (*may_stop)(void* self);
   Progress* progress;
+
+  // Version 4.
+  /// As `parallel_for`, for a job that is worth no more than so many threads. May be null.
+  void (*run_job)(void* self, int32_t threads, int64_t count, symtrace_task task, void* closure);
+  /// The data cache of each level that one of the workers has to itself, or 0 if that is unknown.
+  int32_t l1_bytes;
+  int32_t l2_bytes;
 };
 
 struct Entry {

@@ -1,5 +1,5 @@
 # libsymtrace, shared and static.
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ../platform/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/no_demangler.cpp$")
 add_library(symtrace SHARED ${sources} $<TARGET_OBJECTS:symtrace_common>)
 add_library(symtrace_static STATIC ${sources} $<TARGET_OBJECTS:symtrace_common>)
@@ -9,6 +9,7 @@ foreach(library symtrace symtrace_static)
   add_dependencies(${library} symtrace_common)
   symtrace_expose(${library} PRIVATE runtime/common)
   symtrace_expose(${library} PRIVATE runtime/loader)
+  symtrace_expose(${library} PRIVATE runtime/platform)
   target_include_directories(${library} PUBLIC ${public_headers})
   target_compile_options(${library} PRIVATE -Oz -fno-plt -fno-rtti -ffunction-sections -fdata-sections)
 endforeach()
@@ -43,3 +44,8 @@ if(NOT SYMTRACE_SANITIZE)
   set_source_files_properties(no_demangler.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
   target_link_options(symtrace PRIVATE -static-libstdc++ -static-libgcc LINKER:--wrap=__cxa_demangle)
 endif()
+
+# The pool alone, for the tests and benchmarks that look inside it.
+add_library(symtrace_pool STATIC EXCLUDE_FROM_ALL thread_pool.cpp)
+symtrace_expose(symtrace_pool PUBLIC runtime/loader)
+target_link_libraries(symtrace_pool PUBLIC symtrace_common symtrace_platform)

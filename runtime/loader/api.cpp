@@ -5,11 +5,11 @@
 #include <cstring>
 
 #include "runtime/loader/context.h"
-#include "runtime/loader/cpu_count.h"
 #include "runtime/loader/hooks.h"
 #include "runtime/loader/integrity.h"
 #include "runtime/loader/last_error.h"
 #include "runtime/loader/library.h"
+#include "runtime/platform/cpu_count.h"
 
 namespace rt = symtrace::rt;
 

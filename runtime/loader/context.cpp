@@ -9,6 +9,8 @@
 
 #include "runtime/loader/hooks.h"
 #include "runtime/loader/last_error.h"
+#include "runtime/platform/cpu_count.h"
+#include "runtime/platform/topology.h"
 
 namespace symtrace::rt {
 namespace {
@@ -57,6 +59,10 @@ std::unique_ptr<cuda::Session> open_gpu(const LoadedModule& module,
       state_(*module_, memory_, gpu_.get(), options_),
       workspace_(memory_, gpu_.get(), options_),
       outputs_(module_, memory_, gpu_.get(), options.device) {
+  static const DataCache l1 = read_cache(1, cpus_of_process());
+  static const DataCache l2 = read_cache(2, cpus_of_process());
+  l1_bytes_ = l1.share(options.threads);
+  l2_bytes_ = l2.share(options.threads);
   for (const Entry& each : std::span(module_->entries, module_->entry_count)) {
     most_variants_ = std::max(most_variants_, each.variant_count);
   }
@@ -183,7 +189,9 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
             .is_query = static_cast<int32_t>(!computes),
             .variant = &chosen,
             .explains = static_cast<int32_t>(mode == Mode::Explain),
-            .random_state = random_state_};
+            .random_state = random_state_,
+            .l1_bytes = l1_bytes_,
+            .l2_bytes = l2_bytes_};
   call.serve(host);
   symtrace_status status = watch_.before_call(*module_);
   if (status == SYMTRACE_OK && computes) {

@@ -62,6 +62,8 @@ class Context {
   /// For each entry point and variant.
   std::unique_ptr<std::atomic<uint64_t>[]> hits_;
   size_t most_variants_ = 0;
+  int32_t l1_bytes_ = 0;
+  int32_t l2_bytes_ = 0;
   Inspection inspection_;
   uint64_t random_state_[2] = {};
   FileWatch watch_;

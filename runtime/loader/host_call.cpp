@@ -11,7 +11,7 @@ HostCall& call_of(void* self) {
   return *static_cast<HostCall*>(self);
 }
 
-void parallel_for(void* self, int64_t count, symtrace_task task, void* closure) {
+void run_job(void* self, int32_t threads, int64_t count, symtrace_task task, void* closure) {
   HostCall& call = call_of(self);
   if (call.is_in_tasks) {
     return pool_parallel_for(1, count, task, closure);
@@ -25,7 +25,7 @@ void parallel_for(void* self, int64_t count, symtrace_task task, void* closure) 
       options.parallel_for(options.user, count, StoppableTasks::run, &tasks);
     });
   } else {
-    pool_parallel_for(options.threads, count, StoppableTasks::run, &tasks, &tasks.sign);
+    pool_parallel_for(threads, count, StoppableTasks::run, &tasks, &tasks.sign);
   }
   call.is_in_tasks = false;
   if (status != SYMTRACE_OK) {
@@ -66,7 +66,10 @@ symtrace_status reserve(void* self, int64_t bytes, void** memory) {
 
 void HostCall::serve(Host& host) {
   host.self = this;
-  host.parallel_for = parallel_for;
+  host.parallel_for = [](void* self, int64_t count, symtrace_task task, void* closure) {
+    run_job(self, call_of(self).options.threads, count, task, closure);
+  };
+  host.run_job = run_job;
   host.workspace = reserve;
   host.allocate = [](void* self, int64_t bytes, void** memory) {
     return call_of(self).workspace.allocate(bytes, memory);

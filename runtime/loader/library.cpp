@@ -13,10 +13,10 @@
 #include "runtime/common/checksum.h"
 #include "runtime/common/fork_safe_mutex.h"
 #include "runtime/common/library_file.h"
-#include "runtime/loader/huge_pages.h"
 #include "runtime/loader/integrity.h"
 #include "runtime/loader/last_error.h"
 #include "runtime/loader/weights.h"
+#include "runtime/platform/huge_pages.h"
 
 namespace symtrace::rt {
 namespace {

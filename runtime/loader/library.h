@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "runtime/common/module.h"
-#include "runtime/loader/open_file.h"
+#include "runtime/platform/open_file.h"
 
 namespace symtrace::rt {
 

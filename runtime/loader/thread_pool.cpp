@@ -13,7 +13,7 @@
 #include <csignal>
 #include <new>
 
-#include "runtime/loader/cpu_count.h"
+#include "runtime/platform/cpu_count.h"
 
 namespace symtrace::rt {
 namespace {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "runtime/common/sizes.h"
-#include "runtime/loader/huge_pages.h"
 #include "runtime/loader/last_error.h"
+#include "runtime/platform/huge_pages.h"
 
 namespace symtrace::rt {
 

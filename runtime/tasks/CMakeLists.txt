@@ -13,9 +13,7 @@ task_layer(base symtrace fmt::fmt-header-only nlohmann_json::nlohmann_json Threa
 task_layer(tokenizer symtrace_base ${ONIGURUMA_LIBRARY} ${UTF8PROC_LIBRARY})
 target_include_directories(symtrace_tokenizer SYSTEM PUBLIC ${ONIGURUMA_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 task_layer(folder symtrace_tokenizer)
-task_layer(encoders symtrace_folder)
-target_sources(symtrace_encoders PRIVATE ../loader/cpu_count.cpp)
-symtrace_expose(symtrace_encoders PRIVATE runtime/loader)
+task_layer(encoders symtrace_folder symtrace_platform)
 # At -O2, g++ 12 leaves its loops over a row of pixels scalar.
 set_source_files_properties(folder/resize.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 task_layer(scheduler symtrace_folder ${CMAKE_DL_LIBS})

@@ -2,6 +2,33 @@
 
 namespace symtrace::rt {
 
+int64_t Workers::useful(double work) const {
+  // Handing work over costs about a microsecond, and moves the data to another core's cache.
+  constexpr double kLeastShare = 65536;
+  return static_cast<int64_t>(
+      larger_real(1, smaller_real(work / kLeastShare, static_cast<double>(count_))));
+}
+
+int64_t Workers::parts(int64_t units, double work) const {
+  // Several for each thread, so that one that starts late does not hold up the rest.
+  constexpr int64_t kTasksPerThread = 4;
+  const int64_t threads = useful(work);
+  return smaller(units, briefly(threads == 1 ? 1 : threads * kTasksPerThread, work));
+}
+
+int64_t Workers::briefly(int64_t tasks, double work) const {
+  constexpr double kLargestShare = 1 << 22;
+  const auto least = static_cast<int64_t>(smaller_real(work / kLargestShare, 1e9));
+  return least <= tasks ? tasks : larger(tasks, least / count_ * count_);
+}
+
+void Workers::share_out(int64_t threads, int64_t count, symtrace_task task, void* closure) const {
+  if (host_.run_job == nullptr) {
+    return host_.parallel_for(host_.self, count, task, closure);
+  }
+  host_.run_job(host_.self, static_cast<int32_t>(smaller(threads, count_)), count, task, closure);
+}
+
 void run_loops(const Workers& workers, LoopKernel kernel, const void* arguments, int64_t units,
                double work) {
   constexpr double kBrief = 16384;  // not worth asking whether to stop

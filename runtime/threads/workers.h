@@ -28,31 +28,23 @@ class Workers {
     return one;
   }
 
+  /// The data caches that one worker has to itself, on the machine that runs the call. They may
+  /// differ with the number of threads, so they must change no result.
+  int64_t l1_bytes() const { return host_.l1_bytes > 0 ? host_.l1_bytes : kCommonL1Bytes; }
+  int64_t l2_bytes() const { return host_.l2_bytes > 0 ? host_.l2_bytes : kCommonL2Bytes; }
+
   /// How many threads are worth waking for `work` simple operations on single elements.
-  int64_t useful(double work) const {
-    // Handing work over costs about a microsecond, and moves the data to another core's cache.
-    constexpr double kLeastShare = 65536;
-    return static_cast<int64_t>(
-        larger_real(1, smaller_real(work / kLeastShare, static_cast<double>(count_))));
-  }
+  int64_t useful(double work) const;
 
   /// Into how many tasks to cut `units`, which cost `work` in all.
-  int64_t parts(int64_t units, double work) const {
-    // Several for each thread, so that one that starts late does not hold up the rest.
-    constexpr int64_t kTasksPerThread = 4;
-    const int64_t threads = useful(work);
-    return smaller(units, briefly(threads == 1 ? 1 : threads * kTasksPerThread, work));
-  }
+  int64_t parts(int64_t units, double work) const;
 
   /// At least so many `tasks`, and more if each would take over a few milliseconds. A call stops
   /// between tasks, or at a `stop_point` of one that cannot be cut.
-  int64_t briefly(int64_t tasks, double work) const {
-    constexpr double kLargestShare = 1 << 22;
-    const auto least = static_cast<int64_t>(smaller_real(work / kLargestShare, 1e9));
-    return least <= tasks ? tasks : larger(tasks, least / count_ * count_);
-  }
+  int64_t briefly(int64_t tasks, double work) const;
 
-  /// Calls `task(index, scratch)` for each index below `count`, in parallel if `threads` is not 1.
+  /// Calls `task(index, scratch)` for each index below `count`, on up to so many `threads`. Each
+  /// starts on its own run of neighbouring tasks, which is the same in the next job of as many.
   /// It may not return, as Host::may_stop says.
   template <class Task>
   void run(int64_t threads, int64_t count, const Task& task) const {
@@ -66,17 +58,23 @@ class Workers {
       return;
     }
     struct Closure {
-      const Workers& workers;
       const Task& task;
-    } closure{*this, task};
+      char* scratch;
+      int64_t scratch_bytes;
+    } closure{task, scratch_, scratch_bytes_};
     const auto call = [](void* erased, int64_t index, int32_t worker) {
       const auto& self = *static_cast<Closure*>(erased);
-      self.task(index, self.workers.scratch_ + worker * self.workers.scratch_bytes_);
+      self.task(index, self.scratch + worker * self.scratch_bytes);
     };
-    host_.parallel_for(host_.self, count, call, &closure);
+    share_out(threads, count, call, &closure);
   }
 
  private:
+  static constexpr int64_t kCommonL1Bytes = 32 << 10;
+  static constexpr int64_t kCommonL2Bytes = 512 << 10;
+
+  void share_out(int64_t threads, int64_t count, symtrace_task task, void* closure) const;
+
   const Host& host_;
   char* scratch_;
   int64_t scratch_bytes_;

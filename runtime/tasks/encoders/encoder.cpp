@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "runtime/loader/cpu_count.h"
+#include "runtime/platform/cpu_count.h"
 #include "runtime/tasks/base/failure.h"
 
 namespace symtrace::tasks {

@@ -9,7 +9,7 @@
 #include <thread>
 #include <unordered_map>
 
-#include "runtime/loader/cpu_count.h"
+#include "runtime/platform/cpu_count.h"
 #include "tests/unit/catch.h"
 
 namespace symtrace {

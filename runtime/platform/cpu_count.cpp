@@ -1,28 +1,19 @@
-#include "runtime/loader/cpu_count.h"
+#include "runtime/platform/cpu_count.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cinttypes>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/platform/system_files.h"
+
 namespace symtrace::rt {
 namespace {
-
-/// Reads the numbers that start a file, and leaves alone those that it lacks.
-void read_numbers(const char* folder, const char* name, int64_t* first, int64_t* second) {
-  char path[2 * PATH_MAX];
-  std::snprintf(path, sizeof path, "%s/%s", folder, name);
-  if (FILE* file = std::fopen(path, "re")) {
-    [[maybe_unused]] const int count = std::fscanf(file, "%" SCNd64 "%" SCNd64, first, second);
-    std::fclose(file);
-  }
-}
 
 /// A quota of "max" in version 2, or of -1 in version 1, is no limit.
 int64_t quota_of(const char* folder) {

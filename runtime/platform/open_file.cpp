@@ -1,4 +1,4 @@
-#include "runtime/loader/open_file.h"
+#include "runtime/platform/open_file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
