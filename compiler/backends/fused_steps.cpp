@@ -16,7 +16,7 @@ Step& add_step(const Trace& trace, Kernel kernel, Schedule& schedule) {
                                                 .description = describe(kernel.operations),
                                                 .unfused = std::string(kernel.unfused),
                                                 .overwrites = kernel.copied_base(trace)};
-  step.kernels.push_back(std::move(kernel));
+  step.kernels.push_back({std::move(kernel)});
   return step;
 }
 
@@ -96,6 +96,7 @@ void add_call(const Problem& problem, Kernel kernel, Selection selection, Schedu
   Step& step = add_step(problem.trace, std::move(kernel), schedule);
   step.operations = selection.cost.operations;
   step.scratch_bytes = row.scratch != nullptr ? row.scratch(problem) : 0;
+  step.options = row.options != nullptr ? row.options(problem) : KernelOptions();
   step.precision = problem.tuning.precision;
   step.slowness = selection.cost.slowness;
   step.selection = std::move(selection);
@@ -123,20 +124,19 @@ Step& add_loops(const Trace& trace, const Target& target, Kernel kernel, const K
   return step;
 }
 
-void write_nests(HostCode& host, const Step& step,
-                 void (*write)(HostCode&, const Kernel&, const LoopNest&)) {
+void write_nests(HostCode& host, const Step& step, const std::function<void(size_t nest)>& write) {
   const Kernel& kernel = step.kernel();
-  for (const LoopNest& nest : kernel.nests) {
-    for (const auto& [symbol, value] : nest.definitions) {
+  for (size_t index = 0; index < kernel.nests.size(); ++index) {
+    for (const auto& [symbol, value] : kernel.nests[index].definitions) {
       // Sizes of a trace have no two underscores in a row.
       host.define_scalar(
           symbol, fmt::format("_{}_of_{}", identifier(symbol.name()), host.names()[kernel.result]),
           host.scalar(value));
     }
-    if (step.overwrites && &nest == kernel.nests.data()) {
+    if (step.overwrites && index == 0) {
       host.body().line("if ({} != {})", host.buffer(kernel.result), host.buffer(*step.overwrites));
     }
-    write(host, kernel, nest);
+    write(index);
   }
 }
 

@@ -20,8 +20,7 @@ Step& add_loops(const Trace& trace, const Target& target, Kernel kernel, const K
 
 /// Writes each loop nest of a step. If it updates a buffer, the first copies that, unless the
 /// update is in place.
-void write_nests(HostCode& host, const Step& step,
-                 void (*write)(HostCode&, const Kernel&, const LoopNest&));
+void write_nests(HostCode& host, const Step& step, const std::function<void(size_t nest)>& write);
 
 /// To the first element.
 std::string pointer_to(const HostCode& host, const StridedView& view);

@@ -128,7 +128,7 @@ Executors choose_executors(const CompileOptions& options, const Target& target) 
       make_executors(options.executors.empty() ? usual : options.executors, options.extra_executors,
                      Tuning{target, options.precision, options.kernels});
   for (const auto& executor : executors) {
-    if (executor->runs_on_gpu() != on_gpu) {
+    if (executor->traits().runs_on_gpu != on_gpu) {
       throw BadInput("--executors: {} {}", executor->name(),
                      on_gpu ? "does not run on a GPU; choose from cublas, cudnn and cuda"
                             : "needs --target cuda");

@@ -56,14 +56,12 @@ bool uses_kernel(const std::vector<TargetPlans>& all, std::string_view name) {
     for (const VariantPlans& variants : plans) {
       for (const auto& plan : variants) {
         for (const TimedStep& timed : timed_steps(*plan)) {
-          const Selection& selection = timed.step->selection;
-          for (const KernelRow* row : joined(selection.upgrades, {selection.row})) {
+          const Step& step = *timed.step;
+          for (const KernelRow* row :
+               joined(joined(step.selection.upgrades, step.merged_rows), {step.row()})) {
             if (row != nullptr && row->name == name) {
               return true;
             }
-          }
-          if (timed.step->rounding && name == "quantize") {
-            return true;
           }
         }
       }
@@ -138,11 +136,9 @@ Trace lower_trace(Trace trace, const Executors& executors,
     return first_claimant(executors, current, operation) != nullptr;
   };
   const auto is_tuned = [&](const Operation& operation) {
-    const Executor* claimant = first_claimant(executors, trace, operation);
-    return claimant != nullptr && (claimant->name() == "cpu" || claimant->runs_on_gpu());
+    return claimant_traits(executors, trace, operation).is_tuned;
   };
-  const bool optimizes = std::any_of(executors.begin(), executors.end(),
-                                     [](const auto& each) { return each->specializes(); });
+  const bool optimizes = any_has(executors, &ExecutorTraits::specializes);
   advance(Trace(trace));
   advance(remove_batching(trace));
   advance(remove_mutation(trace));
@@ -162,9 +158,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
   }
   const QuantizationContext quantization{precision,
                                          [&](const Trace& current, const Operation& operation) {
-                                           const Executor* claimant =
-                                               first_claimant(executors, current, operation);
-                                           return claimant != nullptr ? claimant->name() : "";
+                                           return claimant_traits(executors, current, operation);
                                          },
                                          range_of_folded, remarks};
   // The model's own integers come first, so that they are not rounded again.
@@ -177,8 +171,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
   advance(arrange_images(trace, executors));
   advance(choose_layouts(trace));
   advance(simplify(trace));
-  if (std::any_of(executors.begin(), executors.end(),
-                  [](const auto& each) { return each->name() == "cpu"; })) {
+  if (any_has(executors, &ExecutorTraits::needs_staged_reductions)) {
     advance(stage_reductions(trace));  // after layouts, which say what lies side by side
   }
   advance_if_changed(postpone_updates(trace));

@@ -28,15 +28,15 @@ class VariantPlanner {
   VariantPlanner(const Importer& importer, const Executors& executors,
                  const CompileOptions& options)
       : importer_(importer), executors_(executors), options_(options) {
-    const auto is_aten = [](const auto& executor) { return executor->name() == "aten"; };
-    request_.uses_libtorch = std::any_of(executors.begin(), executors.end(), is_aten);
+    request_.uses_libtorch = any_has(executors, &ExecutorTraits::runs_whole_operators);
     request_.custom_operators = load_custom_operators(options.operator_libraries);
-    request_.keeps_all_whole = !executors.empty() && is_aten(executors[0]);
+    request_.keeps_all_whole = !executors.empty() && executors[0]->traits().runs_whole_operators;
   }
 
   EntryPoint run() {
-    const auto specializer = std::find_if(executors_.begin(), executors_.end(),
-                                          [](const auto& each) { return each->specializes(); });
+    const auto specializer =
+        std::find_if(executors_.begin(), executors_.end(),
+                     [](const auto& each) { return each->traits().specializes; });
     for (const std::string& text : options_.specializations) {
       ImportRequest request = request_;
       request.specialization = {

@@ -177,7 +177,8 @@ void RunWriter::write_operation(const Operation& operation) {
       settle_expectations();
       out_.line("call.start_writing();");
     }
-    if (host_.gpu() == nullptr && operation.executor != "cpu") {  // it may not use the workers
+    if (const KernelRow* row = step->second.row();
+        host_.gpu() == nullptr && (row == nullptr || !row->uses_workers)) {
       out_.line("call.may_stop();");
     }
     check_before(step->second);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/plan/step.h"
+#include "compiler/trace/executor_traits.h"
 
 namespace symtrace {
 
@@ -23,6 +24,7 @@ class Executor {
   virtual ~Executor() = default;
 
   virtual std::string_view name() const = 0;
+  virtual ExecutorTraits traits() const { return {}; }
   /// Its part of the kernel table.
   virtual std::span<const KernelRow> rows() const { return {}; }
   virtual Claim claim(const Trace& trace, const Operation& operation) const = 0;
@@ -39,11 +41,10 @@ class Executor {
   virtual void schedule(const Assignment& assignment, Schedule& schedule) const = 0;
   /// Whether its assignments hold what the executor of that name has claimed.
   virtual bool schedules(std::string_view claimant) const { return claimant == name(); }
-  /// Whether its buffers lie on a GPU. It must be so for all the executors of a model, or for none.
-  virtual bool runs_on_gpu() const { return false; }
+  /// Says how the nests of one of its kernels run. `facts` hold where the kernel's step stands.
+  virtual void plan_nests(const Trace& /*trace*/, const Facts& /*facts*/,
+                          ScheduledKernel& /*kernel*/) const {}
 
-  /// Whether its code gains by knowing sizes and values, so that --specialize is worth a variant.
-  virtual bool specializes() const { return false; }
   /// The shared libraries that its part of `trace` needs when it runs.
   virtual std::vector<std::filesystem::path> libraries(const Trace& /*trace*/) const { return {}; }
 };

@@ -2,27 +2,26 @@
 #pragma once
 
 #include "compiler/passes/passes.h"
+#include "compiler/trace/executor_traits.h"
 #include "compiler/trace/precision.h"
 
 namespace symtrace {
 
 struct QuantizationContext {
   const Precision& precision;
-  /// The name of the executor that would run an operation.
-  std::function<std::string_view(const Trace&, const Operation&)> claimant;
+  /// Of the executor that would run an operation.
+  std::function<ExecutorTraits(const Trace&, const Operation&)> claimant;
   /// The least and the greatest element of one of the `folded_values`.
   std::function<std::pair<double, double>(const Trace&, Value)> range_of;
   Remarks& remarks;
 
   bool can_quantize(const Trace& trace, const Operation& operation) const {
-    const std::string_view name = claimant(trace, operation);
-    return name == "cpu" || name == "reference";
+    return claimant(trace, operation).multiplies_narrow;
   }
 
   /// A GPU multiplies narrow weights by floats, and has no narrow convolutions.
   bool is_on_gpu(const Trace& trace, const Operation& operation) const {
-    const std::string_view name = claimant(trace, operation);
-    return name == "cuda" || name == "cublas" || name == "cudnn";
+    return claimant(trace, operation).runs_on_gpu;
   }
 
   void remark(const Operation& layer, std::string text) const {

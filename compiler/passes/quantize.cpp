@@ -155,8 +155,10 @@ class Quantizer {
     if (!folded_.contains(weights) || folded_.contains(layer.results[0]) || !is_float(type.dtype)) {
       return;
     }
-    // Without a flag nothing is rounded, and only the CPU's kernels gain by the other form.
-    if (!is_asked() && (type.dtype != DType::BF16 || context_.claimant(trace_, layer) != "cpu")) {
+    // Without a flag nothing is rounded, and only tuned kernels gain by the other form.
+    const ExecutorTraits claimant = context_.claimant(trace_, layer);
+    if (!is_asked() &&
+        (type.dtype != DType::BF16 || !claimant.multiplies_narrow || !claimant.is_tuned)) {
       return;
     }
     if (const std::string reason = objection(layer, weights); !reason.empty()) {

@@ -16,14 +16,10 @@ bool needs_executor(const Operation& operation) {
 
 /// The ways out that this installation has.
 std::string further_advice(const Executors& executors) {
-  const auto uses = [&](const std::function<bool(const Executor&)>& test) {
-    return std::any_of(executors.begin(), executors.end(),
-                       [&](const auto& each) { return test(*each); });
-  };
-  if (uses(&Executor::runs_on_gpu)) {
+  if (any_has(executors, &ExecutorTraits::runs_on_gpu)) {
     return "";
   }
-  const bool offers_aten = !uses([](const Executor& each) { return each.name() == "aten"; }) &&
+  const bool offers_aten = !any_has(executors, &ExecutorTraits::runs_whole_operators) &&
                            std::filesystem::exists(support_folder() / rt::aten::kModuleFile);
   return fmt::format("; or give a kernel for it with --ops{}",
                      offers_aten ? "; or compile with --executors cpu,aten, which hands any "
@@ -110,6 +106,7 @@ class WithoutChecks : public Executor {
   explicit WithoutChecks(std::shared_ptr<const Executor> inner) : inner_(std::move(inner)) {}
 
   std::string_view name() const override { return inner_->name(); }
+  ExecutorTraits traits() const override { return inner_->traits(); }
   Claim claim(const Trace& trace, const Operation& operation) const override {
     const Claim claim = inner_->claim(trace, operation);
     for (const Expr check : claim.checks) {
@@ -129,8 +126,9 @@ class WithoutChecks : public Executor {
     inner_->schedule(assignment, schedule);
   }
   bool schedules(std::string_view claimant) const override { return inner_->schedules(claimant); }
-  bool runs_on_gpu() const override { return inner_->runs_on_gpu(); }
-  bool specializes() const override { return inner_->specializes(); }
+  void plan_nests(const Trace& trace, const Facts& facts, ScheduledKernel& kernel) const override {
+    inner_->plan_nests(trace, facts, kernel);
+  }
   std::vector<std::filesystem::path> libraries(const Trace& trace) const override {
     return inner_->libraries(trace);
   }
@@ -166,6 +164,32 @@ void schedule_region(const Trace& trace, const Region& region, const Facts& fact
   }
 }
 
+/// Each step now has its place, so it knows the checks before it too.
+void plan_region_nests(const Trace& trace, const Region& region, Facts facts,
+                       const Executors& executors, Schedule& schedule) {
+  for (const auto& operation : region.operations) {
+    for (const Expr symbol : operation->result_symbols()) {
+      facts.declare(symbol);
+    }
+    if (const auto* check = operation->as<prim::Check>()) {
+      facts.assume(check->condition);
+    }
+    for (size_t index = 0; index < operation->regions.size(); ++index) {
+      Facts inside = facts;
+      inside.assume(operation->assumption(index));
+      plan_region_nests(trace, operation->regions[index], std::move(inside), executors, schedule);
+    }
+    const auto* entry = schedule.step_at(*operation);
+    for (const auto& executor : executors) {
+      if (entry != nullptr && executor->schedules(operation->executor)) {
+        for (ScheduledKernel& kernel : schedule.steps.at(entry->first).kernels) {
+          executor->plan_nests(trace, facts, kernel);
+        }
+      }
+    }
+  }
+}
+
 Trace by_each(Trace trace, const Executors& executors, decltype(&Executor::prepare) method) {
   for (const auto& executor : executors) {
     trace = (*executor.*method)(trace, [&](const Operation& operation) {
@@ -179,6 +203,10 @@ Trace by_each(Trace trace, const Executors& executors, decltype(&Executor::prepa
 
 std::shared_ptr<const Executor> without_checks(std::shared_ptr<const Executor> executor) {
   return std::make_shared<WithoutChecks>(std::move(executor));
+}
+
+bool any_has(const Executors& executors, bool ExecutorTraits::*trait) {
+  return std::ranges::any_of(executors, [&](const auto& each) { return each->traits().*trait; });
 }
 
 Claim ask(const Executor& executor, const Trace& trace, const Operation& operation) {
@@ -205,6 +233,12 @@ const Executor* first_claimant(const Executors& executors, const Trace& trace,
   return nullptr;
 }
 
+ExecutorTraits claimant_traits(const Executors& executors, const Trace& trace,
+                               const Operation& operation) {
+  const Executor* claimant = first_claimant(executors, trace, operation);
+  return claimant != nullptr ? claimant->traits() : ExecutorTraits();
+}
+
 Trace arrange_images(Trace trace, const Executors& executors) {
   return by_each(std::move(trace), executors, &Executor::arrange);
 }
@@ -223,6 +257,10 @@ Schedule schedule_operations(const Trace& trace, const Executors& executors) {
   schedule_region(trace, trace.computation, prologue_facts(trace), trace.returned(), executors,
                   schedule);
   return schedule;
+}
+
+void plan_nests(const Trace& trace, const Executors& executors, Schedule& schedule) {
+  plan_region_nests(trace, trace.computation, prologue_facts(trace), executors, schedule);
 }
 
 std::string describe(const std::vector<const Operation*>& operations) {

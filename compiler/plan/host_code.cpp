@@ -3,6 +3,20 @@
 #include "compiler/support/text.h"
 
 namespace symtrace {
+namespace {
+
+/// It shares its operations with `trace`.
+Trace without_examples(Trace trace) {
+  const auto metadata = std::make_shared<Metadata>(*trace.metadata);
+  metadata->examples.clear();
+  trace.metadata = metadata;
+  return trace;
+}
+
+}  // namespace
+
+HostCode::HostCode(const Trace& trace, Definitions& definitions)
+    : trace_(without_examples(trace)), names_(trace_), definitions_(definitions) {}
 
 Namer HostCode::namer() const {
   return [this](Expr expr) {

@@ -29,9 +29,11 @@ struct Definitions {
 /// `sizes` are the runtime's Call, Workers and CheckedSizes.
 class HostCode {
  public:
-  HostCode(const Trace& trace, Definitions& definitions)
-      : trace_(trace), names_(trace), definitions_(definitions) {}
+  HostCode(const Trace& trace, Definitions& definitions);
+  HostCode(const HostCode&) = delete;
+  HostCode& operator=(const HostCode&) = delete;
 
+  /// The plan's trace without its example sizes, so that no source can depend on them.
   const Trace& trace() const { return trace_; }
   const Names& names() const { return names_; }
   CodeWriter& body() { return body_; }
@@ -89,7 +91,7 @@ class HostCode {
  private:
   Namer namer() const;
 
-  const Trace& trace_;
+  const Trace trace_;
   Names names_;
   Scope scope_;
   CodeWriter body_;

@@ -18,14 +18,22 @@ Encodings as_stored(const Problem& problem) {
   };
 }
 
-Claim claim_of(const KernelRow& row, const Problem& problem, const Encodings& is_available) {
+bool is_preferred(const KernelRow& row, const Tuning& tuning) {
+  return std::ranges::count(tuning.preferred, row.name) != 0;
+}
+
+Claim claim_of(const KernelRow& row, const Problem& problem, const Encodings& is_available,
+               bool is_requested) {
   if (const std::optional<std::string> reason = mismatch(row, problem)) {
     return Claim::no(*reason);
   }
   if (!is_available(row.encoding)) {
     return Claim::no("the weights are not " + to_string(row.encoding));
   }
-  return row.conditions != nullptr ? row.conditions(problem) : Claim::yes();
+  const Claim claim = row.conditions != nullptr ? row.conditions(problem) : Claim::yes();
+  return claim.refusal || row.on_request.empty() || is_requested
+             ? claim
+             : Claim::no(std::string(row.on_request));
 }
 
 }  // namespace
@@ -53,6 +61,22 @@ std::string_view name_of(Pattern pattern) {
                                          "loops",
                                          "any"};
   return kNames[static_cast<int>(pattern)];
+}
+
+std::string_view name_of(KernelOption option) {
+  constexpr std::string_view kNames[] = {"few columns", "a thin form for few rows", "strict maths",
+                                         "sums that ignore padding", "TF32"};
+  return kNames[static_cast<int>(option)];
+}
+
+KernelOptions options_where(std::initializer_list<std::pair<KernelOption, bool>> choices) {
+  KernelOptions options;
+  for (const auto& [option, is_chosen] : choices) {
+    if (is_chosen) {
+      options.insert(option);
+    }
+  }
+  return options;
 }
 
 std::optional<Pattern> pattern_of(const Operation& operation) {
@@ -105,17 +129,18 @@ Selection select_kernel(std::span<const KernelRow> rows, const Problem& problem,
   }
   const Encodings encodings = is_available ? is_available : as_stored(problem);
   const auto rank = [&](const Selection& candidate) {
-    const std::vector<std::string>& preferred = problem.tuning.preferred;
-    return std::pair(std::count(preferred.begin(), preferred.end(), candidate.row->name) == 0,
-                     candidate.cost.cycles);
+    return std::pair(!is_preferred(*candidate.row, problem.tuning), candidate.cost.cycles);
   };
+  const bool is_requested = std::ranges::any_of(rows, [&](const KernelRow& row) {
+    return row.pattern == *pattern && !row.on_request.empty() && is_preferred(row, problem.tuning);
+  });
   std::vector<Selection> candidates;
   std::vector<Selection::Loser> losers;
   for (const KernelRow& row : rows) {
     if (row.pattern != *pattern) {
       continue;
     }
-    Claim claim = claim_of(row, problem, encodings);
+    Claim claim = claim_of(row, problem, encodings, is_requested);
     if (claim.refusal) {
       losers.push_back({&row, std::move(*claim.refusal)});
     } else {

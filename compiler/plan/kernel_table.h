@@ -2,6 +2,7 @@
 // rows, and one function chooses among them.
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "compiler/loops/fusion.h"
@@ -93,6 +94,23 @@ inline constexpr DTypes kFloatTypes = {DType::F64, DType::F32, DType::F16, DType
 inline constexpr DTypes kAllTypes = {DType::F64, DType::F32, DType::F16, DType::BF16, DType::I64,
                                      DType::I32, DType::I16, DType::I8,  DType::U8,   DType::B8};
 
+/// What a row may choose for one step, beyond what the operation says.
+enum class KernelOption : uint8_t {
+  FewColumns,      // a thin product streams its left factor, and not its right
+  ThinForm,        // a second kernel, for decoding, runs the calls that have few rows
+  Strict,          // masked keys are read too, so that a NaN spreads from them
+  IgnoresPadding,  // a row's bits do not depend on how far its sequence is padded
+  Tf32,            // f32 factors may be rounded to TF32
+};
+using KernelOptions = std::set<KernelOption>;
+
+std::string_view name_of(KernelOption option);
+/// Those that are paired with `true`.
+KernelOptions options_where(std::initializer_list<std::pair<KernelOption, bool>> choices);
+
+/// What a row's kernel can be in a step of the pattern Separable.
+enum class SeparablePart : uint8_t { None, Product, Depthwise };
+
 struct KernelRow {
   std::string_view name;
   Pattern pattern{};
@@ -119,6 +137,17 @@ struct KernelRow {
   std::optional<rt::Extension> extension;
   /// What divides the cycles of `cost`, which rows that differ only in their instructions share.
   double speed = 1;
+  /// Null if it has none. `write` reads them from the step, and chooses nothing.
+  KernelOptions (*options)(const Problem&) = nullptr;
+  /// If set, why it applies only once the user prefers it, or another such row of its pattern.
+  std::string_view on_request;
+  SeparablePart separable_part = SeparablePart::None;
+  /// Whether it can round each part of its result for the next product. See Step::rounding.
+  bool takes_rounding = false;
+  /// Whether it applies a bias and a few such operations itself, in place of an epilogue.
+  bool has_fixed_tail = false;
+  /// Whether it runs as tasks of the workers, between which a call can stop.
+  bool uses_workers = true;
 };
 
 using KernelRows = std::vector<KernelRow>;

@@ -50,6 +50,7 @@ std::unique_ptr<Plan> make_plan(const Trace& trace, const Executors& executors,
                                 const Target& target) {
   auto plan = std::make_unique<Plan>(trace, target);
   plan->schedule = schedule_operations(trace, executors);
+  plan_nests(trace, executors, plan->schedule);
   verify(*plan);
   plan->memory.emplace(trace, plan->schedule);
   verify(*plan);

@@ -1,5 +1,5 @@
-// How one trace runs on one target: its steps, and the memory of each buffer. Writing source from a
-// plan makes no decisions.
+// How one trace runs on one target: its steps, how their loops run, and the memory of each buffer.
+// Writing source from a plan makes no decisions.
 #pragma once
 
 #include "compiler/plan/memory_plan.h"
@@ -30,8 +30,9 @@ struct Plan {
 std::unique_ptr<Plan> make_plan(const Trace& trace, const Executors& executors,
                                 const Target& target);
 
-/// Throws InternalError unless each step fits its row, its checks are proved or stand in the
-/// prologue, each buffer is written before it is read, and no two that are live share memory.
+/// Throws InternalError unless each step fits its row and has that row's options, each nest has a
+/// schedule that is legal, each check is proved or stands in the prologue, each buffer is written
+/// before it is read, and no two that are live share memory.
 void verify(const Plan& plan);
 
 std::string print_plan(const Plan& plan, std::string_view title);

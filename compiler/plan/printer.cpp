@@ -1,4 +1,5 @@
 // What --emit plan prints. It is for people, and is never read back.
+#include "compiler/plan/loop_text.h"
 #include "compiler/plan/plan.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/quantized.h"
@@ -106,6 +107,26 @@ class PlanPrinter {
     return text + (step.slowness.empty() ? "" : "; slow: " + step.slowness);
   }
 
+  /// A line for the options, and one for each nest.
+  void choices(const Step& step) {
+    if (!step.options.empty()) {
+      out_.line("    with {}",
+                join(step.options, ", ", [](KernelOption option) { return name_of(option); }));
+    }
+    for (const ScheduledKernel& kernel : step.kernels) {
+      for (const auto& loops : kernel.loops) {
+        if (kernel.library_call == nullptr) {
+          out_.line("    {}", describe(*loops, names_));
+        } else if (const std::string nodes = describe_nodes(*loops, names_); !nodes.empty()) {
+          out_.line("    the epilogue {}", nodes);
+        }
+      }
+      for (size_t index = 0; index < kernel.threads.size(); ++index) {
+        out_.line("    {}", describe(*kernel.threads[index], kernel.nests[index], names_));
+      }
+    }
+  }
+
   void region(const Region& region) {
     out_.indent();
     for (const auto& operation : region.operations) {
@@ -113,6 +134,7 @@ class PlanPrinter {
         out_.line("{}{}{}{}  # {}", results(plan_.results_at(*operation)),
                   step->row() != nullptr ? step->selection.name() : operation->executor,
                   arguments(*step), step->rounding ? " then quantize" : "", remarks(*step));
+        choices(*step);
       } else if (!operation->regions.empty()) {
         out_.line("{}{}({}):", results(operation->results), name_of(operation->primitive),
                   names(operation->operands));

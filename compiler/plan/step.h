@@ -6,6 +6,17 @@
 
 namespace symtrace {
 
+struct LoopSchedule;
+struct ThreadPlan;
+
+/// A kernel, with how each of its nests runs.
+struct ScheduledKernel : Kernel {
+  /// On a CPU.
+  std::vector<std::shared_ptr<const LoopSchedule>> loops;
+  /// On a GPU, unless the nest is an epilogue, which the product's threads run.
+  std::vector<std::shared_ptr<const ThreadPlan>> threads;
+};
+
 /// It runs where the trace defines the first value that it stores.
 struct Step {
   std::vector<Value> reads;
@@ -28,15 +39,20 @@ struct Step {
   /// Its row, the checks that the row needs, its cost, and why the other rows lost.
   Selection selection;
   /// One, or several that take turns on parts of an image.
-  std::vector<Kernel> kernels;
+  std::vector<ScheduledKernel> kernels;
+  /// What its row chose, and under which precision.
+  KernelOptions options;
   Precision precision;
   /// Why it runs far below the machine's limit, if it does.
   std::string slowness;
   /// A Quantize of what the last kernel stores, done on each part while that is in the cache.
-  std::optional<Kernel> rounding;
+  std::optional<ScheduledKernel> rounding;
+  /// The rows of the steps that it has taken in.
+  std::vector<const KernelRow*> merged_rows;
 
   const KernelRow* row() const { return selection.row; }
-  const Kernel& kernel() const { return kernels.back(); }
+  const ScheduledKernel& kernel() const { return kernels.back(); }
+  bool has(KernelOption option) const { return options.contains(option); }
   /// Otherwise it only claims a buffer that another step fills.
   bool has_code() const { return row() != nullptr || write; }
 };

@@ -1,7 +1,9 @@
 // Checks a plan without trusting the passes that made it.
 #include <algorithm>
 
+#include "compiler/plan/loop_faults.h"
 #include "compiler/plan/plan.h"
+#include "compiler/support/text.h"
 
 namespace symtrace {
 namespace {
@@ -50,6 +52,9 @@ class PlanVerifier {
     claim_memory(results);
     if (const Step* step = plan_.step_at(operation)) {
       check_row(*step);
+      check_options(*step);
+      check_nests(*step);
+      check_rounding(*step);
       for (const Kernel& kernel : step->kernels) {
         written_.insert(kernel.result);  // one may feed the next
       }
@@ -83,6 +88,54 @@ class PlanVerifier {
         fail(step.description, to_string(check) + " is neither proved nor checked");
       }
     }
+  }
+
+  static void reject(const Step& step, const std::optional<std::string>& fault) {
+    if (fault) {
+      fail(step.description, *fault);
+    }
+  }
+
+  void check_options(const Step& step) const {
+    const Tuning tuning{plan_.target, step.precision};
+    const KernelOptions wanted =
+        step.row() != nullptr && step.row()->options != nullptr
+            ? step.row()->options({trace_, *step.kernel().library_call, tuning})
+            : KernelOptions();
+    const auto text = [](const KernelOptions& options) {
+      return join(options, ", ", [](KernelOption option) { return name_of(option); });
+    };
+    if (step.options != wanted) {
+      fail(step.description, fmt::format("its options are {{{}}}, where its row takes {{{}}}",
+                                         text(step.options), text(wanted)));
+    }
+  }
+
+  void check_nests(const Step& step) const {
+    const bool is_on_gpu = plan_.target.features.contains(Feature::Cuda);
+    for (const ScheduledKernel& kernel : step.kernels) {
+      const size_t count = kernel.nests.size();
+      if (kernel.loops.size() != (is_on_gpu ? 0 : count) ||
+          kernel.threads.size() != (is_on_gpu && kernel.library_call == nullptr ? count : 0)) {
+        fail(step.description, "its nests do not each have one schedule for the target");
+      }
+      for (size_t index = 0; index < kernel.loops.size(); ++index) {
+        reject(step, fault_in(*kernel.loops[index], kernel.nests[index]));
+      }
+      for (size_t index = 0; index < kernel.threads.size(); ++index) {
+        reject(step, fault_in(*kernel.threads[index], kernel.nests[index]));
+      }
+    }
+  }
+
+  void check_rounding(const Step& step) const {
+    if (!step.rounding) {
+      return;
+    }
+    if (plan_.schedule.storage_of(step.rounding->operands[0].buffer) != step.kernel().result) {
+      fail(step.description, "it rounds what it does not store");
+    }
+    reject(step, fault_in_rounding(trace_, step));
   }
 
   void check_reads(const std::vector<Value>& values, std::string_view reader) const {

@@ -67,6 +67,7 @@ void write_call(HostCode& host, const Operation& operation) {
 class AtenExecutor : public Executor {
  public:
   std::string_view name() const override { return "aten"; }
+  ExecutorTraits traits() const override { return {.runs_whole_operators = true}; }
 
   Claim claim(const Trace& trace, const Operation& operation) const override {
     if (const auto* external = operation.as<prim::External>()) {

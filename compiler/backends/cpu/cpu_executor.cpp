@@ -6,6 +6,7 @@
 #include "compiler/backends/cpu/roundings.h"
 #include "compiler/backends/cpu/rows/rows.h"
 #include "compiler/backends/cpu/separable.h"
+#include "compiler/backends/cpu/vector_choices.h"
 #include "compiler/backends/fused_steps.h"
 
 namespace symtrace {
@@ -25,7 +26,8 @@ const KernelRows& cpu_rows() {
     rows.push_back({.name = "loops",
                     .pattern = Pattern::Loops,
                     .types = kAllTypes,
-                    .write = write_loops_step});
+                    .write = write_loops_step,
+                    .takes_rounding = true});
     return rows;
   }();
   return all;
@@ -37,7 +39,12 @@ class CpuExecutor : public Executor {
 
   std::string_view name() const override { return "cpu"; }
   std::span<const KernelRow> rows() const override { return cpu_rows(); }
-  bool specializes() const override { return true; }
+  ExecutorTraits traits() const override {
+    return {.is_tuned = true,
+            .specializes = true,
+            .multiplies_narrow = true,
+            .needs_staged_reductions = true};
+  }
 
   Claim claim(const Trace& trace, const Operation& operation) const override {
     if (const std::optional<Claim> claim = claim_for_loops(operation)) {
@@ -77,6 +84,10 @@ class CpuExecutor : public Executor {
     }
     merge_separable(assignment, results, fusion.aliases, rows(), schedule);
     merge_roundings(assignment, schedule);
+  }
+
+  void plan_nests(const Trace& trace, const Facts& facts, ScheduledKernel& kernel) const override {
+    schedule_nests(trace, facts, kernel);
   }
 
  private:

@@ -51,7 +51,7 @@ KernelCall& KernelCall::then_rounding(const Step& step) {
   return *this;
 }
 
-std::string declare_rounding(HostCode& host, const Kernel& kernel) {
+std::string declare_rounding(HostCode& host, const ScheduledKernel& kernel) {
   KernelCall call(host, kernel);
   const auto& [group, rotates, weight_bits] = *call.operation().as<prim::Quantize>();
   host.include("quantized/quantized.h");

@@ -7,7 +7,7 @@ namespace symtrace {
 
 class KernelCall {
  public:
-  KernelCall(HostCode& host, const Kernel& kernel) : host_(host), kernel_(kernel) {}
+  KernelCall(HostCode& host, const ScheduledKernel& kernel) : host_(host), kernel_(kernel) {}
 
   const Operation& operation() const { return *kernel_.library_call; }
   const TensorType& operand(size_t index) const {
@@ -48,12 +48,12 @@ class KernelCall {
   void write(const std::string& head, std::string_view closer, std::string_view epilogue_name);
 
   HostCode& host_;
-  const Kernel& kernel_;
-  const Kernel* rounding_ = nullptr;
+  const ScheduledKernel& kernel_;
+  const ScheduledKernel* rounding_ = nullptr;
   std::vector<std::pair<std::string, std::string>> fields_;
 };
 
 /// Declares the QuantizeArguments of a Quantize as `rounding`, and gives the type that it reads.
-std::string declare_rounding(HostCode& host, const Kernel& kernel);
+std::string declare_rounding(HostCode& host, const ScheduledKernel& kernel);
 
 }  // namespace symtrace

@@ -90,11 +90,6 @@ class SlopeFinder {
 
 }  // namespace
 
-bool LaneAccess::is_shuffled() const {
-  const int64_t step = stride ? stride->constant().value_or(0) : 0;
-  return step == -1 || (step >= 2 && step <= 4);
-}
-
 Expr lane_count() {
   return Expr::symbol("$lanes");
 }
@@ -111,6 +106,15 @@ LaneAccess lane_access(const Trace& trace, const LoopNest& nest, Expr offset, co
   const LaneAccess access = SlopeFinder(trace, loop).find(offset);
   const bool pays = access.stride == Expr(0) || access.stride == Expr(1) || access.is_shuffled();
   return pays && access.condition != 0 && access.misses < kMostMisses ? access : LaneAccess();
+}
+
+Expr shared_by_lanes(const LoopNest& nest, Expr offset, const Loop& loop) {
+  std::vector<Term> shared = offset.terms();
+  std::erase_if(shared, [&](const Term& term) {
+    const Expr part = Expr::sum({term});
+    return part.mentions(loop.counter) || nest.depends_on_data(part, loop.counter);
+  });
+  return Expr::sum(shared);
 }
 
 }  // namespace symtrace

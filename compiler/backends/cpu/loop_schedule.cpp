@@ -339,21 +339,6 @@ LoopSchedule cheapest_schedule(const Trace& trace, const Facts& facts, const Loo
 
 }  // namespace
 
-Shape LoopSchedule::unit_extents() const {
-  Shape extents = extents_of(outer);
-  if (row_block != 0) {
-    extents.push_back(ceil_div(rows->extent, row_block));
-  }
-  if (chunk != 0) {
-    extents.push_back(ceil_div(inner->extent, chunk));
-  }
-  return extents;
-}
-
-std::vector<Loop> LoopSchedule::loops_around(size_t node) const {
-  return nest.loops_around(node, rows ? std::optional(rows->counter) : std::nullopt);
-}
-
 LoopSchedule schedule_loops(const Trace& trace, const Facts& facts, const LoopNest& nest) {
   return with_terms_in_their_loops(cheapest_schedule(trace, facts, nest));
 }

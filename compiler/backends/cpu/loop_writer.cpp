@@ -1,7 +1,6 @@
 #include "compiler/backends/cpu/loop_writer.h"
 
 #include "compiler/backends/cpu/kernel_call.h"
-#include "compiler/backends/cpu/roundings.h"
 #include "compiler/backends/cpu/unit_writer.h"
 #include "compiler/plan/executor.h"
 #include "compiler/support/text.h"
@@ -41,8 +40,8 @@ void write_block(VectorWriter& nodes, const Kernel& kernel) {
 }
 
 /// Defines the function, shared by all nests that differ only in names, and declares its arguments.
-template <class Writer, class Loops>
-std::string define_function(HostCode& host, const Kernel& kernel, const Loops& loops,
+template <class Writer>
+std::string define_function(HostCode& host, const Kernel& kernel, const LoopSchedule& loops,
                             std::string_view stem, std::string_view variable,
                             std::string_view parameters,
                             const std::function<void(Writer&)>& write_body) {
@@ -73,10 +72,8 @@ std::string define_function(HostCode& host, const Kernel& kernel, const Loops& l
   return name;
 }
 
-void write_nest(HostCode& host, const Kernel& kernel, const LoopNest& nest,
-                const Kernel* rounding) {
+void write_nest(HostCode& host, const Step& step, const LoopSchedule& schedule) {
   const Facts& facts = host.scope().facts;
-  const LoopSchedule schedule = schedule_loops(host.trace(), facts, nest);
   Expr has_elements = 1;
   for (const std::optional<Loop>& loop : {schedule.rows, schedule.inner}) {
     has_elements = loop ? both(has_elements, facts.simplify(less(0, loop->extent))) : has_elements;
@@ -87,16 +84,15 @@ void write_nest(HostCode& host, const Kernel& kernel, const LoopNest& nest,
   CodeWriter& out = host.body();
   out.open("{}", has_elements == 1 ? "" : fmt::format("if ({})", host.scalar(has_elements)));
   const std::string name =
-      define_function<UnitWriter>(host, kernel, schedule, "loops", "arguments",
+      define_function<UnitWriter>(host, step.kernel(), schedule, "loops", "arguments",
                                   "int64_t first, int64_t last", &UnitWriter::write);
-  const std::string storage = rounding != nullptr ? declare_rounding(host, *rounding) : "";
-  if (rounding != nullptr && fills_rows(host.trace(), schedule, *rounding)) {
+  if (step.rounding) {
+    const std::string storage = declare_rounding(host, *step.rounding);
     out.line("run_loops_then_quantize<{}>(workers, {}, &arguments, {}, rounding);", storage, name,
              total_work(host, schedule));
   } else {
     out.line("run_loops(workers, {}, &arguments, {}, {});", name,
              host.scalar(product(schedule.unit_extents())), total_work(host, schedule));
-    out.lines(rounding != nullptr ? fmt::format("quantize<{}>(workers, rounding);", storage) : "");
   }
   out.close();
 }
@@ -104,19 +100,14 @@ void write_nest(HostCode& host, const Kernel& kernel, const LoopNest& nest,
 }  // namespace
 
 void write_loops_step(HostCode& host, const Step& step) {
-  if (step.rounding) {
-    return write_nest(host, step.kernel(), step.kernel().nests[0], &*step.rounding);
-  }
-  write_nests(host, step, [](HostCode& host, const Kernel& kernel, const LoopNest& nest) {
-    write_nest(host, kernel, nest, nullptr);
-  });
+  write_nests(host, step, [&](size_t nest) { write_nest(host, step, *step.kernel().loops[nest]); });
 }
 
-std::string write_epilogue(HostCode& host, const Kernel& kernel, std::string_view variable) {
-  const LoopNest& nest = kernel.nests[0];
-  const std::string name =
-      define_function<VectorWriter>(host, kernel, nest, "epilogue", variable, "const Block& block",
-                                    [&](VectorWriter& nodes) { write_block(nodes, kernel); });
+std::string write_epilogue(HostCode& host, const ScheduledKernel& kernel,
+                           std::string_view variable) {
+  const std::string name = define_function<VectorWriter>(
+      host, kernel, *kernel.loops[0], "epilogue", variable, "const Block& block",
+      [&](VectorWriter& nodes) { write_block(nodes, kernel); });
   return fmt::format("{{{}, &{}}}", name, variable);
 }
 

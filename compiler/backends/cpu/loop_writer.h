@@ -9,6 +9,7 @@ namespace symtrace {
 void write_loops_step(HostCode& host, const Step& step);
 
 /// Declares the arguments of a library kernel's epilogue, and gives the Epilogue to pass.
-std::string write_epilogue(HostCode& host, const Kernel& kernel, std::string_view variable);
+std::string write_epilogue(HostCode& host, const ScheduledKernel& kernel,
+                           std::string_view variable);
 
 }  // namespace symtrace

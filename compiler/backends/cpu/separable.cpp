@@ -21,6 +21,7 @@ void merge(const std::vector<Step*>& parts, const KernelRow& row) {
     const Step part = std::exchange(*each, {});
     operations = joined(std::move(operations), part.kernel().operations);
     merged.kernels.push_back(part.kernel());
+    merged.merged_rows.push_back(part.row());
     merged.reads = joined(std::move(merged.reads), part.reads);
     merged.operations = merged.operations + part.operations;
     merged.scratch_bytes = max(merged.scratch_bytes, part.scratch_bytes);
@@ -47,9 +48,9 @@ void merge_separable(const Assignment& assignment, const std::vector<Value>& res
   for (const Value result : results) {
     Step& step = schedule.steps.at(result);
     reads.insert(step.reads.begin(), step.reads.end());
-    if (step.row()->name == "conv.depthwise") {
+    if (step.row()->separable_part == SeparablePart::Depthwise) {
       depthwise[result] = &step;
-    } else if (step.row()->name == "conv.patches.f32") {
+    } else if (step.row()->separable_part == SeparablePart::Product) {
       const ConvolutionShape shape(trace, *step.kernel().library_call);
       products[result] = &step;
       readers[step.kernel().operands[0].buffer] = shape.is_pointwise() ? &step : nullptr;

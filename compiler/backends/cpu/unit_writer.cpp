@@ -1,44 +1,11 @@
 #include "compiler/backends/cpu/unit_writer.h"
 
-#include <algorithm>
-
 #include "compiler/support/text.h"
 
 namespace symtrace {
 
-double UnitWriter::most_trips(const std::vector<Loop>& loops) const {
-  double trips = 1;
-  for (const Loop& loop : loops) {
-    const auto is = [&](const Loop& other) { return other.counter == loop.counter; };
-    int64_t most = host_.scope().facts.range(loop.extent).high;
-    if (std::ranges::any_of(schedule_.outer, is)) {
-      most = 1;
-    } else if (schedule_.row_block != 0 && is(*schedule_.rows)) {
-      most = std::min(most, schedule_.row_block);
-    } else if (schedule_.chunk != 0 && is(*schedule_.inner)) {
-      most = std::min(most, schedule_.chunk);
-    }
-    trips *= static_cast<double>(most);
-  }
-  return trips;
-}
-
-void UnitWriter::find_paced() {
-  constexpr double kMostTripsUnpaced = 1 << 23;  // some milliseconds
-  for (size_t index = 0; index < nest_.nodes.size(); ++index) {
-    const LoopNode& node = nest_.nodes[index];
-    if (node.kind == LoopNode::Kind::Reduce &&
-        most_trips(joined(schedule_.loops_around(index), node.loops)) > kMostTripsUnpaced) {
-      paced_.insert(node.operands[0]);
-    }
-  }
-  if (most_trips(nest_.loops) > kMostTripsUnpaced) {
-    paced_.insert(nest_.result);
-  }
-}
-
 std::string UnitWriter::value_of(size_t index) {
-  if (paced_.contains(index)) {
+  if (schedule_.paced.contains(index)) {
     out_.line("pace.step();");
   }
   const auto found = ready_.find(index);
@@ -154,7 +121,6 @@ void UnitWriter::write_columns(bool in_rows) {
   }
 }
 
-/// The rows of a unit are more streams than the processor follows by itself.
 void UnitWriter::prefetch_next_chunk() {
   const auto prefetch = [&](Value value, Expr offset) {
     if (nest_.stride(offset, schedule_.inner->counter) == Expr(1) &&
@@ -175,8 +141,7 @@ void UnitWriter::prefetch_next_chunk() {
 
 void UnitWriter::write_chunk() {
   open_inner(nest_.result);
-  if (schedule_.rows && schedule_.chunk != 0 &&
-      host_.trace().estimate(schedule_.inner->extent) > static_cast<double>(schedule_.chunk)) {
+  if (schedule_.prefetches_next_chunk) {
     prefetch_next_chunk();
   }
   if (schedule_.transposes_output) {
@@ -187,25 +152,14 @@ void UnitWriter::write_chunk() {
   close_vector_loop();
 }
 
-/// A copy needs no tile.
-bool UnitWriter::write_plain_transposition() {
+void UnitWriter::write_transposed_copy() {
   const LoopNode& load = nest_.nodes[nest_.result];
   const bool reads_across = schedule_.transposed.contains(nest_.result);
-  if (load.kind != LoopNode::Kind::Load || reads_across == schedule_.transposes_output) {
-    return false;
-  }
   const Loop& read = reads_across ? *schedule_.rows : *schedule_.inner;
   const Loop& written = reads_across ? *schedule_.inner : *schedule_.rows;
-  const auto runs_along = [&](Expr offset, const Loop& along, const Loop& other) {
-    return nest_.stride(offset, along.counter) == Expr(1) && nest_.stride(offset, other.counter);
-  };
-  if (!runs_along(load.expr, read, written) || !runs_along(nest_.output_offset, written, read)) {
-    return false;
-  }
   const std::string to = corner(nest_.output, nest_.output_offset, read);
   out_.line("transpose_block({}, {}, {});", to, corner(load.buffer, load.expr, written),
             reads_across ? "end - begin, end_row - first_row" : "end_row - first_row, end - begin");
-  return true;
 }
 
 void UnitWriter::write_rows() {
@@ -241,12 +195,13 @@ void UnitWriter::write_rows() {
 }
 
 void UnitWriter::write() {
-  find_paced();
-  out_.lines(paced_.empty() ? "" : "Pace pace;");
+  out_.lines(schedule_.paced.empty() ? "" : "Pace pace;");
   open_units();
   if (!schedule_.inner) {
     store();
-  } else if (!write_plain_transposition()) {
+  } else if (schedule_.is_transposed_copy()) {
+    write_transposed_copy();
+  } else {
     write_columns(false);
     schedule_.rows ? write_rows() : write_chunk();
   }

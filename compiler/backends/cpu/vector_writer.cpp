@@ -112,36 +112,19 @@ std::string VectorWriter::positions(const LoopNode& node) {
                                                 HostCode::storage(node.dtype), offsets(node.expr));
 }
 
-Expr VectorWriter::shared_part(Expr offset) const {
-  std::vector<Term> shared = offset.terms();
-  std::erase_if(shared, [&](const Term& term) { return is_vector(Expr::sum({term})); });
-  return Expr::sum(shared);
-}
-
-/// The processor does not foresee reads in the order that data dictates. Where they stay within a
-/// row that is no longer than the loop, the loop asks for the next row as it goes.
-void VectorWriter::prefetch_next_row(const std::string& from, Expr offset) {
-  const Loop& inner = vector_loops_.back();
-  if (nest_.loops.size() < 2 || !nest_.depends_on_data(offset, inner.counter)) {
-    return;
-  }
-  const Expr base = shared_part(offset);
-  const std::optional<Expr> row = nest_.stride(base, nest_.loops[nest_.loops.size() - 2].counter);
-  if (row && *row != 0 && host_.trace().estimate(*row) <= host_.trace().estimate(inner.extent)) {
-    out_.line("__builtin_prefetch({} + ({}));", from, scalar(base + *row + inner.counter));
-  }
-}
-
 std::string VectorWriter::gather(const std::string& from, Expr offset) {
-  const Expr base = shared_part(offset);
+  const Expr base = shared_by_lanes(nest_, offset, vector_loops_.back());
   return fmt::format("load_at({} + ({}), {}, lanes)", from, scalar(base), offsets(offset - base));
 }
 
-std::string VectorWriter::load(const LoopNode& node) {
+std::string VectorWriter::load(size_t index) {
+  const LoopNode& node = nest_.nodes[index];
   const std::string from = buffer(node.buffer, false);
-  const LaneAccess access = lane_access(host_.trace(), nest_, node.expr, vector_loops_.back());
+  if (const auto ahead = schedule_.prefetches.find(index); ahead != schedule_.prefetches.end()) {
+    out_.line("__builtin_prefetch({} + ({}));", from, scalar(ahead->second));
+  }
+  const LaneAccess& access = schedule_.accesses.at(index);
   if (!access.stride) {
-    prefetch_next_row(from, node.expr);
     return gather(from, node.expr);
   }
   const std::string first = fmt::format("{} + ({})", from, scalar(node.expr));
@@ -197,13 +180,13 @@ std::string VectorWriter::value_of(size_t index) {
     return fmt::format("fn::{}({})", rt::info(node.function).name,
                        join(node.operands, ", ", [&](size_t each) { return operand(each, true); }));
   }
-  return load(node);
+  return load(index);
 }
 
 std::string VectorWriter::reduce(size_t index) {
   const LoopNode& node = nest_.nodes[index];
   const bool by_lane = is_vector(index);
-  const bool across = !by_lane && is_worth_vectors(host_.trace(), node.loops.back());
+  const bool across = schedule_.across_lanes.contains(index);
   const std::string total = pool_.take(variables_[index] + "_total");
   out_.line("{}Accumulator<{}, {}> {};", by_lane || across ? "Vector" : "",
             HostCode::combiner(node.how), HostCode::storage(node.dtype), total);

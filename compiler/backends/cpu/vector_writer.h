@@ -2,12 +2,14 @@
 #pragma once
 
 #include "compiler/backends/node_writer.h"
+#include "compiler/plan/loop_schedule.h"
 
 namespace symtrace {
 
 class VectorWriter : public NodeWriter {
  public:
-  using NodeWriter::NodeWriter;
+  VectorWriter(HostCode& host, const LoopSchedule& schedule, bool with_names)
+      : NodeWriter(host, schedule.nest, with_names), schedule_(schedule) {}
 
   /// Unless the range `is_ragged`, it starts and ends at a whole vector or at the loop's end.
   void open_vector_loop(const Loop& loop, const std::string& begin, const std::string& end,
@@ -18,6 +20,8 @@ class VectorWriter : public NodeWriter {
  protected:
   std::string value_of(size_t index) override;
   std::string operand(size_t node, bool as_vector) const;
+
+  const LoopSchedule& schedule_;
 
  private:
   bool is_vector(size_t node) const;
@@ -30,10 +34,7 @@ class VectorWriter : public NodeWriter {
   /// A condition as Offsets whose lanes are 0 or -1.
   std::string lanes_where(Expr condition);
   std::string positions(const LoopNode& node);
-  std::string load(const LoopNode& node);
-  /// The terms that are the same in every lane.
-  Expr shared_part(Expr offset) const;
-  void prefetch_next_row(const std::string& from, Expr offset);
+  std::string load(size_t index);
   std::string gather(const std::string& from, Expr offset);
   std::string reduce(size_t index);
 

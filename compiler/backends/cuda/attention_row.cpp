@@ -21,6 +21,10 @@ Claim conditions(const Problem& problem) {
               : Claim::no("its attention needs heads of a fixed width that fit in shared memory");
 }
 
+KernelOptions options(const Problem& problem) {
+  return options_where({{KernelOption::Strict, problem.tuning.precision.is_strict}});
+}
+
 }  // namespace
 
 void write_attention(HostCode& host, const Step& step, std::string_view method,
@@ -41,7 +45,7 @@ void write_attention(HostCode& host, const Step& step, std::string_view method,
       host, "Attention",
       fmt::format("attend<{}, {}, {}, {}>", element,
                   tensors == 4 ? host.element_type(operation.operands[3]) : "void",
-                  host.scalars({query[3], value[3]}), step.precision.is_strict),
+                  host.scalars({query[3], value[3]}), step.has(KernelOption::Strict)),
       device::kTileThreads, tiles.bytes);
   const std::string join = define_fixed_kernel(
       host, "Attention", fmt::format("join_splits<{}, {}>", element, host.scalar(value[3])),
@@ -72,7 +76,8 @@ KernelRow attention_row() {
       .cost = own_cost,
       .use = strided_use,
       .entry = "attend",
-      .write = [](HostCode& host, const Step& step) { write_attention(host, step, "attend", ""); }};
+      .write = [](HostCode& host, const Step& step) { write_attention(host, step, "attend", ""); },
+      .options = options};
 }
 
 }  // namespace symtrace

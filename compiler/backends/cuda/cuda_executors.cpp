@@ -1,6 +1,7 @@
 #include "compiler/backends/cuda/cuda_executors.h"
 
 #include "compiler/backends/cuda/loop_kernels.h"
+#include "compiler/backends/cuda/plan_threads.h"
 #include "compiler/backends/cuda/rewrites.h"
 #include "compiler/backends/cuda/rows.h"
 #include "compiler/backends/fused_steps.h"
@@ -49,7 +50,7 @@ class GpuExecutor : public Executor {
 
   std::string_view name() const override { return name_; }
   std::span<const KernelRow> rows() const override { return table_.own(); }
-  bool runs_on_gpu() const override { return true; }
+  ExecutorTraits traits() const override { return {.runs_on_gpu = true, .is_tuned = true}; }
 
   Claim claim(const Trace& trace, const Operation& operation) const override {
     Selection selection = select_kernel(table_.rows, {trace, operation, tuning_});
@@ -86,7 +87,9 @@ class CudaExecutor : public GpuExecutor {
  public:
   explicit CudaExecutor(Tuning tuning) : GpuExecutor("cuda", std::move(tuning)) {}
 
-  bool specializes() const override { return true; }
+  ExecutorTraits traits() const override {
+    return {.runs_on_gpu = true, .is_tuned = true, .specializes = true};
+  }
   bool schedules(std::string_view claimant) const override {
     return claimant == "cuda" || claimant == "cublas" || claimant == "cudnn";
   }
@@ -119,6 +122,12 @@ class CudaExecutor : public GpuExecutor {
       kernel.library_call = call.operation;
       kernel.operations = call.layer ? call.layer->operations : kernel.operations;
       add_call({trace, *call.operation, tuning()}, std::move(kernel), call.selection, schedule);
+    }
+  }
+
+  void plan_nests(const Trace& trace, const Facts& facts, ScheduledKernel& kernel) const override {
+    if (kernel.library_call == nullptr) {
+      plan_threads(trace, facts, kernel);
     }
   }
 

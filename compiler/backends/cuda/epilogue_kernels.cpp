@@ -6,12 +6,15 @@
 
 namespace symtrace {
 
-void launch_product(HostCode& host, const Kernel& kernel, DType dtype, std::string_view problem,
-                    const std::string& fields, bool has_thin_form) {
+void launch_product(HostCode& host, const Step& step, DType dtype, std::string_view problem,
+                    const std::string& fields) {
+  const Kernel& kernel = step.kernel();
+  const bool has_thin_form = step.has(KernelOption::ThinForm);
   const LoopNest& nest = kernel.nests[0];
+  const ThreadPlan one_element{.outer = nest.loops};
   std::vector<Parameter> parameters;
   const auto text = [&](const std::string& name, bool with_names) {
-    ThreadWriter nodes(host, nest, with_names);
+    ThreadWriter nodes(host, nest, one_element, with_names);
     nodes.write_epilogue();
     parameters = nodes.parameters();
     CodeWriter out;

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/backends/cuda/thread_writer.h"
+#include "compiler/backends/cuda/plan_threads.h"
 #include "compiler/loops/coordinates.h"
 
 namespace symtrace {

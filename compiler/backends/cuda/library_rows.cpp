@@ -11,6 +11,10 @@ std::string code_of(DType dtype) {
   return fmt::format("int64_t({})", HostCode::dtype(dtype));
 }
 
+KernelOptions rounding_options(const Problem& problem) {
+  return options_where({{KernelOption::Tf32, problem.tuning.precision.allows_tf32}});
+}
+
 /// The loader gives cuBLASLt a batch, or the rows of one matrix, a part at a time. So their number
 /// needs no check, and may depend on data.
 Claim product_conditions(const Problem& problem) {
@@ -57,7 +61,7 @@ void write_product(HostCode& host, const Step& step) {
                    host.scalars({product(sublist(left, 0, -2)), left[last - 1], left[last],
                                  fields.result()[last]}),
                    code_of(fields.dtype()), code_of(host.trace().type(result).dtype),
-                   step.precision.allows_tf32);
+                   step.has(KernelOption::Tf32));
 }
 
 Claim convolution_conditions(const Problem& problem) {
@@ -95,7 +99,7 @@ void write_convolution(HostCode& host, const Step& step) {
                    host.scalars({image[0], image[last], fields.result()[last],
                                  kernel.library_call->as<prim::Convolution>()->groups}),
                    fields.window(last - 3), fields.window(last - 2), code_of(fields.dtype()),
-                   step.precision.allows_tf32, finish, fields.pointer(2), fields.pointer(3),
+                   step.has(KernelOption::Tf32), finish, fields.pointer(2), fields.pointer(3),
                    rectifies(kernel.operations));
 }
 
@@ -142,7 +146,9 @@ KernelRows cublas_rows() {
            .cost = library_cost,
            .use = product_use,
            .entry = "cublasLtMatmul",
-           .write = write_product}};
+           .write = write_product,
+           .options = rounding_options,
+           .has_fixed_tail = true}};
 }
 
 KernelRows cudnn_rows() {
@@ -154,7 +160,9 @@ KernelRows cudnn_rows() {
            .cost = library_cost,
            .use = convolution_use,
            .entry = "cudnnBackendExecute",
-           .write = write_convolution},
+           .write = write_convolution,
+           .options = rounding_options,
+           .has_fixed_tail = true},
           {.name = "cudnn.attention",
            .pattern = Pattern::Attention,
            .types = {DType::F16, DType::BF16},
@@ -167,12 +175,14 @@ KernelRows cudnn_rows() {
 }
 
 std::optional<Layer> layer_for(const KernelRow& row, const Problem& problem, LayerFinder& finder) {
-  if (row.write == write_product) {
+  if (!row.has_fixed_tail) {
+    return std::nullopt;
+  }
+  if (row.pattern == Pattern::Product) {
     const bool takes_bias = problem.result().rank() == 2 && problem.operand(0).dtype != DType::F64;
     return finder.take_product(problem.operation, takes_bias);
   }
-  return row.write == write_convolution ? std::optional(finder.take_convolution(problem.operation))
-                                        : std::nullopt;
+  return finder.take_convolution(problem.operation);
 }
 
 }  // namespace symtrace

@@ -1,5 +1,6 @@
 #include "compiler/backends/cuda/loop_kernels.h"
 
+#include "compiler/backends/cuda/plan_threads.h"
 #include "compiler/backends/cuda/thread_writer.h"
 #include "compiler/backends/fused_steps.h"
 #include "compiler/support/text.h"
@@ -24,16 +25,6 @@ void write_checks(HostCode& host, CodeWriter& out) {
   }
 }
 
-Expr fits_narrow_index(const LoopNest& nest, const Facts& facts) {
-  const std::optional<Expr> bound = index_bound(nest, facts);
-  if (!bound || facts.range(*bound).low >= rt::device::kNarrowLimit) {
-    return 0;
-  }
-  return facts.range(*bound).high < rt::device::kNarrowLimit
-             ? 1
-             : less(*bound, rt::device::kNarrowLimit);
-}
-
 /// A template over `Index` and `kWidth`, and what it takes to launch it.
 struct Body {
   std::string name;
@@ -48,16 +39,13 @@ struct Body {
 };
 
 /// Its function checks what `host.unchecked()` holds.
-Body define_body(HostCode& host, const Kernel& kernel, const LoopNest& nest) {
-  const Facts& facts = host.scope().facts;
-  const ThreadPlan plan(host.trace(), nest);
+Body define_body(HostCode& host, const ScheduledKernel& kernel, size_t nest) {
+  const ThreadPlan& plan = *kernel.threads[nest];
   std::vector<Parameter> fields;
-  Expr is_aligned;
   const auto text = [&](const std::string& name, bool with_names) {
-    ThreadWriter nodes(host, nest, with_names);
-    nodes.write(plan);
+    ThreadWriter nodes(host, kernel.nests[nest], plan, with_names);
+    nodes.write();
     fields = nodes.parameters();
-    is_aligned = nodes.wide_condition();
     CodeWriter out;
     open_function(out, name, loops_head(host), fields, kOverForms);
     out.line("const auto units = static_cast<Index>(arguments.work.units);");
@@ -72,10 +60,10 @@ Body define_body(HostCode& host, const Kernel& kernel, const LoopNest& nest) {
     return "";
   });
   return {name,
-          fits_narrow_index(nest, facts),
-          is_aligned,
-          host.scalar(facts.simplify(plan.units())),
-          plan.uses_teams ? std::optional(host.scalar(facts.simplify(plan.length))) : std::nullopt,
+          plan.is_narrow,
+          plan.is_aligned,
+          host.scalar(plan.units),
+          plan.uses_teams ? std::optional(host.scalar(plan.length)) : std::nullopt,
           words(fields),
           fields.size()};
 }
@@ -120,6 +108,7 @@ void launch_together(HostCode& host, const Kernel& kernel, const std::vector<Bod
   }
   Body whole{.is_narrow = 1};
   std::optional<Expr> is_aligned;
+  size_t word_count = 0;
   std::string head = loops_head(host);
   CodeWriter calls;
   write_checks(host, calls);
@@ -136,6 +125,10 @@ void launch_together(HostCode& host, const Kernel& kernel, const std::vector<Bod
         index == 0 ? piece.units : fmt::format("larger({}, {})", whole.units, piece.units);
     whole.words += fmt::format("{}int64_t({}), int64_t(1), {}", index == 0 ? "" : ", ", piece.units,
                                piece.words);
+    word_count += 2 + piece.word_count;
+  }
+  if (pieces.size() > 1 && word_count > kMostLaunchWords) {
+    throw InternalError("a launch of {} pieces has {} arguments", pieces.size(), word_count);
   }
   const auto text = [&](const std::string& name) {
     CodeWriter out;
@@ -156,38 +149,25 @@ void launch_together(HostCode& host, const Kernel& kernel, const std::vector<Bod
 }  // namespace
 
 void write_gpu_loops(HostCode& host, const Step& step) {
-  // A kernel's arguments have at most 4 KB, of which its head takes a few hundred bytes.
-  constexpr size_t kMostWords = 448;
-  constexpr size_t kMostPieces = 32;
-  const Kernel& kernel = step.kernel();
-  if (!host.trace().producer(kernel.result)->is<prim::Concat>()) {
-    return write_nests(host, step, [](HostCode& code, const Kernel& own, const LoopNest& nest) {
-      launch(code, define_body(code, own, nest));
-    });
+  const ScheduledKernel& kernel = step.kernel();
+  if (std::ranges::none_of(kernel.threads,
+                           [](const auto& each) { return each->launch.has_value(); })) {
+    return write_nests(host, step,
+                       [&](size_t nest) { launch(host, define_body(host, kernel, nest)); });
   }
   std::vector<Value> unchecked = std::exchange(host.unchecked(), {});
-  write_nests(host, step, [](HostCode&, const Kernel&, const LoopNest&) {});  // for their starts
-  std::vector<std::vector<Body>> launches(1);
-  std::vector<Body> with_teams;
-  size_t word_count = 0;
-  for (const LoopNest& nest : kernel.nests) {
-    Body body = define_body(host, kernel, nest);
-    if (body.length) {
-      with_teams.push_back(std::move(body));
-      continue;
-    }
-    word_count += body.word_count + 2;
-    if (word_count > kMostWords || launches.back().size() == kMostPieces) {
-      launches.emplace_back();
-      word_count = body.word_count + 2;
-    }
-    launches.back().push_back(std::move(body));
+  write_nests(host, step, [](size_t) {});  // for their starts
+  std::map<size_t, std::vector<Body>> launches;
+  std::vector<Body> alone;
+  for (size_t nest = 0; nest < kernel.nests.size(); ++nest) {
+    const std::optional<size_t> number = kernel.threads[nest]->launch;
+    (number ? launches[*number] : alone).push_back(define_body(host, kernel, nest));
   }
   host.unchecked() = std::move(unchecked);
-  for (const std::vector<Body>& pieces : launches) {
-    pieces.empty() ? launch_checks(host) : launch_together(host, kernel, pieces);
+  for (const auto& [number, pieces] : launches) {
+    launch_together(host, kernel, pieces);
   }
-  for (const Body& body : with_teams) {
+  for (const Body& body : alone) {
     launch(host, body);
   }
 }

@@ -12,9 +12,9 @@ void write_gpu_loops(HostCode& host, const Step& step);
 /// Launches a kernel that only checks, if `host.unchecked()` holds anything.
 void launch_checks(HostCode& host);
 
-/// A product of factors of `dtype`, with the kernel's epilogue. `problem` names a struct of
+/// A product of factors of `dtype`, with the step's epilogue. `problem` names a struct of
 /// runtime/device/arguments.h, and `fields` initialises it. The thin form is `multiply_thin`.
-void launch_product(HostCode& host, const Kernel& kernel, DType dtype, std::string_view problem,
-                    const std::string& fields, bool has_thin_form = false);
+void launch_product(HostCode& host, const Step& step, DType dtype, std::string_view problem,
+                    const std::string& fields);
 
 }  // namespace symtrace

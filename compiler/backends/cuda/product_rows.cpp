@@ -54,7 +54,7 @@ void write_convolution(HostCode& host, const Step& step) {
       {product(sublist(fields.result(), 0, -1)), product(sublist(weights, 0, -1)), filters},
       fields.factor(0, {}, fields.shape(0)[last], 1),
       fields.factor(1, {filters * steps[last]}, steps[last], *merged_stride(weights, steps, last)));
-  launch_product(host, step.kernel(), fields.dtype(), "Convolution",
+  launch_product(host, step, fields.dtype(), "Convolution",
                  fmt::format("{{{}, {{{}, {}, {}}}, {}}}", whole, fields.window(last - 4),
                              fields.window(last - 3), fields.window(last - 2),
                              host.scalar(weights[last - 1])));
@@ -74,7 +74,7 @@ void write_product(HostCode& host, const Step& step) {
       fields.factor(0, sublist(own, 0, -2), own[last - 1], own[last]),
       fields.factor(1, is_grouped ? Shape{columns * steps[last]} : sublist(steps, 0, -2),
                     steps[last], steps[last - 1]));
-  launch_product(host, step.kernel(), fields.dtype(), is_grouped ? "GroupedProduct" : "Product",
+  launch_product(host, step, fields.dtype(), is_grouped ? "GroupedProduct" : "Product",
                  is_grouped ? fmt::format("{{{}, {}}}", whole, fields.pointer(2)) : whole);
 }
 
@@ -83,6 +83,11 @@ Claim packed_conditions(const Problem& problem) {
   return format.rotates || format.result_type() != DType::F32
              ? Claim::no("it takes only weights that are to be multiplied by floats")
              : Claim::yes();
+}
+
+/// The thin form takes no groups.
+KernelOptions packed_options(const Problem& problem) {
+  return options_where({{KernelOption::ThinForm, problem.operation.operands.size() == 2}});
 }
 
 /// A device::Packed.
@@ -100,9 +105,8 @@ void write_packed_product(HostCode& host, const Step& step) {
                      joined(fields.shape(0), {fields.result()[1]}),
                      fields.factor(0, {}, fields.strides(0)[0], fields.strides(0)[1]), "{}");
   launch_product(
-      host, step.kernel(), fields.dtype(), fmt::format("PackedProduct<{}>", packing.bits),
-      fmt::format("{{{}, {}, {}}}", whole, fields.pointer(2), packed(fields, 1, packing)),
-      /*has_thin_form=*/true);
+      host, step, fields.dtype(), fmt::format("PackedProduct<{}>", packing.bits),
+      fmt::format("{{{}, {}, {}}}", whole, fields.pointer(2), packed(fields, 1, packing)));
 }
 
 void write_lookup(HostCode& host, const Step& step) {
@@ -141,8 +145,10 @@ KernelRows tile_rows() {
 
 KernelRows packed_rows() {
   const auto row = [](std::string_view name, int bits) {
-    return tile_row(name, Pattern::QuantizedProduct, packed_conditions, write_packed_product,
-                    Encoding::words(bits));
+    KernelRow packed = tile_row(name, Pattern::QuantizedProduct, packed_conditions,
+                                write_packed_product, Encoding::words(bits));
+    packed.options = packed_options;
+    return packed;
   };
   return {row("cuda.gemm.bf16", 16),
           row("cuda.gemm.i8", 8),

@@ -15,8 +15,8 @@ KernelRow attention_row();
 KernelRows gpu_page_rows();
 KernelRows sequential_rows();
 
-/// The layer that a row makes of its operation, if it is one of NVIDIA's that take a fixed tail in
-/// place of an epilogue. The row's `use` gives the factors, and the tail's operands follow them.
+/// The layer that a row makes of its operation, if it has a fixed tail. The row's `use` gives the
+/// factors, and the tail's operands follow them.
 std::optional<Layer> layer_for(const KernelRow& row, const Problem& problem, LayerFinder& finder);
 
 /// Cycles are those of one multiprocessor. Nothing has been measured, so the shares of its peak

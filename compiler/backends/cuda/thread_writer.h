@@ -2,56 +2,35 @@
 #pragma once
 
 #include "compiler/backends/node_writer.h"
+#include "compiler/plan/thread_plan.h"
 
 namespace symtrace {
 
-/// How threads divide a nest. Either each takes a few elements, or a team takes a point of the
-/// `outer` loops, and shares the reductions there and the `inner` loop.
-struct ThreadPlan {
-  ThreadPlan(const Trace& trace, const LoopNest& nest);
-
-  /// Elements, or points for teams. There are none if the inner loop is empty.
-  Expr units() const;
-
-  bool uses_teams = false;
-  std::vector<Loop> outer;
-  std::optional<Loop> inner;
-  /// The most that a team shares.
-  Expr length = 1;
-};
-
 class ThreadWriter : public NodeWriter {
  public:
-  using NodeWriter::NodeWriter;
+  ThreadWriter(HostCode& host, const LoopNest& nest, const ThreadPlan& plan, bool with_names)
+      : NodeWriter(host, nest, with_names), plan_(plan) {}
 
-  void write(const ThreadPlan& plan);
+  void write();
   /// The body of a function of a row, a column and `product`.
   void write_epilogue();
-
-  /// What must hold for `kWidth` to exceed 1. It is 0 if nothing would be loaded wide.
-  Expr wide_condition() const { return has_wide_ ? wide_condition_ : 0; }
 
  private:
   std::string value_of(size_t index) override;
   std::string reduce(size_t index);
 
-  /// The condition that neighbouring elements at `offset` can move together.
-  Expr alignment_of(Expr offset, Expr counter) const;
-  std::vector<size_t> wide_loads(Expr counter) const;
-  /// "kWidth" if `loop` gains by it, else "1".
-  std::string width_of(const Loop& loop, bool stores);
+  bool is_wide(const Loop& loop) const;
+  std::string width_of(const Loop& loop) const { return is_wide(loop) ? "kWidth" : "1"; }
   /// Defines the counters from the position `unit`. With `in_lanes`, the last is its first lane's.
   void split(const std::string& unit, const std::vector<Loop>& loops, bool in_lanes);
   std::string first_lane(Expr counter) { return scalar(counter) + "_first"; }
   std::string at_first_lane(Expr offset, Expr counter);
-  void open_lanes(const Loop& loop, const std::string& width);
-  void store_lanes(const Loop& loop, const std::string& width);
+  void open_lanes(const Loop& loop);
+  void store_lanes(const Loop& loop);
   std::string stored() const;
   void store();
 
-  bool shares_reductions_ = false;
-  bool has_wide_ = false;
-  Expr wide_condition_ = 1;
+  const ThreadPlan& plan_;
   std::map<size_t, std::string> packs_;  // of the loads that are wide
 };
 
@@ -61,11 +40,5 @@ void open_function(CodeWriter& out, const std::string& name, std::string_view he
                    const std::vector<Parameter>& fields, std::string_view heading);
 /// What the host passes for those fields.
 std::string words(const std::vector<Parameter>& fields);
-
-/// Whether it is the same for every thread.
-bool is_uniform(Expr expr);
-
-/// A bound on every integer that the nest's index arithmetic passes through, if 64 bits hold it.
-std::optional<Expr> index_bound(const LoopNest& nest, const Facts& facts);
 
 }  // namespace symtrace

@@ -120,7 +120,8 @@ const KernelRow kRow{.name = "reference",
                      .pattern = Pattern::Any,
                      .types = kAllTypes,
                      .entry = "reference::*",
-                     .write = write_call};
+                     .write = write_call,
+                     .uses_workers = false};
 
 Step plain_step(const Trace& trace, const Operation& operation) {
   constexpr double kCyclesPerElement = 8;
@@ -138,13 +139,15 @@ Step plain_step(const Trace& trace, const Operation& operation) {
           .overwrites = operation.is<prim::StoreInPages>() ? std::optional(operation.operands[0])
                                                            : std::nullopt,
           .selection = {.row = &kRow, .cost = {0, kCyclesPerElement * trace.estimate(elements)}},
-          .kernels = {{.result = result, .operations = {&operation}, .library_call = &operation}},
+          .kernels = {{Kernel{
+              .result = result, .operations = {&operation}, .library_call = &operation}}},
           .slowness = "the reference executor has neither vectors nor threads"};
 }
 
 class ReferenceExecutor : public Executor {
  public:
   std::string_view name() const override { return "reference"; }
+  ExecutorTraits traits() const override { return {.multiplies_narrow = true}; }
   std::span<const KernelRow> rows() const override { return {&kRow, 1}; }
 
   Claim claim(const Trace& trace, const Operation& operation) const override {

@@ -29,15 +29,10 @@ Claim dot_conditions(const Problem& problem) {
   if (kNeedsHalfVectors && tuning.target.features.contains(Feature::Avx512)) {
     return Claim::no("it is for a target without AVX-512");
   }
-  const bool is_asked = kBits == 16
-                            ? problem.operand(0).dtype == DType::BF16 ||
-                                  tuning.precision.activations == ActivationFormat::BFloat16
-                            : std::ranges::any_of(tuning.preferred, [](const std::string& name) {
-                                return name.starts_with("attention.i8.");
-                              });
-  return is_asked ? conditions(problem)
-                  : Claim::no(kBits == 16 ? "it needs bf16, or --activations bf16"
-                                          : "it rounds the scores, and so needs --kernel");
+  return kBits == 8 || problem.operand(0).dtype == DType::BF16 ||
+                 tuning.precision.activations == ActivationFormat::BFloat16
+             ? conditions(problem)
+             : Claim::no("it needs bf16, or --activations bf16");
 }
 
 /// Rounding to bf16 loses less than int8 has already, and only AMX gains enough by it.
@@ -61,6 +56,16 @@ LibraryUse any_strides(const Problem& problem) {
   return use;
 }
 
+KernelOptions options(const Problem& problem) {
+  const Precision& precision = problem.tuning.precision;
+  const Expr queries =
+      problem.operand(problem.operation.is<prim::RaggedAttention>() ? 3 : 0).shape[2];
+  // A last bit that depended on the padding could move a later rounding by a whole step.
+  return options_where({{KernelOption::Strict, precision.is_strict},
+                        {KernelOption::IgnoresPadding,
+                         precision.activations == ActivationFormat::Int8 && !queries.is_static()}});
+}
+
 void write(HostCode& host, const Step& step) {
   KernelCall call(host, step.kernel());
   const auto* ragged = call.operation().as<prim::RaggedAttention>();
@@ -76,12 +81,11 @@ void write(HostCode& host, const Step& step) {
   for (size_t index = 0; index < std::min<size_t>(call.operation().operands.size(), 4); ++index) {
     call.field(names[index], call.strided(index));
   }
-  call.flag("causal", attention.causal).flag("is_strict", step.precision.is_strict);
+  call.flag("causal", attention.causal).flag("is_strict", step.has(KernelOption::Strict));
   call.field("scale", fmt::format("float({})", host.scalar(attention.scale)));
   call.field("result", call.result_pointer()).flag("plain_softmax", attention.plain_softmax);
-  // A last bit that depended on the padding could move a later rounding by a whole step.
-  if (step.precision.activations == ActivationFormat::Int8) {
-    call.flag("ignores_padding", !scores[2].is_static());
+  if (step.has(KernelOption::IgnoresPadding)) {
+    call.flag("ignores_padding", true);
   }
   if (ragged != nullptr) {
     call.field("starts", call.pointer(4)).field("firsts", call.pointer(5)).field("rows", query[2]);
@@ -105,7 +109,8 @@ KernelRows attention_rows() {
                       .use = any_strides,
                       .entry = "attention",
                       .header = "attention/attention.h",
-                      .write = write}};
+                      .write = write,
+                      .options = options}};
   for (const DotForm& form : dot_forms()) {
     if (form.extension == rt::Extension::AmxInt8) {
       continue;  // scaling each group's sums would take longer than multiplying bf16
@@ -116,6 +121,7 @@ KernelRows attention_rows() {
     row.conditions = form.bits[0] == 16                         ? dot_conditions<16>
                      : form.extension == rt::Extension::AvxVnni ? dot_conditions<8, true>
                                                                 : dot_conditions<8>;
+    row.on_request = form.bits[0] == 16 ? "" : "it rounds the scores, and so needs --kernel";
     if (form.extension == rt::Extension::AmxBf16) {
       row.speed = 3;
       row.conditions = tile_conditions;

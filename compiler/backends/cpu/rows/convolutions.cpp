@@ -168,7 +168,7 @@ LibraryUse direct_use(const Problem& problem) {
   return use;
 }
 
-KernelCall flat_call(HostCode& host, const Kernel& kernel) {
+KernelCall flat_call(HostCode& host, const ScheduledKernel& kernel) {
   KernelCall call(host, kernel);
   const ConvolutionShape shape(host.trace(), call.operation());
   call.field("batch", shape.batch).field("height", shape.window(host, shape.spatial() - 2));
@@ -192,7 +192,7 @@ void write_separable(HostCode& host, const Step& step) {
   size_t place =
       ConvolutionShape(host.trace(), *step.kernels[0].library_call).is_depthwise() ? 1 : 0;
   host.body().open("");
-  for (const Kernel& kernel : step.kernels) {
+  for (const ScheduledKernel& kernel : step.kernels) {
     flat_call(host, kernel).declare("ConvolutionArguments", names[place]);
     arguments[place] = fmt::format("{}{}", place == 1 ? "" : "&", names[place]);
     ++place;
@@ -228,7 +228,8 @@ KernelRow patches(std::string_view name, DType type, std::string_view entry) {
           .use = dense_operands,
           .entry = entry,
           .header = "conv/conv.h",
-          .write = write_flat};
+          .write = write_flat,
+          .separable_part = type == DType::F32 ? SeparablePart::Product : SeparablePart::None};
 }
 
 KernelRow depthwise() {
@@ -236,6 +237,7 @@ KernelRow depthwise() {
   row.encoding = {};
   row.conditions = depthwise_conditions;
   row.cost = depthwise_cost;
+  row.separable_part = SeparablePart::Depthwise;
   return row;
 }
 
@@ -245,6 +247,7 @@ KernelRow winograd(std::string_view name, std::string_view entry) {
   row.encoding = Encoding::winograd(kTile);
   row.conditions = winograd_conditions<kTile>;
   row.cost = winograd_cost<kTile>;
+  row.separable_part = SeparablePart::None;
   row.scratch = [](const Problem& p) {
     const Expr channels = ConvolutionShape(p.trace, p.operation).group_channels;
     return Expr(rt::winograd_scratch_bytes(*channels.constant(), kTile));

@@ -133,12 +133,22 @@ void write_product(HostCode& host, const Step& step) {
   call.call(step.row()->entry);
 }
 
-void write_typed(HostCode& host, const Step& step) {
-  KernelCall call = product_call(host, step);
-  if (step.row()->conditions == is_thin) {
-    call.flag("has_few_columns", has_few_columns(call.result()));
-  }
+void call_typed(KernelCall& call, const Step& step) {
   call.call(fmt::format("{}<{}>", step.row()->entry, HostCode::storage(call.operand(0).dtype)));
+}
+
+KernelOptions thin_options(const Problem& problem) {
+  return options_where({{KernelOption::FewColumns, has_few_columns(problem.result())}});
+}
+
+void write_thin(HostCode& host, const Step& step) {
+  call_typed(product_call(host, step).flag("has_few_columns", step.has(KernelOption::FewColumns)),
+             step);
+}
+
+void write_small(HostCode& host, const Step& step) {
+  KernelCall call = product_call(host, step);
+  call_typed(call, step);
 }
 
 KernelRow blocked(std::string_view name, DTypes types, Encoding encoding, std::string_view entry) {
@@ -183,7 +193,8 @@ KernelRows product_rows() {
            .use = thin_use,
            .entry = "thin_product",
            .header = "gemm/gemm.h",
-           .write = write_typed},
+           .write = write_thin,
+           .options = thin_options},
           {.name = "gemm.small",
            .pattern = Pattern::Product,
            .types = {F32, F64},
@@ -193,7 +204,7 @@ KernelRows product_rows() {
            .use = any_strides,
            .entry = "small_products",
            .header = "gemm/gemm.h",
-           .write = write_typed},
+           .write = write_small},
           grouped("grouped.f32", kComputedInF32, panels(F32), "packed_groups<float>"),
           grouped("grouped.bf16", kComputedInF32, panels(BF16), "packed_groups<BFloat16>"),
           grouped("grouped.f16", kComputedInF32, panels(F16), "packed_groups<Float16>"),

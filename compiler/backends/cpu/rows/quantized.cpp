@@ -97,12 +97,13 @@ KernelRow multiplying(Pattern pattern, int bits, DTypes types) {
 
 KernelRow dot(Pattern pattern, const DotForm& form, int bits) {
   KernelRow row = multiplying(pattern, bits, {bits == 16 ? DType::BF16 : DType::U8});
+  row.takes_rounding = bits != 16;
   if (bits == 16) {
-    row.conditions =
-        form.name == "amx" ? fills_steps<2 * kGroupOfBFloat16> : fills_steps<kGroupOfBFloat16>;
+    row.conditions = form.extension == rt::Extension::AmxBf16 ? fills_steps<2 * kGroupOfBFloat16>
+                                                              : fills_steps<kGroupOfBFloat16>;
   } else if (form.extension == rt::Extension::AvxVnni) {
     row.conditions = has_half_vectors;
-  } else if (form.name == "narrow" && bits == 8) {
+  } else if (form.has_short_sums && bits == 8) {
     row.conditions = keeps_to_bounds;
   }
   return pattern == Pattern::QuantizedProduct
@@ -169,7 +170,7 @@ KernelRow dequantize_row() {
 const std::vector<DotForm>& dot_forms() {
   using enum rt::Extension;
   static const std::vector<DotForm> all = {
-      {"narrow", "Narrow", {8, 4}, {}, {}, 2},
+      {"narrow", "Narrow", {8, 4}, {}, {}, 2, /*has_short_sums=*/true},
       {"wide", "Wide", {8}, {}, {}, 1.2},
       {"vnni", "Vnni", {8, 4}, {Feature::Avx512}, Avx512Vnni, 3.2},
       {"avx_vnni", "Vnni", {8, 4}, {Feature::Avx2}, AvxVnni, 3},

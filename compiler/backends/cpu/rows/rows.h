@@ -25,6 +25,8 @@ struct DotForm {
   std::optional<rt::Extension> extension;
   /// At best, as a multiple of the rate of f32.
   double speed = 1;
+  /// Whether it adds pairs of products in 16 bits, which bytes of any value would overflow.
+  bool has_short_sums = false;
 };
 const std::vector<DotForm>& dot_forms();
 
