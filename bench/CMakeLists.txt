@@ -16,3 +16,7 @@ add_executable(pages pages.cpp)
 target_link_libraries(pages PRIVATE ${SYMTRACE_BEST_KERNELS} symtrace_pool)
 target_compile_options(pages PRIVATE -O2)
 set_target_properties(pages PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+add_executable(pool pool.cpp)
+target_link_libraries(pool PRIVATE symtrace_pool)
+set_target_properties(pool PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

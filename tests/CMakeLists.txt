@@ -59,6 +59,20 @@ foreach(layer IN LISTS layers)
   symtrace_test(test_${layer} tasks/${layer} symtrace_${layer})
 endforeach()
 
+symtrace_test(test_pool pool symtrace_pool)
+# The same under ThreadSanitizer, which cannot follow a fork, and may find its address ranges taken
+# if they are randomised.
+if(NOT SYMTRACE_SANITIZE AND NOT CMAKE_CROSSCOMPILING AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  file(GLOB sources CONFIGURE_DEPENDS unit/pool/*.cpp)
+  get_target_property(pool symtrace_pool SOURCES)
+  list(TRANSFORM pool PREPEND "${PROJECT_SOURCE_DIR}/runtime/loader/")
+  add_executable(test_pool_races ${sources} ${pool} "${PROJECT_SOURCE_DIR}/runtime/platform/threads.cpp")
+  target_link_libraries(test_pool_races PRIVATE test_support symtrace_pool -fsanitize=thread)
+  target_compile_options(test_pool_races PRIVATE -fsanitize=thread -g1)
+  set_target_properties(test_pool_races PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+  add_test(NAME test_pool_races COMMAND setarch -R $<TARGET_FILE:test_pool_races> "~[fork]")
+endif()
+
 symtrace_test(test_runtime runtime symtrace symtrace_platform)
 function(compile_for_runtime_test name macro)
   set(model "${CMAKE_CURRENT_BINARY_DIR}/${name}.so")

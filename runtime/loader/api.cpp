@@ -33,7 +33,7 @@ symtrace_status invalid(rt::Pieces pieces) {
 /// Either struct of options starts with its size, and then the number of threads.
 symtrace_status copy_options(const void* given, void* options, size_t size, int32_t& threads,
                              const char* type) {
-  constexpr int32_t kMostThreads = 1024;
+  using rt::kMostThreads;
   if (given != nullptr) {
     const size_t given_size = *static_cast<const size_t*>(given);
     if (given_size < sizeof given_size) {

@@ -59,10 +59,10 @@ std::unique_ptr<cuda::Session> open_gpu(const LoadedModule& module,
       state_(*module_, memory_, gpu_.get(), options_),
       workspace_(memory_, gpu_.get(), options_),
       outputs_(module_, memory_, gpu_.get(), options.device) {
-  static const DataCache l1 = read_cache(1, cpus_of_process());
-  static const DataCache l2 = read_cache(2, cpus_of_process());
-  l1_bytes_ = l1.share(options.threads);
-  l2_bytes_ = l2.share(options.threads);
+  static const DataCache caches[] = {read_cache(1, cpus_of_process()),
+                                     read_cache(2, cpus_of_process())};
+  l1_bytes_ = caches[0].share(options.threads);
+  l2_bytes_ = caches[1].share(options.threads);
   for (const Entry& each : std::span(module_->entries, module_->entry_count)) {
     most_variants_ = std::max(most_variants_, each.variant_count);
   }
@@ -176,11 +176,13 @@ symtrace_status Context::call(Mode mode, const symtrace_value* inputs, size_t in
       outputs_.begin_call(entry, inputs, mode == Mode::RunInto ? outputs : nullptr, computes);
   workspace_.begin_call(computes);
   const int64_t timeout = timeout_.load(std::memory_order_relaxed);
+  Team team(options_.threads);
   HostCall call{options_,
                 inspection_,
                 gpu_.get(),
                 workspace_,
                 outputs_,
+                team,
                 Stopper({occupancy_, timeout != 0 ? time_by(CLOCK_MONOTONIC) + timeout : 0}),
                 module_->version >= 2 || !computes};
   size_t chosen = 0;

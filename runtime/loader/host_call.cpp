@@ -2,7 +2,6 @@
 
 #include "runtime/loader/hooks.h"
 #include "runtime/loader/last_error.h"
-#include "runtime/loader/thread_pool.h"
 
 namespace symtrace::rt {
 namespace {
@@ -14,7 +13,10 @@ HostCall& call_of(void* self) {
 void run_job(void* self, int32_t threads, int64_t count, symtrace_task task, void* closure) {
   HostCall& call = call_of(self);
   if (call.is_in_tasks) {
-    return pool_parallel_for(1, count, task, closure);
+    for (int64_t index = 0; index < count; ++index) {
+      task(closure, index, 0);
+    }
+    return;
   }
   const symtrace_context_options& options = call.options;
   StoppableTasks tasks{call.stopper.sign(), task, closure};
@@ -25,7 +27,7 @@ void run_job(void* self, int32_t threads, int64_t count, symtrace_task task, voi
       options.parallel_for(options.user, count, StoppableTasks::run, &tasks);
     });
   } else {
-    pool_parallel_for(threads, count, StoppableTasks::run, &tasks, &tasks.sign);
+    call.team.run(threads, count, StoppableTasks::run, &tasks, &tasks.sign);
   }
   call.is_in_tasks = false;
   if (status != SYMTRACE_OK) {

@@ -4,6 +4,7 @@
 #include "runtime/common/inspection.h"
 #include "runtime/loader/outputs.h"
 #include "runtime/loader/stop.h"
+#include "runtime/loader/thread_pool.h"
 #include "runtime/loader/workspace.h"
 
 namespace symtrace::rt {
@@ -22,6 +23,7 @@ struct HostCall {
   cuda::Session* gpu;
   Workspace& workspace;
   Outputs& outputs;
+  Team& team;
   Stopper stopper;
   /// A library of version 1 does not say when it starts to write.
   bool reports_progress;

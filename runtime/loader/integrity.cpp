@@ -45,10 +45,7 @@ symtrace_status check_code(const LoadedModule& module) {
 }
 
 symtrace_status check_weights(const LoadedModule& module, int32_t threads) {
-  const Sharing sharing{threads,
-                        [](int32_t some, int64_t count, symtrace_task task, void* closure) {
-                          pool_parallel_for(some, count, task, closure);
-                        }};
+  const Sharing sharing{threads, pool_parallel_for};
   return module.sealed.empty() || is_intact(module.sealed, module.seal_version, sharing)
              ? SYMTRACE_OK
              : damaged("weights",

@@ -77,10 +77,13 @@ std::string name_for_dlopen(const OpenFile& file) {
   }
   if (void* loaded = dlopen(path.c_str(), RTLD_NOLOAD | RTLD_NOW)) {
     dlclose(loaded);
+    const char* name = std::strrchr(path.c_str(), '/') + 1;
+    std::string spelled(path.c_str(), name);
     for (uint64_t bits = stamp.inode ^ stamp.device << 44U ^ stamp.modified; bits != 0;
          bits >>= 1U) {
-      path.insert(path.rfind('/') + 1, (bits & 1U) != 0 ? "./" : "/");
+      spelled.append((bits & 1U) != 0 ? "./" : "/");
     }
+    return spelled.append(name);
   }
   return path;
 }

@@ -3,21 +3,14 @@
 
 #include <atomic>
 #include <csetjmp>
-#include <ctime>
 
 #include "runtime/common/module.h"
+#include "runtime/platform/clock.h"
 
 namespace symtrace::rt {
 
 /// Of a context. A signal handler may change it, so it is free of locks.
 enum class Occupancy : int32_t { Idle, InUse, Cancelled };
-
-/// In nanoseconds.
-inline int64_t time_by(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec;
-}
 
 /// Whether a call should stop. Any thread may ask, and once it should, it always should.
 struct StopSign {
@@ -40,7 +33,8 @@ void may_stop(void* unused);
 struct StoppableTasks {
   static void run(void* erased, int64_t index, int32_t worker);
 
-  const StopSign& sign;
+  /// A copy, since other threads read it, and the call writes what lies beside its own.
+  StopSign sign;
   symtrace_task task;
   void* closure;
 };

@@ -119,11 +119,14 @@ cpu_set_t cpus_of_process() {
   return own;
 }
 
-int32_t available_cpus() {
+int32_t usable_cpus_of(const cpu_set_t& cpus) {
   static const int64_t quota = cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup");
-  const cpu_set_t set = cpus_of(0);
-  const int64_t cpus = CPU_COUNT(&set) > 0 ? CPU_COUNT(&set) : sysconf(_SC_NPROCESSORS_ONLN);
-  return static_cast<int32_t>(std::clamp<int64_t>(cpus, 1, quota));
+  const int64_t count = CPU_COUNT(&cpus) > 0 ? CPU_COUNT(&cpus) : sysconf(_SC_NPROCESSORS_ONLN);
+  return static_cast<int32_t>(std::clamp<int64_t>(count, 1, quota));
+}
+
+int32_t available_cpus() {
+  return usable_cpus_of(cpus_of(0));
 }
 
 }  // namespace symtrace::rt

@@ -10,6 +10,9 @@ namespace symtrace::rt {
 /// Those of this thread and of the main one, before any OpenMP runtime bound them to one place.
 cpu_set_t cpus_of_process();
 
+/// How many of `cpus` the cgroup quota lets the process keep busy.
+int32_t usable_cpus_of(const cpu_set_t& cpus);
+
 /// How many CPUs the affinity mask and the cgroup quota leave to this thread.
 int32_t available_cpus();
 

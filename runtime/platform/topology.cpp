@@ -44,7 +44,7 @@ bool find_cache(const char* root, int cpu, int wanted, Folder& folder) {
   return false;
 }
 
-/// CPU_SETSIZE if it is in none.
+/// Keeps of the `members` those in the same node.
 int node_of(const char* root, int cpu, cpu_set_t& members) {
   const cpu_set_t nodes = read_list(root, "node/online");
   for (int node = 0; node < CPU_SETSIZE; ++node) {
@@ -57,7 +57,7 @@ int node_of(const char* root, int cpu, cpu_set_t& members) {
       }
     }
   }
-  return CPU_SETSIZE;
+  return 0;
 }
 
 }  // namespace
@@ -88,7 +88,7 @@ int32_t read_places(const cpu_set_t& cpus, Place* places, const char* root) {
   return count;
 }
 
-int32_t DataCache::share(int32_t threads) const {
+[[gnu::noinline]] int32_t DataCache::share(int32_t threads) const {
   return bytes / std::clamp((threads * sharers + cpus - 1) / cpus, 1, sharers);
 }
 

@@ -139,11 +139,13 @@ import numpy, symtrace
 symtrace.load(sys.argv[1])(numpy.ones(10**6, "f"), 1)
 tasks = pathlib.Path("/proc/self/task").iterdir()
 workers = [int(task.name) for task in tasks if (task / "comm").read_text() == "symtrace\\n"]
-assert workers and all(os.sched_getaffinity(worker) == cpus for worker in workers)
+masks = [os.sched_getaffinity(worker) for worker in workers]
+# Where there are several cache domains, a worker keeps to one.
+assert masks and all(len(mask) > 1 and mask <= cpus for mask in masks)
 """
 
 
-def test_workers_get_every_cpu_though_openmp_has_bound_the_main_thread(library):
+def test_workers_are_not_pinned_though_openmp_has_bound_the_main_thread(library):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("there is one CPU")
     binding = {"OMP_PROC_BIND": "CLOSE", "OMP_PLACES": "threads"}
