@@ -33,6 +33,8 @@ struct Block {
 struct Epilogue {
   void (*apply)(const void* arguments, const Block& block);
   const void* arguments;
+  /// A product's blocks start at multiples of it. It is a power of two, and at most 128.
+  int64_t column_grain = 1;
 };
 
 struct Range {
@@ -42,6 +44,9 @@ struct Range {
 
 /// Part `index` of `parts` nearly equal parts of `extent`, cut at multiples of `grain`.
 inline Range part_of(int64_t extent, int64_t grain, int64_t parts, int64_t index) {
+  if (parts == 1) {
+    return {0, extent};  // which saves small calls three divisions
+  }
   const int64_t grains = ceil_div(extent, grain);
   const int64_t first = grains * index / parts * grain;
   return {first, smaller(extent, grains * (index + 1) / parts * grain) - first};

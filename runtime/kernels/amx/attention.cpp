@@ -40,7 +40,7 @@ void multiply_scores(const DotStrip& strip, int64_t keys, int64_t panels) {
                  .result = scores,
                  .result_row_bytes = strip.result_row_step * 4,
                  .accumulate = false});
-  const Floats scale = load(strip.scales);
+  const Floats scale = load_scales(strip.scale_bytes, strip.scales, 0);
   for (int64_t key = 0; key < keys; ++key) {
     for (int64_t panel = 0; panel < panels; ++panel) {
       float* const at = scores + key * strip.result_row_step + panel * kPanel;

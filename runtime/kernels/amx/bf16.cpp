@@ -60,56 +60,77 @@ void multiply_square(const TileProduct& p, int64_t band, int64_t panel, Prefetch
   each_sum([&]<int kSum>(char* at) { write<kSum>(at, p.result_row_bytes); });
 }
 
-/// Lays some steps of the rows out as [band, step] tiles, with zeros after the last row.
-void pack_rows(float* to, LeftFactor<float> left, Range rows, Range steps, float* buffer) {
-  const Range words{steps.first * kStepWords, steps.count * kStepWords};
-  for (int64_t top = 0; top < rows.count; top += kLines, to += words.count * kLines) {
-    const int64_t count = smaller(kLines, rows.count - top);
-    const Rows<float> from =
-        left.block(left.source, 0, {rows.first + top, count}, words, buffer, words.count | kPanel);
-    for (int64_t row = 0; row < kLines; ++row) {
-      for (int64_t word = 0; word < words.count; word += kStepWords) {
-        store(to + word * kLines + row * kStepWords,
-              row < count ? load(from.data + row * from.row_step + word) : Floats{});
+/// The block driver's tile. Its unit of the depth is a step. The sums go on from part to part.
+class Bf16Tile {
+ public:
+  using Element = float;
+  static constexpr int64_t kBand = kLines;
+
+  static Cutting cutting(const Product& product) {
+    return {kLines, kMostPanels * kPanel, product.arguments.rows > kTileRows, false};
+  }
+
+  Bf16Tile(const Product& product, const BlockTask& task, Scratch& memory)
+      : arguments_(product.arguments),
+        rows_(task.rows.count),
+        bands_(ceil_div(rows_, kLines)),
+        most_steps_(bands_ == 1 ? kMostStepsOfBand : kMostSteps),
+        tiles_(memory.take<float>(bands_ * most_steps_ * kLines * kStepWords)) {
+    configure();
+  }
+
+  Walk walk() const {
+    const int64_t steps = arguments_.packing.padded_depth() / (2 * kStepWords);
+    return {.depth = steps,
+            .grain = 1,
+            .parts = ceil_div(steps, most_steps_),
+            .unit = kStepWords,
+            .width = 2,
+            .streams = false};
+  }
+
+  /// As [band, step] tiles, with zeros after the last row.
+  Rows<float> pack(Rows<float> left, Range steps) const {
+    const int64_t words = steps.count * kStepWords;
+    for (int64_t row = 0; row < bands_ * kLines; ++row) {
+      float* const to = tiles_ + row / kLines * kLines * words + row % kLines * kStepWords;
+      for (int64_t word = 0; word < words; word += kStepWords) {
+        store(to + word * kLines,
+              row < rows_ ? load(left.data + row * left.row_step + word) : Floats{});
       }
     }
+    return {tiles_, kStepWords};
   }
-}
 
-void multiply_block(const MatMulArguments& arguments, LeftFactor<float> left, Range rows,
-                    Range columns, void* scratch) {
-  const int64_t bands = ceil_div(rows.count, kLines);
-  const int64_t panels = ceil_div(columns.count, kPanel);
-  const int64_t result_step = (panels | 1) * kPanel;
-  float* const result = static_cast<float*>(scratch);
-  float* const tiles = result + bands * kLines * result_step;
-  const int64_t most = bands == 1 ? kMostStepsOfBand : kMostSteps;
-  const int64_t all_steps = arguments.packing.padded_depth() / (2 * kStepWords);
-  const int64_t parts = larger(1, ceil_div(all_steps, most));
-  const char* const words = panel_at(arguments, columns.first) + arguments.packing.words_offset();
-  const int64_t panel_bytes = arguments.packing.panel_bytes();
-  configure();
-  for (int64_t part = 0; part < parts; ++part) {
-    const Range steps = part_of(all_steps, 1, parts, part);
-    pack_rows(tiles, left, rows, steps, tiles + bands * most * kLines * kStepWords);
-    multiply_bf16({.bands = bands,
-                   .panels = panels,
-                   .steps = steps.count,
-                   .left = reinterpret_cast<const char*>(tiles),
+  void multiply(const Pass<float>& pass) const {
+    multiply_bf16({.bands = bands_,
+                   .panels = pass.panels,
+                   .steps = pass.depth.count,
+                   .left = reinterpret_cast<const char*>(pass.left.data),
                    .left_row_bytes = kLineBytes,
                    .left_step_bytes = kTileBytes,
-                   .left_band_bytes = steps.count * kTileBytes,
-                   .right = words + steps.first * kTileBytes,
-                   .panel_bytes = panel_bytes,
-                   .result = result,
-                   .result_row_bytes = result_step * 4,
-                   .accumulate = part > 0,
-                   .upcoming = part + 1 < parts ? words + (steps.first + steps.count) * kTileBytes
-                                                : words + panels * panel_bytes});
+                   .left_band_bytes = pass.depth.count * kTileBytes,
+                   .right = words(pass.column, pass.depth.first),
+                   .panel_bytes = arguments_.packing.panel_bytes(),
+                   .result = pass.result,
+                   .result_row_bytes = pass.result_step * 4,
+                   .accumulate = pass.depth.first > 0,
+                   .upcoming = words(pass.next_column, pass.next_depth)});
   }
-  release();
-  finish_block(arguments, result, result_step, rows, columns);
-}
+
+  static void release() { amx::release(); }
+
+ private:
+  const char* words(int64_t column, int64_t step) const {
+    return panel_at(arguments_, column) + arguments_.packing.words_offset() + step * kTileBytes;
+  }
+
+  const MatMulArguments& arguments_;
+  int64_t rows_;
+  int64_t bands_;
+  int64_t most_steps_;
+  float* tiles_;
+};
 
 }  // namespace
 
@@ -134,11 +155,12 @@ void multiply_bf16(const TileProduct& p) {
 }  // namespace amx
 
 template <>
-DotBlocks dot_blocks<Dot::Amx, 16>() {
-  return {amx::multiply_block, amx::kLines, true};
+void multiply_by_words<Dot::Amx, 16>(const Workers& workers, const MatMulArguments& arguments,
+                                     LeftFactor<float> left) {
+  multiply_blocks<amx::Bf16Tile>(workers, arguments, left);
 }
 
-SYMTRACE_DOT_DRIVERS(Amx, 16);
+SYMTRACE_DOT_PRODUCTS(Amx, 16);
 
 }  // namespace symtrace::rt
 

@@ -7,13 +7,10 @@
 #include <array>
 
 #include "runtime/kernels/amx/tiles.h"
-#include "runtime/kernels/scratch.h"
 
 namespace symtrace::rt {
 namespace amx {
 namespace {
-
-using Words = Vector<int32_t>;
 
 /// VNNI takes about as long for this many rows as AMX does for a whole band.
 constexpr int64_t kMostVectorRows = 10;
@@ -88,15 +85,6 @@ void pack_band(char* to, const Groups& groups, Rows<float> from, int64_t rows, i
     }
   };
   groups.slice == kLineBytes ? pack.operator()<2>() : pack.operator()<1>();
-}
-
-void unpack_nibbles(char* to, const char* from, int64_t bytes) {
-  for (int64_t at = 0; at < bytes; at += kLineBytes) {
-    const Words words = load(reinterpret_cast<const int32_t*>(from + at));
-    auto* const lines = reinterpret_cast<int32_t*>(to + 2 * at);
-    store(lines, words & 0x0f0f0f0f);
-    store(lines + kLanes, (words >> 4) & 0x0f0f0f0f);
-  }
 }
 
 /// Some groups of one panel, against all the bands of a block.
@@ -221,66 +209,57 @@ template <Scaling kScaling>
   }
 }
 
-/// One task: a block of the result, over the whole depth.
-class TileBlock {
+/// The block driver's tile. Its unit of the depth is a group.
+class ByteTile {
  public:
-  TileBlock(const MatMulArguments& arguments, Range rows, Range columns, void* scratch)
-      : arguments_(arguments),
-        packing_(arguments.packing),
+  using Element = float;
+  static constexpr int64_t kBand = kLines;
+
+  static Cutting cutting(const Product& /*product*/) {
+    return {kLines, kMostPanels * kPanel, true, false};
+  }
+
+  ByteTile(const Product& product, const BlockTask& task, Scratch& memory)
+      : arguments_(product.arguments),
+        packing_(arguments_.packing),
         groups_(packing_),
-        rows_(rows),
-        columns_(columns),
-        bands_(ceil_div(rows.count, kLines)),
-        panels_(ceil_div(columns.count, kPanel)),
-        result_step_((panels_ | 1) * kPanel) {
-    Scratch memory(scratch);
-    result_ = memory.take<float>(bands_ * kLines * result_step_);
-    scales_ = memory.take<float>(kMostRuns * kPanel);
-    unpacked_ = memory.take<char>(kMostRuns * Run::kLength * kPanel);
-    tiles_ = memory.take<char>(bands_ * kMostRuns * (Run::kLength * kLines + sizeof(GroupRows)));
-    left_buffer_ = memory.rest<float>();
-  }
-
-  void run(LeftFactor<float> left) const {
-    const int64_t parts = ceil_div(packing_.groups(), kMostRuns / groups_.runs);
+        rows_(task.rows.count),
+        bands_(ceil_div(rows_, kLines)),
+        scales_(memory.take<float>(kMostRuns * kPanel)),
+        unpacked_(memory.take<char>(kMostRuns * Run::kLength * kPanel)),
+        tiles_(
+            memory.take<char>(bands_ * kMostRuns * (Run::kLength * kLines + sizeof(GroupRows)))) {
     configure(groups_.slice);
-    for (int64_t part = 0; part < parts; ++part) {
-      const Range groups = part_of(packing_.groups(), 1, parts, part);
-      pack(left, groups);
-      for (int64_t panel = 0; panel < panels_; ++panel) {
-        multiply(panel, groups);
-      }
-    }
-    release();
-    finish_block(arguments_, result_, result_step_, rows_, columns_);
   }
 
- private:
-  void pack(LeftFactor<float> left, Range groups) const {
-    const int64_t in_group = groups_.runs * int64_t{sizeof(Run) / 4};
-    const Range words{groups.first * in_group, groups.count * in_group};
+  Walk walk() const {
+    return {.depth = packing_.groups(),
+            .grain = 1,
+            .parts = ceil_div(packing_.groups(), kMostRuns / groups_.runs),
+            .unit = groups_.runs * int64_t{sizeof(Run) / 4},
+            .width = 1,
+            .streams = false};
+  }
+
+  Rows<float> pack(Rows<float> left, Range groups) const {
     for (int64_t band = 0; band < bands_; ++band) {
-      const Range rows{rows_.first + band * kLines, smaller(kLines, rows_.count - band * kLines)};
       pack_band(tiles_ + band * groups.count * groups_.left_bytes, groups_,
-                left.block(left.source, 0, rows, words, left_buffer_,
-                           round_up(words.count, kPanel) | kPanel),
-                rows.count, groups.count);
+                {left.data + band * kLines * left.row_step, left.row_step},
+                smaller(kLines, rows_ - band * kLines), groups.count);
     }
+    return {reinterpret_cast<const float*>(tiles_), 0};
   }
 
-  void multiply(int64_t panel, Range groups) const {
+  void multiply(const Pass<float>& pass) const {
+    const Range groups = pass.depth;
     const int64_t group_bytes = groups_.value_bytes * packing_.bits / 8;
-    const auto start_of = [&](int64_t index) {
-      return panel_at(arguments_, columns_.first + index * kPanel);
-    };
-    const char* right = start_of(panel) + packing_.words_offset() + groups.first * group_bytes;
-    const bool wraps = panel + 1 == panels_ && groups.first + groups.count < packing_.groups();
-    const char* const next = start_of(wraps ? 0 : panel + 1);
-    const int64_t next_group = wraps ? groups.first + groups.count : groups.first;
+    const char* const panel = panel_at(arguments_, pass.column);
+    const char* const next = panel_at(arguments_, pass.next_column);
+    const char* right = panel + packing_.words_offset() + groups.first * group_bytes;
     for (int64_t group = 0; group < groups.count && packing_.scale_bytes != 0; ++group) {
-      __builtin_prefetch(next + (next_group + group) * kPanel * packing_.scale_bytes, 0, 2);
+      __builtin_prefetch(next + (pass.next_depth + group) * kPanel * packing_.scale_bytes, 0, 2);
       store(scales_ + group * kPanel,
-            load_scales(packing_, start_of(panel), (groups.first + group) * kPanel));
+            load_scales(packing_.scale_bytes, panel, (groups.first + group) * kPanel));
     }
     if (packing_.bits == 4) {
       unpack_nibbles(unpacked_, right, groups.count * group_bytes);
@@ -290,52 +269,49 @@ class TileBlock {
                                                multiply_panel<Scaling::Converted>,
                                                multiply_panel<Scaling::Biased>};
     kForScaling[static_cast<size_t>(scaling_for(packing_))](
-        groups_, {bands_, groups.count, tiles_, right, scales_, result_ + panel * kPanel,
-                  result_step_, groups.first > 0,
-                  Prefetcher(next + packing_.words_offset() + next_group * group_bytes,
+        groups_, {bands_, groups.count, tiles_, right, scales_, pass.result, pass.result_step,
+                  groups.first > 0,
+                  Prefetcher(next + packing_.words_offset() + pass.next_depth * group_bytes,
                              groups.count * group_bytes, bands_ * groups.count)});
   }
 
+  static void release() { amx::release(); }
+
+ private:
   const MatMulArguments& arguments_;
   const Packing& packing_;
   Groups groups_;
-  Range rows_;
-  Range columns_;
+  int64_t rows_;
   int64_t bands_;
-  int64_t panels_;
-  int64_t result_step_;
-  float* result_;
   float* scales_;
   char* unpacked_;
   char* tiles_;
-  float* left_buffer_;
 };
 
 template <int kBits>
-void multiply_block(const MatMulArguments& arguments, LeftFactor<float> left, Range rows,
-                    Range columns, void* scratch) {
-  if (rows.count <= kMostVectorRows || arguments.depth == 0) {
-    return multiply_dot_block(multiply_words<Dot::Vnni, kBits>, arguments, left, rows, columns,
-                              scratch);
-  }
-  TileBlock(arguments, rows, columns, scratch).run(left);
+void multiply_bytes(const Workers& workers, const MatMulArguments& arguments,
+                    LeftFactor<float> left) {
+  arguments.rows <= kMostVectorRows ? multiply_by_words<Dot::Vnni, kBits>(workers, arguments, left)
+                                    : multiply_blocks<ByteTile>(workers, arguments, left);
 }
 
 }  // namespace
 }  // namespace amx
 
 template <>
-DotBlocks dot_blocks<Dot::Amx, 8>() {
-  return {amx::multiply_block<8>, amx::kLines, true};
+void multiply_by_words<Dot::Amx, 8>(const Workers& workers, const MatMulArguments& arguments,
+                                    LeftFactor<float> left) {
+  amx::multiply_bytes<8>(workers, arguments, left);
 }
 
 template <>
-DotBlocks dot_blocks<Dot::Amx, 4>() {
-  return {amx::multiply_block<4>, amx::kLines, true};
+void multiply_by_words<Dot::Amx, 4>(const Workers& workers, const MatMulArguments& arguments,
+                                    LeftFactor<float> left) {
+  amx::multiply_bytes<4>(workers, arguments, left);
 }
 
-SYMTRACE_DOT_DRIVERS(Amx, 4);
-SYMTRACE_DOT_DRIVERS(Amx, 8);
+SYMTRACE_DOT_PRODUCTS(Amx, 4);
+SYMTRACE_DOT_PRODUCTS(Amx, 8);
 
 }  // namespace symtrace::rt
 

@@ -79,8 +79,9 @@ DotStrip scores_strip(const void* keys, const float* queries, int64_t width) {
           .left_row_bytes = runs * (kBits == 16 ? Run::kLength : int64_t{sizeof(Run)}),
           .words = reinterpret_cast<const char*>(queries),
           .panel_bytes = width * Packing::kRowBytes,
-          .scales = queries + scales_offset(width),
-          .scales_panel_step = width * kPanel,
+          .scales = reinterpret_cast<const char*>(queries + scales_offset(width)),
+          .scales_panel_bytes = width * Packing::kRowBytes,
+          .scale_bytes = sizeof(float),
           .runs = runs,
           .runs_in_group = kBits == 16 ? runs : group_for(width) / Run::kLength};
 }

@@ -109,7 +109,7 @@ void convolve_lines(const Workers& workers, const ConvolutionArguments& argument
                         patches.first_pixel * arguments.channels * size_of(product.left.dtype);
     packed_product<Storage>(workers, product);
   } else {
-    blocked_product<Storage, true>(workers, product, {&patches, patch_block<Storage>});
+    blocked_product<Storage>(workers, product, {&patches, patch_block<Storage>});
   }
 }
 

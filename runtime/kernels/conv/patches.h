@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/kernels/conv/conv.h"
-#include "runtime/kernels/gemm/blocked.h"
+#include "runtime/kernels/gemm/float_tile.h"
 
 namespace symtrace::rt {
 

@@ -74,6 +74,6 @@ inline constexpr int64_t kMostPanels = 4;
 /// Products of f64 need twice this.
 inline constexpr int64_t kProductScratchBytes =
     4 * (kBlockRows * (2 * kBlockDepth + kPanel) + kBlockRows * (kBlockColumns + kPanel) +
-         kMostPanels * kPanel * kBlockDepth);
+         kMostPanels * kPanel * (kBlockDepth + kBlockRows));
 
 }  // namespace symtrace::rt

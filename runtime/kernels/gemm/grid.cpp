@@ -1,59 +1,84 @@
 // The sizes of a product's blocks.
-#include <unistd.h>
-
 #include "runtime/kernels/gemm/blocked.h"
 
 namespace symtrace::rt {
+namespace {
 
-Grid::Grid(const Workers& workers, const MatMulArguments& arguments, int64_t column_grain,
-           bool copies_rows, int64_t row_grain)
-    : row_grain(row_grain),
-      column_grain(column_grain),
-      matrices(element_count(arguments.batch, arguments.batch_axes)),
-      rows(ceil_div(arguments.rows, kBlockRows)),
-      columns(ceil_div(arguments.columns, kBlockColumns)),
-      // With few rows, the time goes into reading the right factor.
-      threads(workers.useful(static_cast<double>(matrices * arguments.columns) *
-                             static_cast<double>(arguments.depth) *
-                             larger_real(static_cast<double>(arguments.rows) / 4, 1))) {
-  constexpr int64_t kLeastPerThread = 2;
-  constexpr int64_t kEvenEnough = 16;
-  if (!copies_rows && threads > 1) {
-    constexpr int64_t kStrip = kMostPanels * kPanel;
-    this->column_grain = kStrip;
-    columns =
-        ceil_div(arguments.columns,
-                 matrices * rows * arguments.columns >= kEvenEnough * threads * kStrip ? 2 * kStrip
-                                                                                       : kStrip);
+constexpr int64_t kStrip = kMostPanels * kPanel;
+/// With this many tasks for each thread, it no longer matters whether they divide evenly.
+constexpr int64_t kEvenEnough = 16;
+
+}  // namespace
+
+Grid::Grid(const Workers& workers, const MatMulArguments& arguments, Cutting cutting)
+    : arguments_(arguments),
+      row_grain_(cutting.row_grain),
+      column_grain_(larger(cutting.column_grain, arguments.epilogue.column_grain)),
+      least_grain_(larger(kPanel, arguments.epilogue.column_grain)),
+      matrices_(element_count(arguments.batch, arguments.batch_axes)),
+      bands_(ceil_div(arguments.rows, kBlockRows)),
+      strips_(ceil_div(arguments.columns, kBlockColumns)),
+      // Reading a weight takes about as long as multiplying it by four rows.
+      threads_(workers.useful(static_cast<double>(matrices_ * arguments.columns) *
+                              static_cast<double>(arguments.depth) *
+                              (1 + static_cast<double>(arguments.rows) / 4))) {
+  if (threads_ == 1 || tasks() == 0) {
+    return;
   }
-  while (threads > 1 && matrices * rows * columns > 0) {
-    const int64_t tasks = matrices * rows * columns;
-    const int64_t height = arguments.rows / rows;
-    const int64_t width = arguments.columns / columns;
-    // Each task copies its rows, so narrow ones cost more than a finer balance gains.
-    const int64_t per_thread = width < kBlockColumns && height > kTileRows ? 1 : kLeastPerThread;
-    if (tasks >= threads * (tasks % threads == 0 ? per_thread : kEvenEnough)) {
-      break;
+  if (cutting.streams) {
+    cut_for_streams();
+    return;
+  }
+  if (!cutting.packs_rows) {
+    cut_narrow();
+  }
+  cut_evenly();
+}
+
+/// Each task starts its streams cold, so there are as few as give the threads equal shares.
+void Grid::cut_for_streams() {
+  const int64_t wanted = ceil_div(round_up(tasks(), threads_), matrices_ * bands_);
+  const bool divides = ceil_div(arguments_.columns, kStrip) % wanted == 0;
+  column_grain_ = divides || wanted >= 4 * threads_ ? larger(least_grain_, kStrip) : least_grain_;
+  strips_ = smaller(wanted, ceil_div(arguments_.columns, column_grain_));
+}
+
+/// Tasks that do not copy their rows lose nothing by being narrow.
+void Grid::cut_narrow() {
+  const bool has_many = matrices_ * bands_ * arguments_.columns >= kEvenEnough * threads_ * kStrip;
+  column_grain_ = larger(column_grain_, kStrip);
+  strips_ = ceil_div(arguments_.columns, larger(column_grain_, has_many ? 2 * kStrip : kStrip));
+}
+
+void Grid::cut_evenly() {
+  constexpr int64_t kLeastPerThread = 2;
+  for (;;) {
+    const int64_t height = arguments_.rows / bands_;
+    const int64_t width = arguments_.columns / strips_;
+    // Each task reads its rows, so narrow ones cost more than a finer balance gains.
+    const int64_t per_thread = width < kBlockColumns && height > row_grain_ ? 1 : kLeastPerThread;
+    if (tasks() >= threads_ * (tasks() % threads_ == 0 ? per_thread : kEvenEnough)) {
+      return;
     }
-    if (width >= 2 * this->column_grain && width >= height) {
-      ++columns;
-    } else if (height >= 2 * row_grain) {
-      ++rows;
+    if (width >= 2 * column_grain_ && width >= height) {
+      ++strips_;
+    } else if (height >= 2 * row_grain_) {
+      ++bands_;
+    } else if (tasks() < threads_ && column_grain_ > least_grain_) {
+      column_grain_ /= 2;
     } else {
-      break;
+      return;
     }
   }
 }
 
-int64_t strip_bytes() {
-  constexpr int64_t kLeastCache = 32 << 10;  // also for a system that does not say
-  static int64_t known = 0;
-  int64_t bytes = __atomic_load_n(&known, __ATOMIC_RELAXED);
-  if (bytes == 0) {
-    bytes = larger(sysconf(_SC_LEVEL1_DCACHE_SIZE), kLeastCache) / 4 * 3;
-    __atomic_store_n(&known, bytes, __ATOMIC_RELAXED);
+BlockTask Grid::task(int64_t index) const {
+  if (tasks() == 1) {
+    return {0, {0, arguments_.rows}, {0, arguments_.columns}};
   }
-  return bytes;
+  const int64_t band = index / strips_;
+  return {band / bands_, part_of(arguments_.rows, row_grain_, bands_, band % bands_),
+          part_of(arguments_.columns, column_grain_, strips_, index % strips_)};
 }
 
 }  // namespace symtrace::rt

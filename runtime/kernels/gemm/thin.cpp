@@ -1,5 +1,6 @@
 // A matrix times a few vectors. The time goes into reading the matrix, so nothing copies it.
 #include "runtime/kernels/gemm/blocked.h"
+#include "runtime/kernels/micro/tile.h"
 #include "runtime/simd/loops.h"
 
 namespace symtrace::rt {

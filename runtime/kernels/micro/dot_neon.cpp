@@ -37,10 +37,10 @@ struct StepOf<Dot::NeonI8mm> : PlainStep {
     return shuffle(a, b, [](int lane) { return 2 * kHalf + lane / 2 + lane % 2 * kLanes; });
   }
 
-  template <int kBits, int kRows, int kVectors>
-  [[gnu::always_inline]] static void multiply_run(Words (&sums)[kRows][kVectors], const char* left,
-                                                  int64_t row_bytes, const char* right,
-                                                  int64_t panel_bytes) {
+  template <int kBits, int kRows, int kVectors, int kPanels>
+  [[gnu::always_inline]] static void multiply_run(Words (&sums)[kRows][kVectors],
+                                                  const Cursors<kRows>& left,
+                                                  const Cursors<kPanels>& right) {
     constexpr int kPairs = (kRows + 1) / 2;
     const auto second_of = [](int pair) { return 2 * pair + 1 < kRows ? 2 * pair + 1 : 2 * pair; };
     Words squares[kPairs][kVectors][2];
@@ -53,13 +53,12 @@ struct StepOf<Dot::NeonI8mm> : PlainStep {
       Words rows[kPairs];
       for_each_sum<kPairs, 1>([&](int pair, int /*v*/) {
         int64_t words[2];
-        __builtin_memcpy(words, left + 2 * pair * row_bytes + 4 * step, sizeof words[0]);
-        __builtin_memcpy(words + 1, left + second_of(pair) * row_bytes + 4 * step, sizeof words[1]);
+        __builtin_memcpy(words, left[2 * pair] + 4 * step, sizeof words[0]);
+        __builtin_memcpy(words + 1, left[second_of(pair)] + 4 * step, sizeof words[1]);
         rows[pair] = __builtin_bit_cast(Words, (HalfVector<int64_t>{words[0], words[1]}));
       });
       for_each_sum<1, kVectors>([&](int /*row*/, int v) {
-        const char* at =
-            right + v / kVectorsPerPanel * panel_bytes + v % kVectorsPerPanel * sizeof(Words);
+        const char* at = right[v / kVectorsPerPanel] + v % kVectorsPerPanel * sizeof(Words);
         const Words first = weights_at<kBits>(at, step);
         const Words second = weights_at<kBits>(at, step + 1);
         const Words columns[] = {interleaved<0>(first, second), interleaved<1>(first, second)};

@@ -5,9 +5,10 @@
 #pragma once
 
 #include <cstddef>
+#include <initializer_list>
 
 #include "runtime/kernels/micro/tile.h"
-#include "runtime/kernels/quantized/drivers.h"
+#include "runtime/kernels/quantized/word_tile.h"
 
 #ifndef SYMTRACE_DOT_TARGET
 #define SYMTRACE_DOT_TARGET
@@ -15,7 +16,6 @@
 
 namespace symtrace::rt {
 
-using Words = Vector<int32_t>;
 template <int kBits>
 using Sums = std::conditional_t<kBits == 16, Floats, Words>;
 
@@ -40,119 +40,202 @@ inline Words splat_word(const char* at) {
 
 /// One that is not shared with an equal, since g++ would then copy each sum at every step.
 inline Words own_splat(const char* at) {
+#if defined(__AVX2__) && !defined(SYMTRACE_LANES)
+  Words words;  // a volatile read would go through two more registers
+  asm volatile("vpbroadcastd %1, %0" : "=v"(words) : "m"(*reinterpret_cast<const int32_t*>(at)));
+  return words;
+#else
   return splat(*reinterpret_cast<const volatile int32_t*>(at));
+#endif
 }
+
+/// Sums that outlast a run. If no registers are left for them they lie on the stack, behind a
+/// pointer that g++ cannot follow, since it would rather put the sums of the inner loop there.
+template <class V, int kRows, int kVectors, bool kHasRoom>
+class KeptSums {
+ public:
+  /// Calls `body(row, v, sum)` for each.
+  template <class Body>
+  [[gnu::always_inline]] void each(const Body& body) {
+    V* const sums = kHasRoom ? sums_ : opaque(&sums_[0]);
+    for_each_sum<kRows, kVectors>([&](int row, int v) { body(row, v, sums[row * kVectors + v]); });
+  }
+
+ private:
+  V sums_[kRows * kVectors];
+};
+
+template <int kRows, int kVectors>
+using Totals = KeptSums<Floats, kRows, kVectors, 3 * kRows * kVectors <= kAccumulators>;
+
+/// Where a tile is in each of its rows, or of its panels. If g++ saw how these are related, it
+/// would work out an address for each word ahead of the loop, and keep them all on the stack.
+template <int kCount>
+class Cursors {
+ public:
+  [[gnu::always_inline]] Cursors(const char* first, int64_t apart) {
+    for_each_sum<1, kCount>([&](int /*row*/, int index) { at_[index] = first + index * apart; });
+  }
+
+  [[gnu::always_inline]] const char* operator[](int index) const { return at_[index]; }
+  [[gnu::always_inline]] void advance(int64_t bytes) {
+    for_each_sum<1, kCount>(
+        [&](int /*row*/, int index) { at_[index] = opaque(at_[index] + bytes); });
+  }
+
+ private:
+  const char* at_[kCount];
+};
 
 /// The weights of step `step` of a run, as bytes or bf16.
 template <int kBits>
 [[gnu::always_inline]] inline Words weights_at(const char* run, int64_t step) {
-  const Words words = load(
-      reinterpret_cast<const int32_t*>(run + (kBits == 4 ? step / 2 : step) * Packing::kRowBytes));
+  const Words words = load_words(run + (kBits == 4 ? step / 2 : step) * Packing::kRowBytes);
   return kBits == 4 ? (step % 2 == 0 ? words : words >> 4) & 0x0f0f0f0f : words;
 }
 
 /// Adds a run's products to the sums of a tile.
-template <class Step, int kBits, int kPart = 0, int kRows, int kVectors>
+template <class Step, int kBits, int kPart = 0, int kRows, int kVectors, int kPanels>
 [[gnu::always_inline]] inline void multiply_run(Sums<kBits> (&sums)[kRows][kVectors],
-                                                const char* left, int64_t row_bytes,
-                                                const char* right, int64_t panel_bytes) {
-  constexpr int kAtOnce = kRows * kVectors > 12 ? 2 : 4;
+                                                const Cursors<kRows>& left,
+                                                const Cursors<kPanels>& right) {
   constexpr auto kSigns = static_cast<int32_t>(Step::kIsSigned && kBits == 8 ? 0x80808080U : 0U);
   if constexpr (kPart + 1 < Step::kParts) {  // in turn, or both parts of a word take registers
-    multiply_run<Step, kBits, kPart + 1>(sums, left, row_bytes, right, panel_bytes);
+    multiply_run<Step, kBits, kPart + 1>(sums, left, right);
   }
-#pragma GCC unroll 1
-  for (int done = 0; done < Run::kWords; done += kAtOnce) {
 #pragma GCC unroll 8
-    for (int step = 0; step < kAtOnce; ++step) {
-      Words weights[kVectors];
-      for_each_sum<1, kVectors>([&](int /*row*/, int v) {
-        const char* at =
-            right + v / kVectorsPerPanel * panel_bytes + v % kVectorsPerPanel * sizeof(Words);
-        weights[v] = Step::right_part(weights_at<kBits>(at, step) ^ kSigns, kPart);
+  for (int step = 0; step < Run::kWords; ++step) {
+    const auto weights_of = [&](int v) {
+      const char* at = right[v / kVectorsPerPanel] + v % kVectorsPerPanel * sizeof(Words);
+      return Step::right_part(weights_at<kBits>(at, step) ^ kSigns, kPart);
+    };
+    const auto factor_of = [&](int row) {
+      return Step::left_part(splat_word(left[row] + 4 * step), kPart);
+    };
+    // The shorter side of the tile stays in registers while the other goes by.
+    constexpr bool kHoldsRows = kRows < kVectors;
+    constexpr int kHeld = kHoldsRows ? kRows : kVectors;
+    Words held[kHeld];
+    for_each_sum<1, kHeld>([&](int /*row*/, int index) {
+      held[index] = kHoldsRows ? factor_of(index) : weights_of(index);
+    });
+    for_each_sum<kRows * kVectors / kHeld, 1>([&](int other, int /*v*/) {
+      const Words passing = kHoldsRows ? weights_of(other) : factor_of(other);
+      for_each_sum<1, kHeld>([&](int /*row*/, int index) {
+        Sums<kBits>& sum = kHoldsRows ? sums[index][other] : sums[other][index];
+        sum = kHoldsRows ? Step::add(sum, passing, held[index])
+                         : Step::add(sum, held[index], passing);
       });
-#pragma GCC unroll 6
-      for (int row = 0; row < kRows; ++row) {
-        const Words factor = Step::left_part(splat_word(left + row * row_bytes + 4 * step), kPart);
-        for_each_sum<1, kVectors>([&](int /*row*/, int v) {
-          sums[row][v] = Step::add(sums[row][v], weights[v], factor);
-        });
-      }
-    }
-    left += 4 * kAtOnce;
-    right += (kBits == 4 ? kAtOnce / 2 : kAtOnce) * Packing::kRowBytes;
+    });
   }
 }
 
-/// Where a tile is in its strip.
-template <int kBits>
-struct TileCursor {
-  static constexpr int64_t kLeftBytes = kBits == 16 ? Run::kLength : sizeof(Run);
-  static constexpr int64_t kRightBytes = (kBits == 4 ? 4 : 8) * Packing::kRowBytes;
-
-  void advance() {
-    left += kLeftBytes;
-    right += kRightBytes;
-  }
-
-  const char* left;
-  const char* right;
-};
-
 /// Prefetches go out with each run, so that they spread over the whole strip.
 struct Fetcher {
-  template <int kPanels>
-  [[gnu::always_inline]] void fetch(int64_t panel_bytes) {
-    for (int64_t line = 0; line < step; line += kAlignment) {
+  template <int kPanels, int kLocality>
+  [[gnu::always_inline]] void fetch() {
+    int64_t line = 0;
+    do {  // as often for each run, so that the branch is predicted
 #pragma GCC unroll 4
       for (int panel = 0; panel < kPanels; ++panel) {
-        __builtin_prefetch(at + line + panel * panel_bytes, 0, 2);
+        __builtin_prefetch(at + line + panel * panel_bytes, 0, kLocality);
       }
-    }
+      line += kAlignment;
+    } while (line < step);
     at += step;
   }
 
   const char* at;
   int64_t step;
+  int64_t panel_bytes;
 };
 
-/// Adds the sums of a group to the result. `run` is one of the group's.
+/// Adds the sums of a group to the totals. `run` is where one of the group's runs lies in the rows.
 template <int kBits, int kRows, int kVectors>
-[[gnu::always_inline]] inline void finish_group(const Sums<kBits> (&sums)[kRows][kVectors],
-                                                const DotStrip& strip, int64_t top, int64_t group,
-                                                const char* run) {
-  alignas(kAlignment) static constexpr float kZeros[kMostPanels * kPanel] = {};
-  const int64_t step = strip.result_row_step;
-  float* result = static_cast<float*>(strip.result) + top * step;
-  const bool is_first = group == 0 && !strip.accumulate;
-  const float* before = is_first ? kZeros : result;
-  const int64_t before_step = is_first ? 0 : step;
-  const auto each_row = [&](auto sum_of) {
-#pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row) {
-      const Floats scale = kBits == 16
-                               ? splat(1.0F)
-                               : __builtin_bit_cast(Floats, splat_word(run + offsetof(Run, scale)));
-      for_each_sum<1, kVectors>([&](int /*row*/, int v) {
-        store(result + v * kLanes, sum_of(sums[row][v], v, scale, load(before + v * kLanes)));
-      });
-      result += step;
-      before += before_step;
-      run += strip.left_row_bytes;
-    }
-  };
-  if (strip.scales == nullptr) {
-    return each_row([](Sums<kBits> sum, int /*v*/, Floats /*scale*/, Floats earlier) {
-      return __builtin_bit_cast(Floats, __builtin_bit_cast(Sums<kBits>, earlier) + sum);
+[[gnu::always_inline]] inline void finish_group(Totals<kRows, kVectors>& totals,
+                                                const Sums<kBits> (&sums)[kRows][kVectors],
+                                                const DotStrip& strip, const char* group_scales,
+                                                const Cursors<kRows>& rows, int64_t run) {
+  if (strip.scale_bytes == 0) {
+    return totals.each([&](int row, int v, Floats& total) {
+      total = __builtin_bit_cast(Floats, __builtin_bit_cast(Sums<kBits>, total) + sums[row][v]);
     });
   }
-  const float* const scales = strip.scales + group * kPanel;
-  const int64_t scales_step = strip.scales_panel_step;
-  each_row([&](Sums<kBits> sum, int v, Floats scale, Floats earlier) {
-    const Floats real = __builtin_convertvector(sum, Floats);
-    const float* at = scales + v / kVectorsPerPanel * scales_step + v % kVectorsPerPanel * kLanes;
-    return multiply_add(real * load(at), scale, earlier);
+  Floats scales[kVectors];
+  const auto read_scales = [&](int64_t scale_bytes) {
+    for_each_sum<1, kVectors>([&](int /*row*/, int v) {
+      scales[v] =
+          load_scales(scale_bytes, group_scales + v / kVectorsPerPanel * strip.scales_panel_bytes,
+                      v % kVectorsPerPanel * kLanes);
+    });
+  };
+  strip.scale_bytes == sizeof(float) ? read_scales(sizeof(float)) : read_scales(sizeof(BFloat16));
+  Floats scale = splat(1.0F);
+  totals.each([&](int row, int v, Floats& total) {
+    if (kBits != 16 && v == 0) {
+      scale = __builtin_bit_cast(Floats, own_splat(rows[row] + run + offsetof(Run, scale)));
+    }
+    const Floats real = __builtin_convertvector(sums[row][v], Floats);
+    total = pinned(multiply_add(real * scales[v], scale, total));
   });
+}
+
+/// Sums the groups of one tile.
+template <class Step, int kBits, int kPanels, int kRows, int kVectors>
+[[gnu::always_inline]] inline void multiply_groups(Totals<kRows, kVectors>& totals,
+                                                   const DotStrip& strip, Cursors<kRows> left,
+                                                   Fetcher& fetcher) {
+  constexpr int64_t kLeftBytes = kBits == 16 ? Run::kLength : sizeof(Run);
+  constexpr int64_t kRightBytes = (kBits == 4 ? 4 : 8) * Packing::kRowBytes;
+  constexpr bool kHasOffsets = kBits != 16 && !(Step::kIsSigned && kBits == 8);
+  Cursors<kPanels> right(strip.words, strip.panel_bytes);
+  const char* scales = strip.scales;
+  KeptSums<Words, kRows, kVectors, false> earlier;
+  for (int64_t to_do = strip.runs; to_do > 0; scales += kPanel * strip.scale_bytes) {
+    int64_t runs = smaller(to_do, strip.runs_in_group);
+    to_do -= runs;
+    Sums<kBits> sums[kRows][kVectors];
+    const auto start = [&](size_t field) {
+      for_each_sum<kRows, kVectors>([&](int row, int v) {
+        if constexpr (kHasOffsets) {
+          sums[row][v] = own_splat(left[row] + field);
+        } else {
+          sums[row][v] = Sums<kBits>{};
+        }
+      });
+    };
+    const auto multiply = [&] {
+      kPanels <= 2 && strip.streams ? fetcher.fetch<kPanels, 3>() : fetcher.fetch<kPanels, 2>();
+      if constexpr (requires { Step::kMultipliesRuns; }) {
+        Step::template multiply_run<kBits>(sums, left, right);
+      } else {
+        multiply_run<Step, kBits>(sums, left, right);
+      }
+      left.advance(kLeftBytes);
+      right.advance(kRightBytes);
+    };
+    if constexpr (Step::kIsNarrow) {
+      for (bool is_first = true;; is_first = false) {
+        start(offsetof(Run, half_offsets));
+        multiply();
+        for_each_sum<kRows, kVectors>(
+            [&](int row, int v) { sums[row][v] = Step::widen(sums[row][v]); });
+        if (!is_first) {
+          earlier.each([&](int row, int v, Words sum) { sums[row][v] += sum; });
+        }
+        if (--runs == 0) {
+          break;
+        }
+        earlier.each([&](int row, int v, Words& sum) { sum = sums[row][v]; });
+      }
+    } else {
+      start(offsetof(Run, group_offset));
+      do {
+        multiply();
+      } while (--runs > 0);
+    }
+    finish_group<kBits>(totals, sums, strip, scales, left, -kLeftBytes);
+  }
 }
 
 /// Multiplies `tiles` tiles of kRows rows, from row `first` on.
@@ -161,93 +244,71 @@ SYMTRACE_DOT_TARGET [[gnu::flatten]] void multiply_dot_tiles(const DotStrip& str
                                                              int64_t tiles,
                                                              Fetcher& shared_fetcher) {
   constexpr int kVectors = kPanels * kVectorsPerPanel;
-  constexpr bool kHasOffsets = kBits != 16 && !(Step::kIsSigned && kBits == 8);
-  const int64_t row_bytes = strip.left_row_bytes;
-  const int64_t panel_bytes = strip.panel_bytes;
   Fetcher fetcher = shared_fetcher;
-  Words totals[kRows][kVectors];
-  asm volatile("" : : "r"(totals) : "memory");  // there are no registers left for these
   for (int64_t top = first; top < first + tiles * kRows; top += kRows) {
-    TileCursor<kBits> at{static_cast<const char*>(strip.left) + top * row_bytes, strip.words};
-    for (int64_t group = 0, left = strip.runs; left > 0; ++group) {
-      const int64_t runs = smaller(left, strip.runs_in_group);
-      left -= runs;
-      Sums<kBits> sums[kRows][kVectors];
-      const auto start = [&](size_t field) {
-        for_each_sum<kRows, kVectors>([&](int row, int v) {
-          if constexpr (kHasOffsets) {
-            sums[row][v] = own_splat(at.left + row * row_bytes + field);
-          } else {
-            sums[row][v] = Sums<kBits>{};
-          }
-        });
-      };
-      const auto multiply = [&] {
-        fetcher.fetch<kPanels>(panel_bytes);
-        if constexpr (requires { Step::kMultipliesRuns; }) {
-          Step::template multiply_run<kBits>(sums, at.left, row_bytes, at.right, panel_bytes);
-        } else {
-          multiply_run<Step, kBits>(sums, at.left, row_bytes, at.right, panel_bytes);
-        }
-        at.advance();
-      };
-      if constexpr (Step::kIsNarrow) {
-        for (int64_t run = 0;; ++run) {
-          start(offsetof(Run, half_offsets));
-          multiply();
-          for_each_sum<kRows, kVectors>(
-              [&](int row, int v) { sums[row][v] = Step::widen(sums[row][v]); });
-          if (run > 0) {
-            for_each_sum<kRows, kVectors>([&](int row, int v) { sums[row][v] += totals[row][v]; });
-          }
-          if (run + 1 == runs) {
-            break;
-          }
-          for_each_sum<kRows, kVectors>([&](int row, int v) { totals[row][v] = sums[row][v]; });
-        }
-      } else {
-        start(offsetof(Run, group_offset));
-        int64_t run = 0;
-        do {
-          multiply();
-        } while (++run < runs);
-      }
-      finish_group<kBits>(sums, strip, top, group, at.left - at.kLeftBytes);
-    }
+    Totals<kRows, kVectors> totals;
+    const auto each_result = [&](const auto& body) {
+      const int64_t row_step = strip.result_row_step;
+      const int64_t panel_step = strip.result_panel_step;
+      float* line = static_cast<float*>(strip.result) + top * row_step;
+      totals.each([&](int row, int v, Floats& total) {
+        line = row > 0 && v == 0 ? opaque(line + row_step) : line;
+        body(total, line + in_panels(v, panel_step));
+      });
+    };
+    strip.accumulate ? each_result([](Floats& total, const float* at) { total = load(at); })
+                     : each_result([](Floats& total, const float* /*at*/) { total = Floats{}; });
+    const char* const left = static_cast<const char*>(strip.left) + top * strip.left_row_bytes;
+    multiply_groups<Step, kBits, kPanels>(totals, strip, Cursors<kRows>(left, strip.left_row_bytes),
+                                          fetcher);
+    each_result([](const Floats& total, float* at) { store(at, total); });
   }
   shared_fetcher = fetcher;
 }
 
-/// To save code, a tile is as wide as it can be, or one panel.
-template <class Step, int kBits, int kRows = kTileRows>
-auto dot_tile_function(int64_t rows, bool is_wide) {
+/// To save code, a tile has a width of `word_panels_for`, or one panel.
+template <class Step, int kBits, int kRows = kMostStreamedRows>
+auto dot_tile_function(int64_t rows, int64_t panels) {
   if constexpr (kRows > 1) {
     if (rows < kRows) {
-      return dot_tile_function<Step, kBits, kRows - 1>(rows, is_wide);
+      return dot_tile_function<Step, kBits, kRows - 1>(rows, panels);
     }
   }
-  return is_wide ? &multiply_dot_tiles<Step, kBits, kRows, panels_for(kRows)>
-                 : &multiply_dot_tiles<Step, kBits, kRows, 1>;
+  constexpr int kBlocked = word_panels_for(kRows, false);
+  constexpr int kStreamed = word_panels_for(kRows, true);
+  if (panels == kBlocked) {
+    return &multiply_dot_tiles<Step, kBits, kRows, kBlocked>;
+  }
+  return panels == kStreamed ? &multiply_dot_tiles<Step, kBits, kRows, kStreamed>
+                             : &multiply_dot_tiles<Step, kBits, kRows, 1>;
 }
 
 /// `multiply_words`, with that Step.
 template <class Step, int kBits>
 void multiply_with(DotStrip strip, int64_t rows, int64_t panels) {
-  const auto [tiles, short_rows, tall_tiles] = TileRows(rows);
-  const bool is_wide =
-      panels == panels_for(short_rows) && (tall_tiles == 0 || panels == panels_for(short_rows + 1));
-  const int64_t fetch_step = ceil_div(TileCursor<kBits>::kRightBytes, tiles);
-  for (int64_t panel = 0; panel < (is_wide ? 1 : panels); ++panel) {
-    Fetcher fetcher{strip.upcoming + panel * strip.panel_bytes,
-                    strip.upcoming == nullptr ? 0 : fetch_step};
-    if (tall_tiles > 0) {
-      dot_tile_function<Step, kBits>(short_rows + 1, is_wide)(strip, 0, tall_tiles, fetcher);
+  const auto [tiles, short_rows, tall_tiles] =
+      TileRows(rows, strip.streams ? kMostStreamedRows : kTileRows);
+  const int64_t tall_rows = short_rows + (tall_tiles > 0 ? 1 : 0);
+  DotStrip::Upcoming& upcoming = strip.upcoming;
+  upcoming.start = upcoming.bytes > 0 ? upcoming.start : strip.words;
+  const int64_t fetch_step = ceil_div(upcoming.bytes, tiles * larger(strip.runs, 1));
+  while (panels > 0) {
+    int64_t done = 1;
+    for (const bool streams : {true, strip.streams}) {
+      const int64_t width = word_panels_for(short_rows, streams);
+      done = width <= panels && width == word_panels_for(tall_rows, streams) ? width : done;
     }
-    dot_tile_function<Step, kBits>(short_rows, is_wide)(strip, tall_tiles * (short_rows + 1),
-                                                        tiles - tall_tiles, fetcher);
-    strip.words += strip.panel_bytes;
-    strip.scales += strip.scales == nullptr ? 0 : strip.scales_panel_step;
-    strip.result = static_cast<float*>(strip.result) + kPanel;
+    Fetcher fetcher{upcoming.start, fetch_step, upcoming.panel_bytes};
+    if (tall_tiles > 0) {
+      dot_tile_function<Step, kBits>(tall_rows, done)(strip, 0, tall_tiles, fetcher);
+    }
+    dot_tile_function<Step, kBits>(short_rows, done)(strip, tall_tiles * tall_rows,
+                                                     tiles - tall_tiles, fetcher);
+    panels -= done;
+    upcoming.start += done * upcoming.panel_bytes;
+    strip.words += done * strip.panel_bytes;
+    strip.scales += done * strip.scales_panel_bytes;
+    strip.result = static_cast<float*>(strip.result) + done * strip.result_panel_step;
   }
 }
 

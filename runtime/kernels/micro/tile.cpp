@@ -25,14 +25,18 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
   const char* fetch = fetch_cursor;
   for (int64_t top = first; top < first + tiles * kRows; top += kRows) {
     Vector<T> sums[kRows][kVectors] = {};
+    if (kLayout != Layout::ByColumn && std::is_same_v<Storage, T> && strip.begun != nullptr) {
+      for_each_sum<kRows, kVectors>([&](int row, int v) {
+        sums[row][v] = load(strip.begun + ((top + row) * kVectors + v) * kLanes);
+      });
+    }
     const T* left = strip.left + top * (kIsInterleaved ? round_up(strip.depth, kRun) : row_step);
     const Storage* right = strip.right;
     const auto step = [&] {
       Vector<T> factors[kVectors];
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
-        factors[v] =
-            load_floats(right + v / kVectorsPerPanel * panel_step + v % kVectorsPerPanel * kLanes);
+        factors[v] = load_floats(right + in_panels(v, panel_step));
       }
 #pragma GCC unroll 6
       for (int row = 0; row < kRows; ++row) {
@@ -64,15 +68,12 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
     }
     T* result = strip.result + top * strip.result_row_step;
     const int64_t result_step = strip.result_row_step;
+    const int64_t result_panel_step = strip.result_panel_step;
     const bool accumulate = strip.accumulate;
-#pragma GCC unroll 6
-    for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 16
-      for (int v = 0; v < kVectors; ++v) {
-        T* at = result + row * result_step + v * kLanes;
-        store(at, accumulate ? load(at) + sums[row][v] : sums[row][v]);
-      }
-    }
+    for_each_sum<kRows, kVectors>([&](int row, int v) {
+      T* at = result + row * result_step + in_panels(v, result_panel_step);
+      store(at, accumulate ? load(at) + sums[row][v] : sums[row][v]);
+    });
   }
   fetch_cursor = fetch;
 }

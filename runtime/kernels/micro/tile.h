@@ -39,6 +39,36 @@ constexpr int64_t panels_for(int64_t rows) {
   return TileShape<float>::panels_for(rows);
 }
 
+template <int kRows, int kVectors, class Body>
+[[gnu::always_inline]] inline void for_each_sum(const Body& body) {
+#pragma GCC unroll 64
+  for (int index = 0; index < kRows * kVectors; ++index) {
+    body(index / kVectors, index % kVectors);
+  }
+}
+
+/// Where vector `v` of a tile's row lies, among panels of 32-bit lanes or of elements.
+[[gnu::always_inline]] inline int64_t in_panels(int v, int64_t panel_step) {
+  return v / kVectorsPerPanel * panel_step + v % kVectorsPerPanel * kLanes;
+}
+
+/// Keeps g++ from working out many addresses ahead, or holding what they point to, in registers
+/// that a tile does not have.
+template <class T>
+[[gnu::always_inline]] inline T* opaque(T* at) {
+  asm volatile("" : "+r"(at));
+  return at;
+}
+
+/// Keeps g++ from putting off work on a value, which would leave others waiting on the stack.
+template <class V>
+[[gnu::always_inline]] inline V pinned(V value) {
+#if defined(__x86_64__) && !defined(SYMTRACE_LANES)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 /// How the left factor lies. In the last two, a tile finds its rows at constant offsets.
 enum class Layout : uint8_t {
   Strided,
@@ -60,6 +90,9 @@ struct Strip {
   bool accumulate;
   /// Panels laid out like `right`, to fetch from memory while this strip is computed. May be null.
   const Storage* upcoming;
+  int64_t result_panel_step = kPanel;
+  /// Sums to go on from, as [rows, panels * kPanel], or null for zeros.
+  const Sum<Storage>* begun = nullptr;
 };
 
 /// `panels` is at most panels_for(rows). Storage narrower than float is widened in registers, and

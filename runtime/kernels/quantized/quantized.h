@@ -26,16 +26,24 @@ struct DotStrip {
   int64_t left_row_bytes;
   const char* words;
   int64_t panel_bytes;
-  /// For each panel, [groups, kPanel]. If it is null, integer sums stay i32.
-  const float* scales;
-  int64_t scales_panel_step;
+  /// For each panel, [groups, kPanel] of bf16 or f32. With no `scale_bytes`, integer sums stay i32.
+  const char* scales;
+  int64_t scales_panel_bytes;
+  int64_t scale_bytes;
   void* result;
   int64_t result_row_step;
+  int64_t result_panel_step = kPanel;
   int64_t runs;
   int64_t runs_in_group;
   bool accumulate;
-  /// Panels laid out like `words`, to fetch from memory meanwhile.
-  const char* upcoming;
+  /// Whether one tile takes all the rows, so that what it fetches is soon wanted, and only once.
+  bool streams;
+  /// So many bytes for each panel, to fetch from memory meanwhile.
+  struct Upcoming {
+    const char* start;
+    int64_t panel_bytes;
+    int64_t bytes;
+  } upcoming;
 };
 
 using DotTile = void (*)(const DotStrip& strip, int64_t rows, int64_t panels);
@@ -74,13 +82,15 @@ template <class Storage>
 void quantize_block(const QuantizeArguments& arguments, Range rows, Range columns);
 
 /// Follows a product's epilogue, and rounds each block that it has stored while that is in the
-/// cache. The blocks must start and end at groups, as those of `dot_product` do.
+/// cache.
 template <class Storage>
 struct ThenQuantize {
   Epilogue first;
   QuantizeArguments arguments;
 
-  Epilogue epilogue() const { return {apply, this}; }
+  Epilogue epilogue() const {
+    return {apply, this, larger(first.column_grain, arguments.rounding.group)};
+  }
   static void apply(const void* erased, const Block& block);
 };
 

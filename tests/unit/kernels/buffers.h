@@ -49,8 +49,8 @@ class Fenced {
 /// task gets the last worker's scratch, which ends at the fence.
 class FakeWorkers {
  public:
-  FakeWorkers(int32_t count, int64_t scratch_bytes)
-      : host_{.self = &host_, .parallel_for = in_reverse, .workers = count},
+  FakeWorkers(int32_t count, int64_t scratch_bytes, int32_t l1_bytes = 0)
+      : host_{.self = &host_, .parallel_for = in_reverse, .workers = count, .l1_bytes = l1_bytes},
         scratch_(count * scratch_bytes),
         workers_(host_, scratch_.data(), scratch_bytes) {
     REQUIRE(workers_.count() == count);

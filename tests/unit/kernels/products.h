@@ -4,9 +4,19 @@
 #include <cmath>
 #include <vector>
 
+#include "runtime/common/extensions.h"
 #include "tests/unit/kernels/buffers.h"
 
 namespace symtrace::rt {
+
+/// Whether this test can call AMX's kernels, which leave a few rows to VNNI.
+inline bool runs_amx([[maybe_unused]] Extension extension) {
+#if defined(SYMTRACE_EMULATES_AMX)
+  return has(Extension::Avx512Vnni);
+#else
+  return has(extension);
+#endif
+}
 
 /// An epilogue that adds each block to a matrix, so that one given twice shows.
 struct Collector {

@@ -23,7 +23,7 @@ std::vector<ProductKernel> kernels(bool keeps_to_bounds) {
   }
 #endif
 #if defined(__AVX512F__) && !defined(SYMTRACE_LANES)
-  if (has(Extension::AmxInt8)) {
+  if (runs_amx(Extension::AmxInt8)) {
     all.push_back(dot_product<Dot::Amx, kBits>);
   }
 #endif
@@ -52,7 +52,7 @@ void check_dot_product(unsigned seed, float left_size = 1, float right_size = 1)
   constexpr bool kRounds = std::is_same_v<Storage, float>;
   constexpr DType kType = kRounds ? DType::F32 : DType::I8;
   std::mt19937 random(seed);
-  const int64_t rows = pick(random, {1, 2, 5, 6, 7, 13, 33, 150});
+  const int64_t rows = pick(random, {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 33, 150});
   const int64_t columns = pick(random, {1, 16, 17, rows > 100 ? 33 : 130});
   const int64_t depth = pick(random, {1, 32, 100, rows * columns > 1000 ? 70 : 2500});
   const int64_t group = pick(random, {32, 64, kRounds ? 64 : 96, kRounds ? 64 : 384});
@@ -121,7 +121,7 @@ void check_dot_product(unsigned seed, float left_size = 1, float right_size = 1)
 }
 
 TEST_CASE("every way to multiply bytes gives the same bits, even where 16 bits would overflow") {
-  for (unsigned seed = 0; seed < 25; ++seed) {
+  for (unsigned seed = 0; seed < 36; ++seed) {
     check_dot_product<8, float>(seed);
     check_dot_product<4, float>(seed + 100);
     check_dot_product<8, int8_t>(seed + 200);

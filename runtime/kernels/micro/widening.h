@@ -1,0 +1,38 @@
+// Widens quantised weights to f32: into a panel for many rows, or in the registers of a tile for a
+// few. Both make the same weights and sums, to the bit.
+#pragma once
+
+#include "runtime/kernels/micro/tile.h"
+#include "runtime/kernels/quantized/panels.h"
+
+namespace symtrace::rt {
+
+/// Writes part of a panel as [depth, kPanel], up to the end of its last word.
+template <int kBits>
+void widen_panel(const Packing& packing, const char* panel, float* to, Range depth);
+
+/// Enough sums to hide the latency of FMA, and few enough to leave registers for the widening.
+constexpr int64_t widened_panels_for(int64_t rows) {
+  const int64_t fitting = kAccumulators * 2 / 3 / kVectorsPerPanel / rows;
+  return fitting >= 4 && kVectorsPerPanel == 1 ? 4 : (fitting >= 2 ? 2 : 1);
+}
+
+/// A few rows, and the panels that stream past them. They are `spacing` panels apart.
+struct WidenedStrip {
+  /// With zeros up to the end of the last word.
+  const float* left;
+  int64_t left_step;
+  const Packing& packing;
+  const char* panel;
+  int64_t spacing;
+  /// Its sums are added to the result, unless it is the first.
+  Range depth;
+  float* result;
+  int64_t result_step;
+};
+
+/// For at most kTileRows rows.
+template <int kBits>
+void multiply_widened(const WidenedStrip& strip, int64_t rows, int64_t panels);
+
+}  // namespace symtrace::rt

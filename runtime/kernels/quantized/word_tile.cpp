@@ -1,0 +1,142 @@
+#include "runtime/kernels/quantized/word_tile.h"
+
+namespace symtrace::rt {
+namespace {
+
+/// So many runs of a block's rows fit the scratch.
+constexpr int64_t kMostRuns = 64;
+static_assert(kMostRuns * sizeof(Run) / 4 + 2 * kPanel <= 2 * kBlockDepth);
+
+/// With more tiles than this, it pays to unpack nibbles once for all of them.
+constexpr int64_t kMostTilesOfNibbles = 4;
+
+/// A product's depth, in runs.
+struct Runs {
+  explicit Runs(const Packing& packing)
+      : is_bf16(packing.bits == 16),
+        count(packing.padded_depth() / (is_bf16 ? Run::kLength / 2 : Run::kLength)),
+        // Sums of bf16 round, so where they are stored must not depend on the block.
+        in_group(is_bf16 ? Run::kMostInGroup : packing.group / Run::kLength),
+        left_words(is_bf16 ? Run::kWords : sizeof(Run) / 4) {}
+
+  bool is_bf16;
+  int64_t count;
+  int64_t in_group;
+  int64_t left_words;
+};
+
+bool streams(const Packing& packing, int64_t rows) {
+  const Runs runs(packing);
+  return rows <= kMostStreamedRows && fits_left_buffer(rows, runs.count * runs.left_words);
+}
+
+Rows<float> dense_words(const void* source, int64_t /*matrix*/, Range rows, Range words,
+                        float* /*buffer*/, int64_t /*step*/) {
+  const auto& left = *static_cast<const Strided*>(source);
+  const int64_t step = left.strides[0] * size_of(left.dtype) / 4;
+  return {static_cast<const float*>(left.data) + rows.first * step + words.first, step};
+}
+
+}  // namespace
+
+LeftFactor<float> left_words(const MatMulArguments& arguments) {
+  return {&arguments.left, dense_words, true};
+}
+
+void unpack_nibbles(char* to, const char* from, int64_t bytes) {
+  auto* lines = reinterpret_cast<int32_t*>(to);
+  for (const char* row = from; row < from + bytes; row += Packing::kRowBytes, lines += 2 * kPanel) {
+#pragma GCC unroll 4
+    for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
+      const Words words = load_words(row + 4 * lane);
+      store(lines + lane, words & 0x0f0f0f0f);
+      store(lines + kPanel + lane, (words >> 4) & 0x0f0f0f0f);
+    }
+  }
+}
+
+Cutting WordTile::cutting(const Product& product) {
+  return {kTileRows, kMostPanels * kPanel, false,
+          streams(product.arguments.packing, product.arguments.rows)};
+}
+
+WordTile::WordTile(const Product& product, const BlockTask& task, Scratch& memory, DotTile of_words,
+                   DotTile of_bytes)
+    : weights_(static_cast<const char*>(product.arguments.right.data)),
+      panel_bytes_(product.arguments.packing.panel_bytes()),
+      words_offset_(product.arguments.packing.words_offset()),
+      scale_bytes_(product.arguments.packing.scale_bytes),
+      run_bytes_((product.arguments.packing.bits == 4 ? 4 : 8) * Packing::kRowBytes),
+      rows_(task.rows.count),
+      unpacks_(of_bytes != nullptr && rows_ > kMostTilesOfNibbles * kTileRows),
+      tile_(unpacks_ ? of_bytes : of_words) {
+  const Runs runs(product.arguments.packing);
+  const bool is_streamed = streams(product.arguments.packing, rows_);
+  const int64_t width = word_panels_for(is_streamed ? rows_ : kTileRows, is_streamed);
+  const int64_t strip_run_bytes = width * (unpacks_ ? 2 : 1) * run_bytes_;
+  const int64_t groups = product.arguments.depth == 0 ? 0 : ceil_div(runs.count, runs.in_group);
+  walk_ = {.depth = runs.count,
+           .grain = runs.in_group,
+           .parts = smaller(groups, 1),
+           .unit = runs.left_words,
+           .width = width,
+           .streams = is_streamed};
+  int64_t most = 0;
+  if (!walk_.streams) {
+    // A strip stays in the first cache while the rows go by.
+    const int64_t strip_bytes = smaller(product.l1_bytes, 64 << 10) * 3 / 4;
+    most = larger(1, smaller(kMostRuns, strip_bytes / strip_run_bytes) / runs.in_group);
+    walk_.parts = ceil_div(groups, most);
+  }
+  unpacked_ = memory.take<char>(unpacks_ ? most * runs.in_group * strip_run_bytes : 0);
+}
+
+void WordTile::multiply(const Pass<float>& pass) const {
+  const char* const first = panel(pass.column);
+  const int64_t bytes = pass.depth.count * run_bytes_;
+  const int64_t step = pass.spacing * panel_bytes_;
+  DotStrip strip{.left = pass.left.data,
+                 .left_row_bytes = pass.left.row_step * 4,
+                 .words = first + words_offset_ + pass.depth.first * run_bytes_,
+                 .panel_bytes = step,
+                 .scales = first,
+                 .scales_panel_bytes = step,
+                 .scale_bytes = scale_bytes_,
+                 .result = pass.result,
+                 .result_row_step = pass.result_step,
+                 .result_panel_step = pass.spacing * kPanel,
+                 .runs = pass.depth.count,
+                 .runs_in_group = walk_.grain,
+                 .accumulate = pass.depth.first > 0,
+                 .streams = walk_.streams};
+  if (walk_.streams) {
+    const int64_t streams = pass.panels == walk_.width ? walk_.width : 1;
+    strip.upcoming = {strip.words + kStreamLead / streams, step, panel_bytes_};
+    return tile_(strip, rows_, pass.panels);
+  }
+  strip.scales += pass.depth.first / walk_.grain * kPanel * scale_bytes_;
+  strip.upcoming = {panel(pass.next_column) + words_offset_ + pass.next_depth * run_bytes_, step,
+                    bytes};
+  fetch_scales(pass);
+  if (unpacks_) {
+    for (int64_t index = 0; index < pass.panels; ++index) {
+      unpack_nibbles(unpacked_ + index * 2 * bytes, strip.words + index * step, bytes);
+    }
+    strip.words = unpacked_;
+    strip.panel_bytes = 2 * bytes;
+  }
+  tile_(strip, rows_, pass.panels);
+}
+
+void WordTile::fetch_scales(const Pass<float>& pass) const {
+  const int64_t group_bytes = kPanel * scale_bytes_;
+  const char* scales = panel(pass.next_column) + pass.next_depth / walk_.grain * group_bytes;
+  const int64_t bytes = pass.depth.count / walk_.grain * group_bytes;
+  for (int64_t index = 0; index < pass.panels; ++index, scales += panel_bytes_) {
+    for (int64_t at = 0; at < bytes; at += kAlignment) {
+      __builtin_prefetch(scales + at, 0, 2);
+    }
+  }
+}
+
+}  // namespace symtrace::rt
