@@ -42,6 +42,7 @@ struct Flags {
   bool json = false;
   bool bench = false;
   bool profile = false;
+  bool is_verbose = false;
 };
 
 void run_model(const Flags& flags) {
@@ -106,7 +107,7 @@ void run_model(const Flags& flags) {
     print_result(benchmark(model, inputs.values(), flags.threads));
   }
   if (flags.profile || !flags.timeline.empty()) {
-    print_result(profile(model, inputs.values(), flags.threads, flags.timeline));
+    print_result(profile(model, inputs.values(), flags.threads, flags.timeline, flags.is_verbose));
   }
 }
 
@@ -160,7 +161,10 @@ int main(int argc, char** argv) {
   CLI::Option* info = app.add_flag("--info", flags.info, "Describe the model, and do not run it");
   app.add_flag("--json", flags.json, "With --info, print the manifest")->needs(info);
   app.add_flag("--bench", flags.bench, "Time repeated calls");
-  app.add_flag("--profile", flags.profile, "Time each kernel");
+  CLI::Option* profile =
+      app.add_flag("--profile", flags.profile, "Time each kind of layer, and the longest layers");
+  app.add_flag("-v,--verbose", flags.is_verbose, "With --profile, list every kernel")
+      ->needs(profile);
   app.add_option("--chrome-trace", flags.timeline,
                  "Profile, and write one call to this file, for chrome://tracing");
   return symtrace::run_command(app, argc, argv, [&] {

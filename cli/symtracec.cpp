@@ -5,8 +5,8 @@
 
 #include "cli/command.h"
 #include "compiler/driver/pipeline.h"
-#include "compiler/driver/summary.h"
 #include "compiler/ops/registry.h"
+#include "compiler/report/summary.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/text.h"
 #include "compiler/weights/weights_file.h"
@@ -199,9 +199,13 @@ int main(int argc, char** argv) {
   app.add_option("--load-library", options.libraries,
                  "A shared library that registers custom operators, for the aten executor")
       ->allow_extra_args(false);
+  CLI::Option* explain =
+      app.add_flag("--explain", options.explains,
+                   "Print on one screen where the time goes, and what the passes saved or rounded");
   app.add_flag(
-      "--explain", options.explains,
-      "Print where the time goes, which kernel runs each operation and why, and where fusion ends");
+         "-v,--verbose", options.is_verbose,
+         "With --explain, list every layer, which kernel runs it and why, and where fusion ends")
+      ->needs(explain);
   app.add_option("--kernel", options.kernels,
                  "Use this row of the kernel table wherever it applies; may be repeated")
       ->allow_extra_args(false);

@@ -23,9 +23,10 @@ symtrace_layer(toolchain USES symtrace_target symtrace_trace ${CMAKE_DL_LIBS})
 target_compile_definitions(symtrace_toolchain PRIVATE SYMTRACE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(toolchain/toolchain.cpp PROPERTIES
                             COMPILE_DEFINITIONS "${SYMTRACE_MODEL_FLAG_DEFINITIONS};SYMTRACE_EIGEN=\"${EIGEN_INCLUDE_DIR}\"")
-symtrace_layer(driver USES symtrace_frontend symtrace_passes symtrace_emit symtrace_toolchain)
+symtrace_layer(report USES symtrace_passes symtrace_plan)
+symtrace_layer(driver USES symtrace_frontend symtrace_report symtrace_emit symtrace_toolchain)
 
 symtrace_precompile(symtrace_trace algorithm cmath filesystem compiler/trace/builder.h)
-foreach(layer arrays ops frontend passes loops plan backends weights emit toolchain driver)
+foreach(layer arrays ops frontend passes loops plan backends weights emit toolchain report driver)
   symtrace_precompile(symtrace_${layer} REUSE_FROM symtrace_trace)
 endforeach()

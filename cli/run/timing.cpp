@@ -7,7 +7,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
+
 #include "compiler/support/files.h"
+#include "compiler/support/layer_times.h"
+#include "compiler/support/text.h"
 
 namespace symtrace {
 namespace {
@@ -38,6 +41,7 @@ struct StepClock {
     double milliseconds = 0;
     double operations = 0;
     double bytes = 0;
+    size_t runs = 0;
   };
   struct Event {
     const char* description;
@@ -60,10 +64,26 @@ struct StepClock {
     }
     self.is_in_step = step != nullptr;
     if (step != nullptr) {
-      self.totals[step->description].operations += step->operations;
-      self.totals[step->description].bytes += step->bytes;
+      Total& total = self.totals[step->description];
+      total.operations += step->operations;
+      total.bytes += step->bytes;
+      ++total.runs;
       self.latest_call.push_back({step->description, Clock::now(), 0});
     }
+  }
+
+  /// In milliseconds, for one of the `calls`.
+  LayerTimes for_each_call(size_t calls) const {
+    LayerTimes times;
+    const auto count = static_cast<double>(calls);
+    for (const auto& [description, total] : totals) {
+      LayerTime& each = times.emplace_back(parse_profiled_name(one_line(description)));
+      each.time = total.milliseconds / count;
+      each.steps = (total.runs + calls - 1) / calls;
+      each.operations = total.operations / count;
+      each.bytes = total.bytes / count;
+    }
+    return times;
   }
 
   /// In the format of chrome://tracing and Perfetto.
@@ -71,7 +91,9 @@ struct StepClock {
     nlohmann::json events = nlohmann::json::array();
     for (const Event& event : latest_call) {
       const std::chrono::duration<double, std::micro> start = event.start - latest_call[0].start;
-      events.push_back({{"name", event.description},
+      const LayerTime step = parse_profiled_name(event.description);
+      events.push_back({{"name", step.name},
+                        {"cat", step.kind},
                         {"ph", "X"},
                         {"pid", 0},
                         {"tid", 0},
@@ -84,6 +106,30 @@ struct StepClock {
   }
 };
 
+std::string tables(const LayerTimes& times, double milliseconds, bool is_verbose) {
+  constexpr size_t kMostKinds = 8;
+  constexpr size_t kMostLayers = 14;
+  constexpr std::string_view kFigures = "  ms a call  share  GFLOP/s    GB/s  ";
+  const size_t room = is_verbose ? std::string::npos : kScreenColumns - kFigures.size();
+  const auto row = [&](const LayerTime& each) {
+    const double rate = each.time > 0 ? 1e-6 / each.time : 0;
+    return fmt::format("{:11.4f} {:5.1f}% {:8.1f} {:7.1f}  {}\n", each.time,
+                       100 * each.time / milliseconds, each.operations * rate, each.bytes * rate,
+                       each.label(room));
+  };
+  LayerTime call{.name = "the whole call", .steps = 0};
+  std::ranges::for_each(times, [&](const LayerTime& each) { call.add(each); });
+  call.time = milliseconds;
+  const LayerTimes kinds =
+      first_rows(totals_by_kind(times), is_verbose ? times.size() : kMostKinds, "kind");
+  const LayerTimes layers = is_verbose || times.size() <= kMostLayers
+                                ? longest_first(times)
+                                : first_rows(with_repeats_joined(times), kMostLayers, "layer");
+  return fmt::format("{0}kind of layer\n{1}{2}\n{0}kernel\n{3}{4}", kFigures, join(kinds, "", row),
+                     row(call), join(layers, "", row),
+                     layers.size() < times.size() ? "--verbose lists every kernel\n" : "");
+}
+
 }  // namespace
 
 std::string benchmark(const Model& model, const std::vector<Input>& inputs, int threads) {
@@ -95,7 +141,7 @@ std::string benchmark(const Model& model, const std::vector<Input>& inputs, int 
 }
 
 std::string profile(const Model& model, const std::vector<Input>& inputs, int threads,
-                    const std::filesystem::path& timeline) {
+                    const std::filesystem::path& timeline, bool is_verbose) {
   StepClock clock;
   Context context(model, {.struct_size = sizeof(symtrace_context_options),
                           .threads = threads,
@@ -105,21 +151,11 @@ std::string profile(const Model& model, const std::vector<Input>& inputs, int th
   clock.totals.clear();
   const std::vector<double> times = time_calls(context, inputs);
   const double total = std::accumulate(times.begin(), times.end(), 0.0);
-  std::multimap<double, const char*, std::greater<>> slowest_first;
-  for (const auto& [description, sum] : clock.totals) {
-    slowest_first.emplace(sum.milliseconds, description);
-  }
-  std::string text = "  ms a call  share  GFLOP/s    GB/s  kernel\n";
-  for (const auto& [time, description] : slowest_first) {
-    const StepClock::Total& sum = clock.totals[description];
-    text += fmt::format("{:11.4f} {:5.1f}% {:8.1f} {:7.1f}  {}\n",
-                        time / static_cast<double>(times.size()), 100 * time / total,
-                        sum.operations / time / 1e6, sum.bytes / time / 1e6, description);
-  }
   if (!timeline.empty()) {
     replace_file(timeline, clock.timeline());
   }
-  return text;
+  return tables(clock.for_each_call(times.size()), total / static_cast<double>(times.size()),
+                is_verbose);
 }
 
 }  // namespace symtrace

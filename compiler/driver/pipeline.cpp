@@ -3,9 +3,10 @@
 #include "compiler/driver/artifacts.h"
 #include "compiler/driver/choices.h"
 #include "compiler/driver/entry_points.h"
-#include "compiler/driver/overview.h"
 #include "compiler/frontend/libtorch.h"
 #include "compiler/passes/quantization.h"
+#include "compiler/report/explanation.h"
+#include "compiler/report/overview.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/bindings.h"
 #include "compiler/trace/verifier.h"
@@ -205,8 +206,9 @@ Compiled compile(const CompileOptions& options) {
   }
   for (size_t entry = 0; entry < result.entries.size(); ++entry) {
     const Plan& general = *contents.plans.back()[entry].back();
-    result.entries[entry].slow_layers = slow_layers(general);
-    result.entries[entry].explanation.insert(0, options.explains ? overview(general) : "");
+    EntryPoint& own = result.entries[entry];
+    own.slow_layers = slow_layers(general);
+    own.explanation = options.explains ? explain(own, general, options.is_verbose) : "";
   }
   result.libraries = contents.libraries = libraries_of(contents.programs, executors, options);
   result.warnings = idle_flags(options, contents);

@@ -3,7 +3,7 @@
 
 #include "compiler/backends/executors.h"
 #include "compiler/frontend/frontend.h"
-#include "compiler/passes/passes.h"
+#include "compiler/report/compiled.h"
 
 namespace symtrace {
 
@@ -26,6 +26,8 @@ struct CompileOptions {
   std::vector<std::filesystem::path> libraries;
   Precision precision;
   bool explains = false;
+  /// The explanation is then whole, however long.
+  bool is_verbose = false;
   std::vector<std::string> targets = {"native"};
   /// "sm_90". Empty for sm_80 and sm_90.
   std::vector<std::string> cuda_architectures;
@@ -48,30 +50,6 @@ struct CompileOptions {
   std::vector<std::string> kernels;
   /// They give custom operators through symtrace/ops.h.
   std::vector<std::filesystem::path> operator_libraries;
-};
-
-struct EntryPoint {
-  Program program;
-  /// As in ImportedModel.
-  std::vector<std::string> notes;
-  std::vector<std::string> warnings;
-  std::vector<Expr> relaxed_bounds;
-  std::string explanation;
-  /// The layers that run on a generic path and matter to the time, each with the reason.
-  std::vector<std::string> slow_layers;
-};
-
-struct Compiled {
-  std::vector<EntryPoint> entries;
-  /// On the library as a whole.
-  std::vector<std::string> notes;
-  std::vector<std::string> warnings;
-  /// What the library needs when it runs, besides the C library.
-  std::vector<std::filesystem::path> libraries;
-  /// What the loader opens for it, if it runs on a GPU.
-  std::vector<std::string> gpu_libraries;
-  /// Of the artifact.
-  std::string text;
 };
 
 /// The output is replaced only once all has gone well. Throws the errors of support/error.h.

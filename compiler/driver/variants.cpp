@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "compiler/driver/explanation.h"
 #include "compiler/frontend/custom_operators.h"
+#include "compiler/report/operators.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/layout.h"
-#include "compiler/trace/text.h"
 
 namespace symtrace {
 namespace {
@@ -57,8 +56,7 @@ class VariantPlanner {
  private:
   struct Variant {
     Trace trace;
-    std::string explanation;
-    Remarks remarks;
+    VariantHistory history;
   };
 
   /// Tries the executors with their checks, and then without those of each, of each pair, ...
@@ -140,9 +138,9 @@ class VariantPlanner {
           }
         },
         options_.precision, remarks);
-    std::string explanation =
-        with_composites ? explain(remarks) + explain(*with_composites, lowered, executors) : "";
-    return {std::move(lowered), std::move(explanation), std::move(remarks)};
+    std::string operators =
+        with_composites ? explain_operators(*with_composites, lowered, executors) : "";
+    return {std::move(lowered), {std::move(remarks), std::move(operators)}};
   }
 
   /// Ahead of any variant that would take all its calls.
@@ -163,11 +161,7 @@ class VariantPlanner {
   EntryPoint finish() {
     Program& program = result_.program;
     for (Variant& variant : variants_) {
-      if (options_.explains && (variants_.size() > 1 || !variant.trace.preferences.empty())) {
-        result_.explanation += fmt::format("variant {}: {}\n", program.variants.size(),
-                                           one_line(describe_variant(variant.trace)));
-      }
-      result_.explanation += variant.explanation;
+      result_.histories.push_back(std::move(variant.history));
       program.variants.push_back(std::move(variant.trace));
     }
     const Trace& last = program.variants.back();
@@ -178,7 +172,7 @@ class VariantPlanner {
     }
     program.general.preferences.clear();
     result_.warnings = joined(std::move(result_.warnings), idle_flags_);
-    for (const Remark& remark : variants_.back().remarks) {
+    for (const Remark& remark : result_.histories.back().remarks) {
       if (remark.topic == kWarning) {
         result_.warnings.push_back(remark.text);
       }

@@ -3,6 +3,8 @@
 
 #include "compiler/backends/cuda/loop_kernels.h"
 #include "compiler/emit/run_writer.h"
+#include "compiler/plan/layer_kind.h"
+#include "compiler/support/layer_times.h"
 #include "compiler/support/text.h"
 
 namespace symtrace {
@@ -62,8 +64,9 @@ void RunWriter::announce(const Step& step, Expr bytes) {
   for (const Value read : step.bytes_read ? std::vector<Value>() : step.reads) {
     bytes = bytes + trace_.type(read).bytes();
   }
-  out_.line("if (call.is_profiled()) call.step({}, {}, {});", quote(step.description),
-            host_.scalar(step.operations), host_.scalar(bytes + step.bytes_read.value_or(0)));
+  out_.line("if (call.is_profiled()) call.step({}, {}, {});",
+            quote(profiled_name(step.description, kind_of(step))), host_.scalar(step.operations),
+            host_.scalar(bytes + step.bytes_read.value_or(0)));
 }
 
 void RunWriter::show_result(const Operation& operation, Value result) {

@@ -297,7 +297,7 @@ class Quantizer {
     }
     for (const std::string& pattern : unused_patterns_) {
       note(is_asked() ? fmt::format("--keep-float '{}' names no layer that has weights to round; "
-                                    "--explain lists them",
+                                    "--explain --verbose lists them",
                                     one_line(pattern))
                       : "--keep-float has no effect without --weights or --activations");
     }

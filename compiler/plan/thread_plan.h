@@ -14,8 +14,6 @@ struct ThreadPlan {
   /// The nest's loops are these, in this order.
   std::vector<Loop> outer;
   std::optional<Loop> inner;
-  /// Elements, or points for teams. There are none if the inner loop is empty.
-  Expr units;
   /// The reductions that a team shares, and the most elements that it shares in one loop.
   std::set<size_t> shared;
   Expr length = 1;
@@ -32,6 +30,12 @@ struct ThreadPlan {
 
   /// Nests of a step that have the same number write different elements, and run as one kernel.
   std::optional<size_t> launch;
+
+  /// Elements, or points for teams. There are none if the inner loop is empty.
+  Expr units() const {
+    const Expr along_inner = !inner ? 1 : (uses_teams ? min(inner->extent, 1) : inner->extent);
+    return product(extents_of(outer)) * along_inner;
+  }
 };
 
 }  // namespace symtrace

@@ -62,7 +62,7 @@ Body define_body(HostCode& host, const ScheduledKernel& kernel, size_t nest) {
   return {name,
           plan.is_narrow,
           plan.is_aligned,
-          host.scalar(plan.units),
+          host.scalar(host.scope().facts.simplify(plan.units())),
           plan.uses_teams ? std::optional(host.scalar(plan.length)) : std::nullopt,
           words(fields),
           fields.size()};

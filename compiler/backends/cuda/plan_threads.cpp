@@ -64,14 +64,11 @@ class ThreadPlanner {
       }
     }
     plan_.outer = nest_.loops;
-    Expr along_inner = 1;
     if (is_shared_by_row || (!plan_.uses_teams && !plan_.outer.empty())) {
       plan_.inner = plan_.outer.back();
       plan_.outer.pop_back();
       length = max(length, plan_.inner->extent);
-      along_inner = plan_.uses_teams ? min(plan_.inner->extent, 1) : plan_.inner->extent;
     }
-    plan_.units = facts_.simplify(count_of(plan_.outer) * along_inner);
     plan_.length = plan_.uses_teams ? facts_.simplify(length) : 1;
   }
 

@@ -1,4 +1,4 @@
-#include "compiler/driver/explanation.h"
+#include "compiler/report/operators.h"
 
 #include <algorithm>
 
@@ -38,26 +38,8 @@ std::string primitive_name(const Operation& operation) {
 
 }  // namespace
 
-std::string explain(const Remarks& remarks) {
-  std::string text;
-  std::set<std::string> done = {kWarning};
-  for (const Remark& first : remarks) {
-    if (done.insert(first.topic).second) {
-      text += first.topic + "\n" +
-              join(remarks, "",
-                   [&](const Remark& each) {
-                     const std::string line =
-                         each.subject + (each.subject.empty() ? "" : ": ") + each.text;
-                     return each.topic == first.topic ? "  " + one_line(line) + "\n" : "";
-                   }) +
-              "\n";
-    }
-  }
-  return text;
-}
-
-std::string explain(const Trace& with_composites, const Trace& lowered,
-                    const Executors& executors) {
+std::string explain_operators(const Trace& with_composites, const Trace& lowered,
+                              const Executors& executors) {
   struct Entry {
     std::vector<std::pair<std::string, std::vector<std::string>>>
         verdicts;  // with their primitives

@@ -1,7 +1,7 @@
 // What a compile tells its user.
 #pragma once
 
-#include "compiler/driver/pipeline.h"
+#include "compiler/report/compiled.h"
 
 namespace symtrace {
 

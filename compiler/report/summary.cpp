@@ -1,4 +1,4 @@
-#include "compiler/driver/summary.h"
+#include "compiler/report/summary.h"
 
 #include "compiler/support/text.h"
 #include "compiler/trace/bindings.h"
