@@ -86,14 +86,18 @@ void LayerTime::add(const LayerTime& other) {
 std::string LayerTime::label(size_t columns) const {
   const std::string count = steps > 1 ? fmt::format(" ({} steps)", steps) : "";
   const size_t room = columns - std::min(columns, count.size());
-  const size_t place = start_of_place(name);
-  std::string text = name;
-  for (size_t end = place; text.size() > room && end != 0;) {
+  const size_t end_of_operations = start_of_place(name);
+  std::string place = name.substr(end_of_operations);
+  if (name.size() > room && place.starts_with(" in ")) {
+    place = place.substr(0, place.rfind(" at "));
+  }
+  std::string text = name.substr(0, end_of_operations) + place;
+  for (size_t end = end_of_operations; text.size() > room && end != 0;) {
     end = name.rfind(kPlus, end - 1);
     if (end == std::string::npos) {
       break;
     }
-    text = fmt::format("{}{}{}{}", name.substr(0, end), kPlus, kDots, name.substr(place));
+    text = fmt::format("{}{}{}{}", name.substr(0, end), kPlus, kDots, place);
   }
   return clipped(std::move(text), room) + count;
 }

@@ -26,7 +26,7 @@ struct LayerTime {
   /// Adds the figures.
   void add(const LayerTime& other);
   /// The name, with the number of steps if there are several. If that would be wider than
-  /// `columns`, it loses some of its operations, and then its end.
+  /// `columns`, it loses its source line, then some of its operations, and then its end.
   std::string label(size_t columns = std::string::npos) const;
 };
 

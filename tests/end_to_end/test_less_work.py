@@ -20,7 +20,7 @@ SIZES = [(1, 1), (1, 7), (3, 2), (5, 9), (8, 16), (4, 150)]
 def explained(path, *flags):
     """The library, the lines of each topic of --explain, and the summary."""
     library = path.with_name(f"model{len(flags)}.so")
-    done = symtracec(path, "-o", library, "--explain", *flags)
+    done = symtracec(path, "-o", library, "--explain", "-v", *flags)
     topics = dict(re.findall(r"^(\w[\w ]*)\n((?:  .*\n)+)", done.stdout, re.MULTILINE))
     return symtrace.load(library), topics, done.stdout + done.stderr
 
@@ -101,7 +101,7 @@ def test_skip_padding_returns_zeros_there_and_changes_nothing_else(tmp_path):
         assert_same(compiled(inputs), expected)
 
     for flag, reason in [("--strict-math", "--strict-math"), ("--executors=reference", "tuned")]:
-        done = symtracec(path, "--emit=trace", "--explain", "--skip-padding", flag)
+        done = symtracec(path, "--emit=trace", "--explain", "-v", "--skip-padding", flag)
         assert "ragged_attention" not in done.stdout
         assert re.search(f"since .*{reason}", done.stdout + done.stderr)
 

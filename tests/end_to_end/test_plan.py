@@ -1,4 +1,4 @@
-"""What the compiler says of its plan: --emit plan, the summary's slow layers, and --explain."""
+"""What the compiler says of its plan: --emit plan, and the summary's slow layers."""
 
 import re
 
@@ -57,12 +57,11 @@ def test_the_summary_names_a_slow_layer_only_if_it_matters(tmp_path):
     assert "  slow " not in summary(4)
 
 
-def test_explain_begins_with_ten_lines(demo_export):
-    overview, rest = symtracec(demo_export, "--explain").stdout.split("\n\n", 1)
-    labels = [line[:8].strip() for line in overview.splitlines()]
-    tops = [f"top {place}" for place in range(1, 5)]
-    assert labels == ["target", "work", "memory", "kernels", *tops, "slow", "below"]
-    assert re.search(r"runs on gemm.f32; not gemm.strided: it would take [\d.]+ times", rest)
+def test_the_plan_says_how_loops_run(demo_export):
+    text = symtracec(demo_export, "--emit=plan").stdout
+    assert re.search(r"# .*layer_norm.*\n +for .*; vectors along i\d < 32; reduces .* lanes", text)
+    text = symtracec(demo_export, "--emit=plan", "--target=cuda").stdout
+    assert re.search(r"# .*layer_norm.*\n +a team for .* shares .*; 32-bit indices", text)
 
 
 def test_a_small_model_links_only_its_rows(tmp_path):

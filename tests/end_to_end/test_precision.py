@@ -97,7 +97,7 @@ def test_rounding_is_part_of_the_kernel_that_makes_the_values(encoder):
 
 def test_explain_lists_each_layer_and_keep_float_leaves_some_alone(encoder, tmp_path):
     flags = (*INT8, "--keep-float", "mlp.[2-9]", "--keep-float=table", "--keep-float=absent")
-    done = symtracec(encoder[1], "-o", tmp_path / "a.so", "--explain", *flags)
+    done = symtracec(encoder[1], "-o", tmp_path / "a.so", "--explain", "-v", *flags)
     assert "mlp.0: weights i8 in groups of 64, rotated; activations i8" in done.stdout
     assert "mlp.2: f32, since --keep-float names it" in done.stdout
     assert "table: f32, since --keep-float names it" in done.stdout
@@ -204,7 +204,7 @@ class Heads(nn.Module):
 
 def test_under_int4_the_layers_that_lose_most_keep_8_bits(tmp_path):
     source = export(tmp_path, Heads(), (randn(1, 2, 5, 64),))
-    text = symtracec(source, "--explain", "--weights=int4").stdout
+    text = symtracec(source, "--explain", "-v", "--weights=int4").stdout
     assert re.findall(r"(\w+): weights (i\d)", text) == [
         ("query", "i4"),
         ("key", "i4"),

@@ -133,7 +133,8 @@ def test_explain_says_who_declined_and_what_was_not_fused(tmp_path):
     def model(x, w):
         return (x @ w).relu().softmax(-1) @ w
 
-    lines = symtracec(export(tmp_path, model, (randn(4, 8), randn(8, 8))), "--explain").stdout
+    source = export(tmp_path, model, (randn(4, 8), randn(8, 8)))
+    lines = symtracec(source, "--explain", "--verbose").stdout
     assert "  matmul: claimed by cpu\n" in lines
     assert "  softmax: decomposed; declined by cpu: its parts fuse" in lines
     assert "'matmul + relu" in lines

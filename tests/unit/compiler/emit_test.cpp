@@ -20,7 +20,9 @@ struct Sample {
 
 const Sample kSamples[] = {
     {"sums of columns", "x: f32[n, m]", "y: f32[1, m] = reduce(x, how=sum, axes=[0])",
-     "y: f32[1, m]", true, true},
+     "y: f32[1, m]", true},
+    {"sums of columns of a fixed length", "x: f32[300, m]",
+     "y: f32[1, m] = reduce(x, how=sum, axes=[0])", "y: f32[1, m]", true, true},
     {"a softmax down an outer axis", "x: f32[b, 8, n]", "y: f32[b, 8, n] = softmax(x, axis=1)",
      "y: f32[b, 8, n]", true},
     {"a norm", "x: f32[n, m]", "y: f32[n, m] = normalize(x, axes=[1], epsilon=1e-05)",
@@ -55,7 +57,7 @@ const Sample kSamples[] = {
         region(now: f32[n, m]):
           next: f32[n, m] = softmax(now, axis=0)
           yield(next))",
-     "y: f32[n, m]", true, true}};
+     "y: f32[n, m]", true}};
 
 TEST_CASE("a plan gives the same source under other example sizes") {
   const bool is_gpu = GENERATE(false, true);

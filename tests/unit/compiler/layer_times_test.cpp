@@ -33,11 +33,12 @@ TEST_CASE("a table that is cut loses no time") {
   CHECK(first_rows(kTimes, 6, "layer").back().name == "tanh at b.py:1");
 }
 
-TEST_CASE("a long label loses operations before its place, and no part of a character") {
+TEST_CASE("a long label loses its line, then operations, and no part of a character") {
   const LayerTime layer{.name = "conv2d + batch_norm + hardtanh in stem", .steps = 2};
   CHECK(layer.label(48) == "conv2d + batch_norm + hardtanh in stem (2 steps)");
   CHECK(layer.label(47) == "conv2d + batch_norm + ... in stem (2 steps)");
   CHECK(layer.label(28) == "conv2d + ... in... (2 steps)");
+  CHECK(LayerTime{"add + relu in stem at a.py:3"}.label(27) == "add + relu in stem");
   CHECK(clipped("aééé", 5) == "a...");
 }
 

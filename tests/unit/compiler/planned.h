@@ -20,13 +20,27 @@ inline void set_examples(Trace& trace, int64_t size) {
   trace.metadata = metadata;
 }
 
+/// Gives each weight its type, but no elements, which writing source does not read.
+inline Trace with_weights_declared(Trace trace) {
+  const auto metadata = std::make_shared<Metadata>(*trace.metadata);
+  for_each_operation(trace.computation, [&](const Operation& operation) {
+    if (const auto* weight = operation.as<prim::Weight>()) {
+      const TensorType& type = trace.type(operation.results[0]);
+      metadata->weights[weight->key] = {.strides = std::vector<int64_t>(type.rank()), .type = type};
+    }
+  });
+  trace.metadata = metadata;
+  return trace;
+}
+
 class Planned {
  public:
   Planned(Trace trace, const std::string& target, Precision precision = {})
       : options_{.precision = std::move(precision), .targets = {target}},
         machine_(choose_machine(options_)),
         executors_(choose_executors(options_, machine_.common())),
-        contents_{.programs = {lowered(std::move(trace))}, .machine = machine_} {
+        contents_{.programs = {lowered(with_weights_declared(std::move(trace)))},
+                  .machine = machine_} {
     plan_again();
   }
 
