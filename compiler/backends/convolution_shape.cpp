@@ -1,17 +1,16 @@
 #include "compiler/backends/convolution_shape.h"
 
+#include "compiler/trace/winograd.h"
+
 namespace symtrace {
 
 ConvolutionShape::ConvolutionShape(const Trace& trace, const Operation& operation) {
   const Shape& image = trace.type(operation.operands[0]).shape;
   Shape weights = trace.type(operation.operands[1]).shape;
   if (const auto* winograd = operation.as<prim::Winograd>()) {
-    geometry = {{1, 1},
-                winograd->padding_before,
-                winograd->padding_after,
-                {1, 1},
-                weights[0] == 0 ? 1 : floor_div(image.back(), weights[0])};
-    weights = {3, 3, weights[0], winograd->filters};
+    const PlainForm plain(*winograd, image, weights);
+    geometry = plain.geometry;
+    weights = plain.weights;
   } else if (const auto* planar = operation.as<prim::PlanarConvolution>()) {
     geometry = {planar->strides, planar->padding_before, planar->padding_after, planar->dilations,
                 planar->groups};

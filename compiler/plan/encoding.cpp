@@ -2,7 +2,8 @@
 
 #include "compiler/trace/quantized.h"
 #include "compiler/trace/tensor_ops.h"
-#include "runtime/kernels/conv/conv.h"
+#include "compiler/trace/winograd.h"
+#include "runtime/kernels/operands.h"
 
 namespace symtrace {
 namespace {
@@ -26,37 +27,6 @@ Tensor packed(Tensor factor) {
   const Tensor stored = reshape(permute(reshape(padded, cut), layout),
                                 {panels, product(sublist(shape, 0, last)), rt::kPanel});
   return reshape(factor.builder->emit(prim::Unpack{shape[last]}, {stored}), shape);
-}
-
-/// Each 3 by 3 filter as a polynomial in two variables, evaluated at the points of runtime/kernels.
-Tensor winograd_weights(Tensor weights, int tile) {
-  Builder& builder = *weights.builder;
-  const auto [near, far] = rt::kWinogradPoints;
-  const std::vector<double> points =
-      tile == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, near, -near, far, -far};
-  Tensors entries;
-  for (const double point : points) {
-    double divisor = 1;
-    for (const double other : points) {
-      divisor *= other == point ? 1 : point - other;
-    }
-    for (const double power : {1.0, point, point * point}) {
-      entries.push_back(fill(builder, Expr::real(power / divisor), DType::F64, {1}));
-    }
-  }
-  for (const int at_infinity : {0, 0, 1}) {
-    entries.push_back(fill(builder, at_infinity, DType::F64, {1}));
-  }
-  const Expr side = tile + 2;
-  const Tensor line = concat(entries, 0);
-  const Tensor both = convert(
-      reshape(reshape(line, {side, 1, 3, 1}) * reshape(line, {1, side, 1, 3}), {side * side, 9}),
-      DType::F32);
-  const Tensor padded = pad(weights, 3, 0, mod(-weights.size(3), rt::kPanel));
-  const Tensor values =
-      builder.emit(prim::MatMul{}, {both, reshape(padded, {9, padded.size(2) * padded.size(3)})});
-  return reshape(transpose(reshape(values, {side * side, padded.size(2), padded.size(3)}), 0, 1),
-                 {padded.size(2), side * side * padded.size(3)});
 }
 
 /// The panels that `factor` is unpacked from, perhaps with a widening or a reshape between.
@@ -104,9 +74,7 @@ std::string to_string(const Encoding& encoding) {
 }
 
 Tensor encode(Tensor weights, const Encoding& encoding) {
-  return encoding.is_plain()
-             ? weights
-             : packed(encoding.tile == 0 ? weights : winograd_weights(weights, encoding.tile));
+  return encoding.is_plain() ? weights : packed(weights);
 }
 
 std::optional<StoredWeight> stored_weight(const Trace& trace, const Operation& operation) {
@@ -127,9 +95,11 @@ std::optional<StoredWeight> stored_weight(const Trace& trace, const Operation& o
   if (winograd == nullptr) {
     return StoredWeight{*panels, Encoding::panels(element)};
   }
-  const Expr columns = (winograd->tile + 2) * (winograd->tile + 2) *
-                       ceil_div(winograd->filters, rt::kPanel) * rt::kPanel;
-  return element == DType::F32 && trace.type(operation.operands[1]).shape[1] == columns
+  const Shape& transformed = trace.type(operation.operands[1]).shape;
+  const PlainForm plain(*winograd, trace.type(operation.operands[0]).shape, transformed);
+  const Expr columns =
+      plain.cut.value().points() * ceil_div(winograd->filters, rt::kPanel) * rt::kPanel;
+  return element == DType::F32 && transformed[1] == columns
              ? std::optional(StoredWeight{*panels, Encoding::winograd(winograd->tile)})
              : std::nullopt;
 }

@@ -3,6 +3,7 @@
 
 #include "compiler/trace/meta.h"
 #include "compiler/trace/meta_rules.h"
+#include "compiler/trace/winograd.h"
 #include "runtime/common/pages.h"
 
 namespace symtrace {
@@ -87,15 +88,13 @@ RuleContext::Types ProductRules::rule(const prim::Convolution& convolution) {
 
 RuleContext::Types ProductRules::rule(const prim::Winograd& winograd) {
   operands(2, 2);
-  insist(in_[0].rank() == 4 && in_[1].rank() == 2 && (winograd.tile == 2 || winograd.tile == 4),
-         "no image and matrix, or no tile of 2 or 4");
-  const Expr taps = (winograd.tile + 2) * (winograd.tile + 2);
-  require(less_equal(taps * at_least(0, winograd.filters), in_[1].shape[1]));
-  const Expr channels = in_[1].shape[0];
-  const Expr groups = channels == 0 ? 1 : floor_div(in_[0].shape.back(), channels);
-  in_[1].shape = {3, 3, channels, winograd.filters};
-  return rule(
-      prim::Convolution{{1, 1}, winograd.padding_before, winograd.padding_after, {1, 1}, groups});
+  insist(in_[0].rank() > 2 && in_[1].rank() == 2, "no image and matrix");
+  const PlainForm plain(winograd, in_[0].shape, in_[1].shape);
+  insist(plain.cut.has_value(), "no tile of 2, 4 or 5, or no constant kernel and strides");
+  require(less_equal(plain.cut->points() * at_least(0, winograd.filters), in_[1].shape[1]));
+  require(equal(mod(in_[1].shape[0], plain.cut->pieces()), 0));
+  in_[1].shape = plain.weights;
+  return rule(plain.geometry);
 }
 
 RuleContext::Types ProductRules::rule(const prim::PlanarConvolution& planar) {

@@ -1,5 +1,6 @@
 #include "compiler/backends/cpu/pack_weights.h"
 
+#include "compiler/backends/cpu/winograd_weights.h"
 #include "compiler/trace/rewriter.h"
 #include "compiler/trace/tensor_ops.h"
 
@@ -44,13 +45,11 @@ class WeightPacker {
     if (found == encodings_.end()) {
       return std::nullopt;
     }
-    Primitive primitive = operation.primitive;
     if (const int tile = found->second.tile; tile != 0) {
-      const auto* geometry = operation.as<prim::Convolution>();
-      primitive = prim::Winograd{tile, geometry->padding_before, geometry->padding_after,
-                                 operands[1].size(3)};
+      return by_winograd(*operation.as<prim::Convolution>(), operands[0], operands[1], tile);
     }
-    return builder.emit(primitive, replaced(operands, 1, encode(operands[1], found->second)));
+    return builder.emit(operation.primitive,
+                        replaced(operands, 1, encode(operands[1], found->second)));
   }
 
  private:

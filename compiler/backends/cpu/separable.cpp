@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/backends/convolution_shape.h"
+#include "runtime/kernels/conv/conv.h"
 
 namespace symtrace {
 namespace {
@@ -28,6 +29,7 @@ void merge(const std::vector<Step*>& parts, const KernelRow& row) {
     merged.selection.cost.cycles += part.selection.cost.cycles;
     merged.unfused = part.unfused;
   }
+  merged.scratch_bytes = merged.scratch_bytes + rt::kSeparableScratchBytes;
   merged.description = describe(operations);
   *parts.back() = std::move(merged);
 }

@@ -41,34 +41,42 @@ void copy_runs(float* to, int64_t to_step, int64_t pixels, int64_t count, const 
 template <class Storage>
 void copy_patches(const ConvolutionArguments& arguments, Range rows, Range depth, float* buffer,
                   int64_t step) {
+  const ConvolutionAxis& slices = arguments.slices;
   const ConvolutionAxis& height = arguments.height;
   const ConvolutionAxis& width = arguments.width;
   const int64_t runs_per_line = width.dilation == 1 ? 1 : width.kernel;
   const int64_t run_length = arguments.channels * width.kernel / runs_per_line;
   const int64_t line_length = width.input * arguments.channels;
-  const int64_t grid[] = {arguments.batch, height.output, width.output};
-  const Odometer<3> first_pixel(grid, 3, rows.first);
+  const int64_t grid[] = {arguments.batch, slices.output, height.output, width.output};
+  const Odometer<4> first_pixel(grid, 4, rows.first);
   for (int64_t done = 0, count = 0; done < depth.count; done += count) {
     const int64_t run = (depth.first + done) / run_length;
     const int64_t skipped = (depth.first + done) % run_length;
-    const int64_t down = run / runs_per_line * height.dilation - height.padding;
+    const int64_t filter_line = run / runs_per_line;
+    const int64_t inward = filter_line / height.kernel * slices.dilation - slices.padding;
+    const int64_t down = filter_line % height.kernel * height.dilation - height.padding;
     const int64_t across = run % runs_per_line * width.dilation - width.padding;
     count = smaller(run_length - skipped, depth.count - done);
-    Odometer<3> pixel = first_pixel;
+    Odometer<4> pixel = first_pixel;
     for (int64_t row = 0; row < rows.count;) {
-      const int64_t line = pixel[1] * height.stride + down;
-      const int64_t pixels = smaller(rows.count - row, width.output - pixel[2]);
-      const bool is_inside = line >= 0 && line < height.input;
+      const int64_t z = pixel[1] * slices.stride + inward;
+      const int64_t y = pixel[2] * height.stride + down;
+      const int64_t pixels = smaller(rows.count - row, width.output - pixel[3]);
+      const bool is_inside = z >= 0 && z < slices.input && y >= 0 && y < height.input;
+      const int64_t line = is_inside ? (pixel[0] * slices.input + z) * height.input + y : 0;
       copy_runs(buffer + row * step + done, step, pixels, count,
-                static_cast<const Storage*>(arguments.image) +
-                    (is_inside ? (pixel[0] * height.input + line) * line_length : 0),
+                static_cast<const Storage*>(arguments.image) + line * line_length,
                 is_inside ? line_length : 0,
-                (pixel[2] * width.stride + across) * arguments.channels + skipped,
+                (pixel[3] * width.stride + across) * arguments.channels + skipped,
                 width.stride * arguments.channels);
       row += pixels;
-      pixel = Odometer<3>(grid, 3, rows.first + row);
+      pixel = Odometer<4>(grid, 4, rows.first + row);
     }
   }
+}
+
+int64_t lines_of(const ConvolutionArguments& arguments) {
+  return arguments.batch * arguments.slices.output * arguments.height.output;
 }
 
 }  // namespace
@@ -83,8 +91,8 @@ Rows<float> patch_block(const void* source, int64_t /*matrix*/, Range rows, Rang
 }
 
 MatMulArguments product_of(const ConvolutionArguments& arguments) {
-  const int64_t pixels = arguments.batch * arguments.height.output * arguments.width.output;
-  const int64_t taps = arguments.height.kernel * arguments.width.kernel;
+  const int64_t pixels = lines_of(arguments) * arguments.width.output;
+  const int64_t taps = arguments.slices.kernel * arguments.height.kernel * arguments.width.kernel;
   return {
       .batch_axes = 0,
       .batch = {},
@@ -104,7 +112,7 @@ void convolve_lines(const Workers& workers, const ConvolutionArguments& argument
   MatMulArguments product = product_of(arguments);
   product.rows = lines.count * arguments.width.output;
   product.first_row = first_row;
-  if (is_pointwise(arguments.height) && is_pointwise(arguments.width)) {
+  if (is_pointwise(arguments)) {
     product.left.data = static_cast<const char*>(arguments.image) +
                         patches.first_pixel * arguments.channels * size_of(product.left.dtype);
     packed_product<Storage>(workers, product);
@@ -115,7 +123,7 @@ void convolve_lines(const Workers& workers, const ConvolutionArguments& argument
 
 template <class Storage>
 void patch_convolution(const Workers& workers, const ConvolutionArguments& arguments) {
-  convolve_lines<Storage>(workers, arguments, {0, arguments.batch * arguments.height.output}, 0);
+  convolve_lines<Storage>(workers, arguments, {0, lines_of(arguments)}, 0);
 }
 
 template Rows<float> patch_block<float>(const void*, int64_t, Range, Range, float*, int64_t);

@@ -1,4 +1,4 @@
-// Convolutions of some of the lines of a result, which count on through the batch.
+// Convolutions of some of the lines of a result, which count on through the slices and the batch.
 #pragma once
 
 #include "runtime/kernels/conv/conv.h"
@@ -20,6 +20,11 @@ inline bool is_pointwise(const ConvolutionAxis& axis) {
   return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.output == axis.input;
 }
 
+inline bool is_pointwise(const ConvolutionArguments& arguments) {
+  return is_pointwise(arguments.slices) && is_pointwise(arguments.height) &&
+         is_pointwise(arguments.width);
+}
+
 /// The product of all the patches and the weights.
 MatMulArguments product_of(const ConvolutionArguments& arguments);
 
@@ -27,9 +32,5 @@ MatMulArguments product_of(const ConvolutionArguments& arguments);
 template <class Storage = float>
 void convolve_lines(const Workers& workers, const ConvolutionArguments& arguments, Range lines,
                     int64_t first_row);
-
-/// The same on the calling thread, with one filter for each channel.
-void convolve_depthwise(const ConvolutionArguments& arguments, Range lines, int64_t first_row,
-                        void* scratch);
 
 }  // namespace symtrace::rt

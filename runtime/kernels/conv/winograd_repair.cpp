@@ -3,63 +3,105 @@
 namespace symtrace::rt {
 namespace {
 
-/// Tap `tap` of a filter of three, from its transformed values at 0, a pair of points, and
-/// infinity.
+/// A tap of a piece, from its transformed values at 0, a pair of points, and infinity.
 template <int kTile, class AtPoint>
-Floats plain_tap(int tap, const AtPoint& at) {
+Floats plain_tap(int64_t tap, const AtPoint& at) {
+  constexpr int kSide = winograd_side(kTile);
   constexpr double kNear = kWinogradPoints[0];
   constexpr double kFar = kWinogradPoints[1];
   constexpr auto kFirst = static_cast<float>(kTile == 2 ? -1 : kNear * kNear * kFar * kFar);
   constexpr auto kMiddle =
       static_cast<float>(kTile == 2 ? 1 : kNear * (kNear * kNear - kFar * kFar));
-  return tap == 0 ? at(0) * kFirst : (tap == 1 ? (at(1) - at(2)) * kMiddle : at(kTile + 1));
+  if (tap == kSide - kTile) {
+    return at(kSide - 1);
+  }
+  return tap == 0 ? at(0) * kFirst : (at(1) - at(2)) * kMiddle;
 }
 
-}  // namespace
-
-template <int kTile>
-void redo_plainly(const ConvolutionArguments& arguments, const float* image, int64_t top,
-                  int64_t left, const WinogradTile& tile) {
-  constexpr int kSide = kTile + 2;
-  const int64_t depth = arguments.channels / arguments.groups;
-  const int64_t point_step = round_up(arguments.filters, kPanel) * depth;
-  for (int64_t done = 0; done < tile.filters.count; done += kLanes) {
-    const int64_t filter = tile.filters.first + done;
-    const float* weights = static_cast<const float*>(arguments.weights.data) +
-                           filter / kPanel * kPanel * depth + filter % kPanel;
-    Floats sums[kTile * kTile] = {};
-    for (int64_t channel = 0; channel < depth; ++channel, weights += kPanel) {
-      float pixels[kSide * kSide];
-      for (int at = 0; at < kSide * kSide; ++at) {
-        const int64_t y = top + at / kSide;
-        const int64_t x = left + at % kSide;
-        const bool is_inside =
-            y >= 0 && y < arguments.height.input && x >= 0 && x < arguments.width.input;
-        pixels[at] =
-            is_inside ? image[(y * arguments.width.input + x) * arguments.channels + channel] : 0;
+template <int kHigh, int kWide>
+bool is_sound(const ConvolutionArguments& a, const TilePlace& place,
+              const WinogradResults& results) {
+  float total = 0;
+  float least = __builtin_inff();
+  for (int row = 0; row < kHigh; ++row) {
+    for (int column = 0; column < kWide; ++column) {
+      const float* pixel = results.data + row * results.row_step + column * results.column_step;
+      Floats sizes{};
+      for (int64_t filter = 0; filter < results.filters.count; filter += kLanes) {
+        sizes += fn::abs(load(pixel + filter));
       }
-      for (int tap = 0; tap < 9; ++tap) {
-        const Floats weight = plain_tap<kTile>(tap / 3, [&](int row) {
-          return plain_tap<kTile>(tap % 3, [&](int column) {
+      const float size = combine_lanes<Combiner::Sum>(sizes);
+      const bool is_wanted = place.top + row * a.height.dilation < a.height.output &&
+                             place.left + column * a.width.dilation < a.width.output;
+      total += size;
+      least = is_wanted && size < least ? size : least;
+    }
+  }
+  return total < __builtin_inff() && least >= total * kLeastShare<kHigh, kWide>;
+}
+
+/// Adds what one piece gives to a vector of filters. `weights` are those of its first point.
+template <int kHigh, int kWide>
+void add_piece(const WinogradTiles& tiles, const FilterPiece& piece, const TilePixels& from,
+               const float* weights, Floats (&sums)[kHigh * kWide]) {
+  constexpr int kSide = winograd_side(kWide);
+  constexpr int kPoints = winograd_side(kHigh) * kSide;
+  const int64_t point_step = round_up(tiles.a.filters, kPanel) * tiles.depth;
+  for (int64_t channel = 0; channel < tiles.channels; ++channel, weights += kPanel) {
+    float pixels[kPoints];
+    for (int at = 0; at < kPoints; ++at) {
+      const int row = at / kSide;
+      const int column = at % kSide;
+      pixels[at] = ((from.rows >> row) & (from.columns >> column) & 1) != 0
+                       ? from.corner[row * tiles.row_step + column * tiles.column_step + channel]
+                       : 0;
+    }
+    for (int64_t down = 0; down < piece.taps[1]; ++down) {
+      for (int64_t across = 0; across < piece.taps[2]; ++across) {
+        const Floats weight = plain_tap<kHigh>(down, [&](int row) {
+          return plain_tap<kWide>(across, [&](int column) {
             return load(weights + (row * kSide + column) * point_step);
           });
         });
-        const float* window = pixels + tap / 3 * kSide + tap % 3;
-#pragma GCC unroll 16
-        for (int at = 0; at < kTile * kTile; ++at) {
-          sums[at] = multiply_add(splat(window[at / kTile * kSide + at % kTile]), weight, sums[at]);
+        const float* window = pixels + down * kSide + across;
+#pragma GCC unroll 25
+        for (int at = 0; at < kHigh * kWide; ++at) {
+          sums[at] = multiply_add(splat(window[at / kWide * kSide + at % kWide]), weight, sums[at]);
         }
       }
-    }
-    for (int at = 0; at < kTile * kTile; ++at) {
-      store(tile.results + at * tile.pixel_step + done, sums[at]);
     }
   }
 }
 
-template void redo_plainly<2>(const ConvolutionArguments&, const float*, int64_t, int64_t,
-                              const WinogradTile&);
-template void redo_plainly<4>(const ConvolutionArguments&, const float*, int64_t, int64_t,
-                              const WinogradTile&);
+}  // namespace
+
+template <int kHigh, int kWide>
+void repair(const WinogradTiles& tiles, const TilePlace& place, int64_t group,
+            const WinogradResults& results) {
+  if (is_sound<kHigh, kWide>(tiles.a, place, results)) {
+    return;
+  }
+  for (int64_t done = 0; done < results.filters.count; done += kLanes) {
+    const int64_t filter = results.filters.first + done;
+    const float* weights = static_cast<const float*>(tiles.a.weights.data) +
+                           filter / kPanel * kPanel * tiles.depth + filter % kPanel;
+    Floats sums[kHigh * kWide] = {};
+    for (int64_t index = 0; index < tiles.pieces; ++index, weights += tiles.channels * kPanel) {
+      const FilterPiece piece = tiles.piece_of(index);
+      add_piece<kHigh, kWide>(tiles, piece, tiles.pixels_of(place, piece, group), weights, sums);
+    }
+    for (int at = 0; at < kHigh * kWide; ++at) {
+      store(results.data + at / kWide * results.row_step + at % kWide * results.column_step + done,
+            sums[at]);
+    }
+  }
+}
+
+template void repair<1, 2>(const WinogradTiles&, const TilePlace&, int64_t, const WinogradResults&);
+template void repair<2, 2>(const WinogradTiles&, const TilePlace&, int64_t, const WinogradResults&);
+template void repair<1, 4>(const WinogradTiles&, const TilePlace&, int64_t, const WinogradResults&);
+template void repair<4, 4>(const WinogradTiles&, const TilePlace&, int64_t, const WinogradResults&);
+template void repair<1, 5>(const WinogradTiles&, const TilePlace&, int64_t, const WinogradResults&);
+template void repair<5, 5>(const WinogradTiles&, const TilePlace&, int64_t, const WinogradResults&);
 
 }  // namespace symtrace::rt

@@ -4,7 +4,7 @@
 // windows do not hold that pixel. And it subtracts infinities that the plain sum would only add.
 #pragma once
 
-#include "runtime/kernels/conv/conv.h"
+#include "runtime/kernels/conv/winograd_tiles.h"
 #include "runtime/simd/loops.h"
 
 namespace symtrace::rt {
@@ -13,58 +13,46 @@ namespace symtrace::rt {
 inline constexpr int64_t kJudgedFilters = 2 * kPanel;
 
 /// The results of one tile, for at most kJudgedFilters filters.
-struct WinogradTile {
-  float* results;  // [tile, tile] pixels
-  int64_t pixel_step;
+struct WinogradResults {
+  float* data;
+  int64_t row_step;
+  int64_t column_step;
   Range filters;
-  /// How many of its rows and columns lie inside the output.
-  int64_t rows;
-  int64_t columns;
 };
 
-/// Whether all its results are finite, and no pixel's are dwarfed by another's. In a tile of 2, no
-/// result depends on a pixel outside its window.
-template <int kTile>
-bool is_sound(const WinogradTile& tile) {
-  constexpr float kWidestRatio = 64;
-  constexpr float kInfinity = __builtin_inff();
-  const auto size_of_pixel = [&](int64_t pixel) {
-    Floats size{};
-#pragma GCC unroll 8
-    for (int64_t filter = 0; filter < kJudgedFilters; filter += kLanes) {
-      size += fn::abs(load(tile.results + pixel * tile.pixel_step + filter));
-    }
-    return size;
-  };
-  Floats total{};
-  Floats least = splat(kInfinity);
-#pragma GCC unroll 16
-  for (int pixel = 0; pixel < kTile * kTile; ++pixel) {
-    const Floats size = size_of_pixel(pixel);
-    total += size;
-    least = size < least ? size : least;
-  }
-  const float floor = combine_lanes<Combiner::Sum>(total) / (kTile * kTile * kWidestRatio);
-  if (kTile == 2 || !(floor < kInfinity)) {
-    return floor < kInfinity;
-  }
-  if (combine_lanes<Combiner::Sum>(least) >= floor) {  // nearly always, and it is much cheaper
-    return true;
-  }
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    for (int64_t column = 0; column < tile.columns; ++column) {
-      if (combine_lanes<Combiner::Sum>(size_of_pixel(row * kTile + column)) < floor) {
-        return false;
-      }
-    }
-  }
-  return true;
-}
+/// A tile is sound if its results are finite, and no pixel's sum to less than this share of all.
+/// In a tile of 2, no result depends on a pixel outside its window.
+template <int kHigh, int kWide>
+inline constexpr float kLeastShare = kWide == 2 ? 0 : 1.0F / (kHigh * kWide * 64);
 
-/// Computes the tile as a plain convolution. `image` is at the first channel of the group, and the
-/// first window starts at (`top`, `left`), which may lie in the padding.
-template <int kTile>
-void redo_plainly(const ConvolutionArguments& arguments, const float* image, int64_t top,
-                  int64_t left, const WinogradTile& tile);
+/// Sees the results as they are made, and clears nearly every sound tile at little cost.
+template <int kHigh, int kWide>
+class QuickJudge {
+ public:
+  void see(Floats result) {
+    const Floats size = fn::abs(result);
+    total_ += size;
+    least_ = size < least_ ? size : least_;
+  }
+
+  /// Follows all the pixels of a vector of filters.
+  void end_vector() {
+    margin_ += least_ - total_ * kLeastShare<kHigh, kWide>;
+    total_ = Floats{};
+    least_ = splat(__builtin_inff());
+  }
+
+  bool is_surely_sound() const { return combine_lanes<Combiner::Sum>(margin_) >= 0; }
+
+ private:
+  Floats total_{};
+  Floats least_ = splat(__builtin_inff());
+  Floats margin_{};
+};
+
+/// Computes the tile as a plain convolution, unless it is sound.
+template <int kHigh, int kWide>
+void repair(const WinogradTiles& tiles, const TilePlace& place, int64_t group,
+            const WinogradResults& results);
 
 }  // namespace symtrace::rt

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/common/strided.h"
+#include "runtime/common/winograd.h"
 #include "tests/unit/kernels/products.h"
 
 namespace symtrace::rt {
@@ -13,31 +15,43 @@ ConvolutionAxis axis_of(int64_t input, int64_t kernel, int64_t stride, int64_t p
   return {input, (input + 2 * padding - span) / stride + 1, kernel, stride, padding, dilation};
 }
 
-ConvolutionAxis random_axis(std::mt19937& random, std::initializer_list<int64_t> inputs) {
-  const std::array drawn{pick(random, inputs), pick(random, {1, 2, 3, 3}),
-                         pick(random, {1, 1, 2, 3}), pick(random, {0, 0, 1, 4}),
-                         pick(random, {1, 1, 2})};
+ConvolutionAxis random_axis(std::mt19937& random, std::initializer_list<int64_t> inputs,
+                            std::initializer_list<int64_t> kernels = {1, 2, 3, 3}) {
+  const std::array drawn{pick(random, inputs), pick(random, kernels), pick(random, {1, 1, 2, 3}),
+                         pick(random, {0, 0, 1, 4}), pick(random, {1, 1, 2})};
   return std::apply(axis_of, drawn);
 }
 
+constexpr ConvolutionAxis kFlat{1, 1, 1, 1, 0, 1};
+
+ConvolutionAxis random_slices(std::mt19937& random) {
+  return random() % 4 == 0 ? random_axis(random, {1, 3}) : kFlat;
+}
+
 int64_t pixels_of(const ConvolutionArguments& a) {
-  return a.batch * a.height.output * a.width.output;
+  return a.batch * a.slices.output * a.height.output * a.width.output;
 }
 
 /// Sums `term(tap, pixel of the image)` over the taps of an output pixel that miss the padding.
 template <class Term>
 double sum_taps(const ConvolutionArguments& a, int64_t pixel, Term term) {
-  const auto place = [](const ConvolutionAxis& axis, int64_t position, int64_t tap) {
-    return position % axis.output * axis.stride + tap * axis.dilation - axis.padding;
-  };
-  const int64_t line = pixel / a.width.output;
+  const ConvolutionAxis axes[] = {a.slices, a.height, a.width};
+  const int64_t outputs[] = {a.batch, a.slices.output, a.height.output, a.width.output};
+  const int64_t kernel[] = {a.slices.kernel, a.height.kernel, a.width.kernel};
+  const Odometer<4> at(outputs, 4, pixel);
+  Odometer<3> tap(kernel, 3);
   double total = 0;
-  for (int64_t tap = 0; tap < a.height.kernel * a.width.kernel; ++tap) {
-    const int64_t y = place(a.height, line, tap / a.width.kernel);
-    const int64_t x = place(a.width, pixel, tap % a.width.kernel);
-    if (y >= 0 && y < a.height.input && x >= 0 && x < a.width.input) {
-      total += term(tap, (line / a.height.output * a.height.input + y) * a.width.input + x);
+  for (int64_t index = 0; index < element_count(kernel, 3); ++index, tap.advance()) {
+    int64_t from = at[0];
+    bool is_inside = true;
+    for (int axis = 0; axis < 3; ++axis) {
+      const ConvolutionAxis& window = axes[axis];
+      const int64_t place =
+          at[axis + 1] * window.stride + tap[axis] * window.dilation - window.padding;
+      is_inside = is_inside && place >= 0 && place < window.input;
+      from = from * window.input + place;
     }
+    total += is_inside ? term(index, from) : 0;
   }
   return total;
 }
@@ -45,13 +59,13 @@ double sum_taps(const ConvolutionArguments& a, int64_t pixel, Term term) {
 /// Two random images, and packed weights.
 struct Dense {
   Dense(std::mt19937& random, ConvolutionAxis height, ConvolutionAxis width, int64_t channels,
-        int64_t filters)
-      : depth(height.kernel * width.kernel * channels),
-        image(2 * height.input * width.input * channels, random),
+        int64_t filters, ConvolutionAxis slices = kFlat)
+      : depth(slices.kernel * height.kernel * width.kernel * channels),
+        image(2 * slices.input * height.input * width.input * channels, random),
         weights(depth * round_up(filters, kPanel), random),
         arguments{
             2, height, width, channels, filters, image.data(), {weights.data(), DType::F32, {}},
-            {}} {}
+            {}, 1, {}, slices} {}
 
   double weight(int64_t tap, int64_t channel, int64_t filter) const {
     return weights[packed_index(depth, tap * arguments.channels + channel, filter)];
@@ -75,9 +89,9 @@ struct Dense {
 
 /// The same with one filter for each channel.
 struct Depthwise {
-  Depthwise(std::mt19937& random, ConvolutionAxis height, ConvolutionAxis width, int64_t channels)
-      : image(2 * height.input * width.input * channels, random),
-        weights(height.kernel * width.kernel * channels, random),
+  Depthwise(std::mt19937& random, ConvolutionAxis height, ConvolutionAxis width, int64_t channels, ConvolutionAxis slices = kFlat)
+      : image(2 * slices.input * height.input * width.input * channels, random),
+        weights(slices.kernel * height.kernel * width.kernel * channels, random),
         arguments{2,
                   height,
                   width,
@@ -85,7 +99,7 @@ struct Depthwise {
                   channels,
                   image.data(),
                   {weights.data(), DType::F32, {channels, 1}},
-                  {}} {}
+                  {}, 1, {}, slices} {}
 
   double operator()(int64_t pixel, int64_t channel) const {
     return sum_taps(arguments, pixel, [&](int64_t tap, int64_t from) {
@@ -104,20 +118,24 @@ TEST_CASE("convolution is right with any stride, padding and dilation") {
     INFO("seed " << seed);
     std::mt19937 random(seed);
     const Dense dense{random, random_axis(random, {1, 2, 9}), random_axis(random, {1, 2, 9}),
-                      pick(random, {1, 3, 16, 70}), pick(random, {1, 17})};
+                      pick(random, {1, 3, 16, 70}), pick(random, {1, 17}), random_slices(random)};
     check_product(patch_convolution<float>, dense.arguments, pixels_of(dense.arguments),
                   dense.arguments.filters, std::cref(dense));
   }
 }
 
 TEST_CASE("so is depthwise convolution") {
-  for (unsigned seed = 0; seed < 80; ++seed) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
     INFO("seed " << seed);
     std::mt19937 random(seed);
-    const Depthwise layer{random, random_axis(random, {1, 4}), random_axis(random, {1, 2, 15}),
-                          pick(random, {1, 3, 16, 35, 130, seed % 8 == 0 ? 1030 : 7})};
-    check_product(depthwise_convolution, layer.arguments, pixels_of(layer.arguments),
-                  layer.arguments.filters, std::cref(layer));
+    const Depthwise layer{random, random_axis(random, {1, 4}),
+                          random_axis(random, {1, 2, 15, 37}, {1, 2, 3, 3, 5, 5, 7, 9}),
+                          pick(random, {1, 3, 16, 35, 130, seed % 16 == 0 ? 1030 : 7}),
+                          random_slices(random)};
+    const ConvolutionArguments& a = layer.arguments;
+    const int64_t taps = a.slices.kernel * a.height.kernel * a.width.kernel;
+    check_product(depthwise_convolution, a, pixels_of(a), a.filters, std::cref(layer),
+                  4 * kDepthwiseBlock + taps * kDepthwiseScratchBytesPerTap);
   }
 }
 
@@ -162,57 +180,82 @@ TEST_CASE("three convolutions in bands give what they give one after another") {
     };
     check_product(
         kernel, after.arguments, pixels_of(after.arguments), 3,
-        [&](int64_t pixel, int64_t filter) { return expected.values[pixel * 3 + filter]; });
+        [&](int64_t pixel, int64_t filter) { return expected.values[pixel * 3 + filter]; },
+        kProductScratchBytes + kSeparableScratchBytes);
   }
 }
 
-/// What a filter's three taps along an axis give to each of the tile + 2 transformed ones.
-std::vector<std::array<double, 3>> filter_transform(int64_t tile) {
+/// What tap `tap` of a piece gives to one of its points.
+double share_of_tap(const WinogradAxis& axis, int64_t point, int64_t tap) {
   const auto [near, far] = kWinogradPoints;
-  const auto points =
-      tile == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, near, -near, far, -far};
-  std::vector<std::array<double, 3>> rows;
-  for (const double point : points) {
-    double scale = 1;
-    for (const double other : points) {
-      scale /= other == point ? 1 : point - other;
-    }
-    rows.push_back({scale, scale * point, scale * point * point});
+  const auto points = axis.tile == 2 ? std::vector<double>{0, 1, -1}
+                                     : std::vector<double>{0, near, -near, far, -far};
+  if (point == axis.side() - 1) {
+    return tap == axis.taps() - 1 ? 1 : 0;
   }
-  rows.push_back({0, 0, 1});
-  return rows;
+  double share = std::pow(points[point], tap);
+  for (const double other : points) {
+    share /= other == points[point] ? 1 : points[point] - other;
+  }
+  return share;
 }
 
-TEST_CASE("Winograd's method is right where tiles hang over the edge") {
-  for (unsigned seed = 0; seed < 16; ++seed) {
+/// Adds each weight to the points of the piece that it falls in.
+void transform_filters(const Dense& dense, const WinogradCut& cut, float* to) {
+  const ConvolutionArguments& a = dense.arguments;
+  const int64_t padded = round_up(a.filters, kPanel);
+  const int64_t kernel[] = {a.slices.kernel, a.height.kernel, a.width.kernel};
+  Odometer<3> tap(kernel, 3);
+  for (int64_t index = 0; index < element_count(kernel, 3); ++index, tap.advance()) {
+    int64_t piece = 0;
+    int64_t within[3];
+    for (int axis = 0; axis < 3; ++axis) {
+      const WinogradAxis& along = cut.axes[axis];
+      const int64_t step = tap[axis] / along.stride;
+      piece = piece * along.pieces() + step / along.taps() * along.stride + tap[axis] % along.stride;
+      within[axis] = step % along.taps();
+    }
+    for (int64_t point = 0; point < cut.points(); ++point) {
+      const double share = share_of_tap(cut.axes[1], point / cut.axes[2].side(), within[1]) *
+                           share_of_tap(cut.axes[2], point % cut.axes[2].side(), within[2]);
+      for (int64_t each = 0; each < a.channels * padded; ++each) {
+        const int64_t channel = each / padded;
+        to[packed_index(cut.pieces() * a.channels, piece * a.channels + channel,
+                        point * padded + each % padded)] +=
+            static_cast<float>(share * dense.weight(index, channel, each % padded));
+      }
+    }
+  }
+}
+
+TEST_CASE("Winograd's method is right with any filter, and where tiles hang over the edge") {
+  for (unsigned seed = 0; seed < 90; ++seed) {
     INFO("seed " << seed);
     std::mt19937 random(seed);
-    const int64_t tile = pick(random, {2, 4});
-    const auto axis = [&] {
-      const int64_t padding = pick(random, {0, 1, 2});
-      return axis_of(pick(random, {1, 4, 7, 17}), 3, 1, padding, 1);
+    const int tile = std::array{2, 4, 5}[seed % 3];
+    const auto axis = [&](std::initializer_list<int64_t> inputs) {
+      const std::array whole{pick(random, inputs), int64_t{3}, int64_t{1}, pick(random, {0, 1, 5}),
+                             pick(random, {1, 1, 2, 7})};
+      return tile == 2 || random() % 3 == 0 ? std::apply(axis_of, whole)
+                                            : random_axis(random, inputs, {2, 3, 4, 5, 7});
     };
-    const Dense dense{random, axis(), axis(), pick(random, {16, 32}), pick(random, {3, 16, 35})};
-    ConvolutionArguments arguments = dense.arguments;
-    const int64_t side = tile + 2;
-    const int64_t padded = round_up(arguments.filters, kPanel);
-    const auto transform = filter_transform(tile);
-    const Fenced<float> weights(arguments.channels * side * side * padded);
-    for (int64_t index = 0; index < arguments.channels * side * side * padded; ++index) {
-      const int64_t channel = index % arguments.channels;
-      const int64_t column = index / arguments.channels;
-      const int64_t point = column / padded;
-      double total = 0;
-      for (int64_t tap = 0; tap < 9; ++tap) {
-        total += transform[point / side][tap / 3] * transform[point % side][tap % 3] *
-                 dense.weight(tap, channel, column % padded);
-      }
-      weights.data()[packed_index(arguments.channels, channel, column)] = static_cast<float>(total);
-    }
-    arguments.weights.data = weights.data();
-    const auto kernel = tile == 2 ? winograd_convolution<2> : winograd_convolution<4>;
-    check_product(kernel, arguments, pixels_of(arguments), arguments.filters, std::cref(dense),
-                  winograd_scratch_bytes(arguments.channels, tile));
+    const Dense dense{random,
+                      seed % 4 == 0 ? kFlat : axis({1, 4, 11}),
+                      axis({1, 7, 17, seed % 4 == 0 ? 150 : 23}),
+                      pick(random, {4, 12, 16, 20}),
+                      pick(random, {3, 16, 35, seed % 5 == 0 ? 70 : 1}),
+                      random_slices(random)};
+    ConvolutionArguments a = dense.arguments;
+    const WinogradCut cut(tile, {a.slices.kernel, a.height.kernel, a.width.kernel},
+                          {a.slices.stride, a.height.stride, a.width.stride});
+    const int64_t depth = cut.pieces() * a.channels;
+    const Fenced<float> weights(depth * cut.points() * round_up(a.filters, kPanel));
+    transform_filters(dense, cut, weights.data());
+    a.weights.data = weights.data();
+    const std::array kernels{winograd_convolution<2>, winograd_convolution<4>,
+                             winograd_convolution<5>};
+    check_product(kernels[seed % 3], a, pixels_of(a), a.filters, std::cref(dense),
+                  round_up(winograd_scratch_bytes(depth, tile, cut.points()), kAlignment));
   }
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/backends/cpu/kernel_call.h"
 #include "compiler/backends/cpu/rows/rows.h"
 #include "compiler/support/text.h"
+#include "compiler/trace/winograd.h"
 #include "runtime/kernels/conv/direct.h"
 
 namespace symtrace {
@@ -49,15 +50,15 @@ Cost for_each_image(const Problem& problem, const Sizes& sizes, double cycles) {
   return {arithmetic_of(problem), problem.estimate(sizes.shape.batch) * cycles};
 }
 
-Claim is_flat_and_channels_last(const ConvolutionShape& shape) {
-  return !shape.is_planar && (shape.spatial() == 1 || shape.spatial() == 2)
+Claim is_channels_last(const ConvolutionShape& shape) {
+  return !shape.is_planar && shape.spatial() >= 1 && shape.spatial() <= 3
              ? Claim::yes()
-             : Claim::no("it takes channels-last images of one or two dimensions");
+             : Claim::no("it takes channels-last images of one to three dimensions");
 }
 
 Claim patch_conditions(const Problem& problem) {
   const ConvolutionShape shape(problem.trace, problem.operation);
-  return shape.geometry.groups == 1 ? is_flat_and_channels_last(shape)
+  return shape.geometry.groups == 1 ? is_channels_last(shape)
                                     : Claim::no("it takes one group");
 }
 
@@ -73,57 +74,89 @@ Cost patch_cost(const Problem& problem) {
 
 Claim depthwise_conditions(const Problem& problem) {
   const ConvolutionShape shape(problem.trace, problem.operation);
-  return shape.is_depthwise() ? is_flat_and_channels_last(shape)
+  return shape.is_depthwise() ? is_channels_last(shape)
                               : Claim::no("it takes one filter for each channel");
 }
 
 Cost depthwise_cost(const Problem& problem) {
   const Sizes s(problem);
-  return for_each_image(problem, s, s.pixels * (6 + s.vectors(s.groups) * (s.depth + 2)));
+  return for_each_image(problem, s, s.pixels * (6 + s.vectors(s.groups) * (0.65 * s.depth + 2)));
+}
+
+std::optional<rt::WinogradCut> cut_of(const ConvolutionShape& shape, int tile) {
+  return winograd_cut(tile, shape.kernel, shape.geometry.strides);
+}
+
+Claim fits_winograd(const ConvolutionShape& shape, int tile) {
+  const std::optional<rt::WinogradCut> cut = cut_of(shape, tile);
+  if (shape.is_planar || !cut || cut->axes[2].kernel <= cut->axes[2].stride) {
+    return Claim::no("it takes channels-last images, and windows that overlap along the width");
+  }
+  if (tile == 2 && std::ranges::any_of(cut->axes, [](const rt::WinogradAxis& axis) {
+        return axis.pieces() * axis.taps() != axis.kernel;
+      })) {
+    return Claim::no("it takes filters that fall into pieces of three taps");
+  }
+  if (shape.group_channels.constant().value_or(0) < 1 ||
+      mod(shape.group_channels, rt::kWinogradChannelGrain) != 0) {
+    return Claim::no(fmt::format("it takes channels in multiples of {}", rt::kWinogradChannelGrain));
+  }
+  return shape.geometry.groups == 1 || mod(shape.group_filters(), rt::kPanel) == 0
+             ? Claim::yes()
+             : Claim::no("a group does not fill whole panels");
 }
 
 template <int kTile>
 Claim winograd_conditions(const Problem& problem) {
   constexpr int64_t kMostForLargeTiles = 256 * 256;
-  constexpr int64_t kMostChannels = 1024;
+  constexpr int64_t kMostForEachTile = 36 * 1024;
   const ConvolutionShape shape(problem.trace, problem.operation);
-  const Shape ones = {1, 1};
-  if (shape.is_planar || shape.kernel != Shape{3, 3} || shape.geometry.strides != ones ||
-      shape.geometry.dilations != ones) {
-    return Claim::no("it takes channels-last images, and filters of 3 by 3 with a stride of 1");
-  }
-  if (shape.group_channels.constant().value_or(0) < 1 ||
-      mod(shape.group_channels, rt::kPanel) != 0 ||
-      (shape.geometry.groups != 1 && mod(shape.group_filters(), rt::kPanel) != 0)) {
-    return Claim::no("a group does not fill whole panels");
-  }
-  if (problem.operation.is<prim::Winograd>()) {
-    return Claim::yes();
+  if (Claim claim = fits_winograd(shape, kTile);
+      claim.refusal || problem.operation.is<prim::Winograd>()) {
+    return claim;
   }
   if (problem.tuning.precision.is_strict) {
     return Claim::no("--strict-math forbids it");
   }
-  if (kTile > 2 &&
+  const rt::WinogradCut cut = *cut_of(shape, kTile);
+  if (kTile > 2 && cut.is_square() &&
       problem.estimate(shape.group_channels * shape.group_filters()) > kMostForLargeTiles) {
     return Claim::no("in so wide a layer it would lose too much to rounding");
   }
-  return std::max(problem.estimate(shape.group_channels), problem.estimate(shape.group_filters())) >
-                 kMostChannels
+  return problem.estimate(cut.points() * cut.pieces() * shape.group_channels) > kMostForEachTile
              ? Claim::no("its scratch memory would outgrow the cache")
              : Claim::yes();
 }
 
+/// How many tiles cover one image.
+double winograd_tiles(const Problem& problem, const ConvolutionShape& shape,
+                      const rt::WinogradCut& cut) {
+  double tiles = 1;
+  for (int axis = 0; axis < shape.spatial(); ++axis) {
+    const double output = problem.estimate(shape.output[axis]);
+    const double dilation = problem.estimate(shape.geometry.dilations[axis]);
+    const double span = dilation * cut.axes[axis + 3 - shape.spatial()].tile;
+    tiles *= std::floor(output / span) * dilation + std::min(dilation, std::fmod(output, span));
+  }
+  return tiles;
+}
+
 template <int kTile>
 Cost winograd_cost(const Problem& problem) {
-  constexpr double kPoints = (kTile + 2) * (kTile + 2);
+  constexpr double kCyclesPerPiece = 16;
   const Sizes s(problem);
-  const double tiles = std::ceil(s.width / kTile) * std::ceil(s.pixels / s.width / kTile);
-  const double transforms = (kTile + 3) * (s.vectors(s.channels) + 0.7 * s.vectors(s.filters)) + 1;
-  const double product = 1.1 * s.channels * tile_cycles(s.panel_vectors(s.filters));
-  return for_each_image(
-      problem, s,
-      s.groups * kPoints *
-          (tiles * (transforms + product) + kCyclesPerWeight * s.channels * s.filters));
+  const rt::WinogradCut cut = *cut_of(s.shape, kTile);
+  const auto points = static_cast<double>(cut.points());
+  const auto pieces = static_cast<double>(cut.pieces());
+  const double per_vector = cut.is_square() && kTile > 2 ? 7 : 5;
+  const double transforms =
+      per_vector * (pieces * s.vectors(s.channels) + 0.7 * s.vectors(s.filters));
+  const double depth = pieces * s.channels;
+  const double product = 1.1 * depth * tile_cycles(s.panel_vectors(s.filters));
+  const double tile = points * (transforms + product) + kCyclesPerPiece * (pieces + 1);
+  return for_each_image(problem, s,
+                        s.groups * (winograd_tiles(problem, s.shape, cut) * tile +
+                                    kCyclesPerWeight * points * depth * s.filters));
 }
 
 Claim direct_conditions(const Problem& problem) {
@@ -179,6 +212,9 @@ KernelCall flat_call(HostCode& host, const ScheduledKernel& kernel) {
   if (call.operation().is<prim::Winograd>()) {
     call.field("groups", shape.geometry.groups);
   }
+  if (shape.spatial() == 3) {
+    call.field("slices", shape.window(host, 0));
+  }
   return call;
 }
 
@@ -217,6 +253,10 @@ void write_direct(HostCode& host, const Step& step) {
   call.call(fmt::format("{}<{}>", step.row()->entry, HostCode::storage(call.operand(0).dtype)));
 }
 
+Expr taps_of(const Problem& problem) {
+  return product(sublist(problem.operand(1).shape, 0, -2));
+}
+
 KernelRow patches(std::string_view name, DType type, std::string_view entry) {
   return {.name = name,
           .pattern = Pattern::Convolution,
@@ -238,6 +278,9 @@ KernelRow depthwise() {
   row.conditions = depthwise_conditions;
   row.cost = depthwise_cost;
   row.separable_part = SeparablePart::Depthwise;
+  row.scratch = [](const Problem& p) {
+    return 4 * rt::kDepthwiseBlock + rt::kDepthwiseScratchBytesPerTap * taps_of(p);
+  };
   return row;
 }
 
@@ -249,8 +292,10 @@ KernelRow winograd(std::string_view name, std::string_view entry) {
   row.cost = winograd_cost<kTile>;
   row.separable_part = SeparablePart::None;
   row.scratch = [](const Problem& p) {
-    const Expr channels = ConvolutionShape(p.trace, p.operation).group_channels;
-    return Expr(rt::winograd_scratch_bytes(*channels.constant(), kTile));
+    const ConvolutionShape shape(p.trace, p.operation);
+    const rt::WinogradCut cut = *cut_of(shape, kTile);
+    return Expr(rt::winograd_scratch_bytes(cut.pieces() * *shape.group_channels.constant(), kTile,
+                                           cut.points()));
   };
   return row;
 }
@@ -264,6 +309,7 @@ KernelRows convolution_rows() {
           depthwise(),
           winograd<2>("conv.winograd2", "winograd_convolution<2>"),
           winograd<4>("conv.winograd4", "winograd_convolution<4>"),
+          winograd<5>("conv.winograd5", "winograd_convolution<5>"),
           {.name = "conv.direct",
            .pattern = Pattern::Convolution,
            .types = kComputedInF32,
@@ -272,7 +318,7 @@ KernelRows convolution_rows() {
            .scratch =
                [](const Problem& p) {
                  return rt::kDirectScratchBytes +
-                        rt::kDirectScratchBytesPerTap * product(sublist(p.operand(1).shape, 0, -2));
+                        rt::kDirectScratchBytesPerTap * taps_of(p);
                },
            .use = direct_use,
            .entry = "direct_convolution",
