@@ -101,11 +101,19 @@ def test_a_softmax_of_minus_infinities_is_nan(tmp_path, back_end):
         assert_matches_eager(compiled, model, *inputs)
 
 
-@pytest.mark.parametrize("kernel", ["conv.winograd2", "conv.winograd4"])
-def test_a_pixel_stays_in_its_windows(tmp_path, kernel):
-    conv = nn.Conv2d(32, 96, 3, padding=1, groups=2)
+@pytest.mark.parametrize(
+    ("kernel", "geometry"),
+    [
+        ("conv.winograd2", (3, 1, 1)),
+        ("conv.winograd4", (3, 1, 1)),
+        ("conv.winograd4", ((1, 4), 1, (0, 3), (1, 2))),
+        ("conv.winograd5", (3, 2, 1)),
+    ],
+)
+def test_a_pixel_stays_in_its_windows(tmp_path, kernel, geometry):
+    conv = nn.Conv2d(32, 96, *geometry, groups=2)
     source = export(tmp_path, conv, (randn(2, 32, 9, 9),), ({2: ANY, 3: ANY},))
-    compiled = compile_file(source, "--kernel", kernel)
+    compiled = compile_file(source, "--kernel", kernel, "--drop-guard=all")
     for junk in (1e4, 1e6, -3.4e38, INF, NAN):
         for background in (randn(2, 32, 11, 14), torch.zeros(2, 32, 8, 7)):
             background[0, 3, 5, 6] = background[1, 20, -1, 0] = junk

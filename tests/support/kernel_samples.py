@@ -124,6 +124,12 @@ SAMPLES = {
         layer(nn.Conv3d, 19, 7, (3, 2, 3), (1, 2, 1), 1, shape=(1, 19, 3, N, 6)),
         layer(nn.ConvTranspose2d, 6, 4, 3, 2, 1, 1, groups=2, shape=(1, 6, N, 5)),
         layer(nn.ConvTranspose1d, 4, 3, 3, 4, 1, 2, dilation=2, shape=(2, 4, N)),
+        layer(nn.Conv2d, 20, 35, 3, 1, (3, 7), (3, 7), shape=(1, 20, 11, N)),
+        layer(nn.Conv1d, 24, 32, 11, 1, 15, 3, groups=2, shape=(2, 24, N)),
+        layer(nn.Conv2d, 8, 19, (5, 3), 2, 2, shape=(1, 8, N, 13)),
+        layer(nn.Conv3d, 12, 17, 3, (2, 1, 1), 1, shape=(1, 12, 5, N, 6)),
+        layer(nn.Conv3d, 21, 21, 3, (1, 2, 2), 1, groups=21, shape=(2, 21, 3, 5, N)),
+        layer(nn.ConvTranspose3d, 8, 3, 4, 2, 1, shape=(1, 8, 2, 3, N)),
     ],
     "separable": [
         layer(bottleneck, 24, 3, 1, shape=(1, 24, N, 56), timed=112),

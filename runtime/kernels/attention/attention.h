@@ -44,7 +44,8 @@ struct AttentionArguments {
 
 void attention(const Workers& workers, const AttentionArguments& arguments);
 
-inline constexpr int64_t kQueryBlock = 128;
+/// The most that a task takes, and that it copies at a time.
+inline constexpr int64_t kQueryBlock = 512;
 inline constexpr int64_t kKeyBlock = 96;
 /// Attention needs the first of these, and the second for each unit of key_width + value_width.
 inline constexpr int64_t kAttentionScratchBytes =

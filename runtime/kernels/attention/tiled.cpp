@@ -6,10 +6,11 @@
 
 #include "runtime/kernels/attention/decoding.h"
 #include "runtime/kernels/attention/dot_scores.h"
+#include "runtime/kernels/attention/upcoming_rows.h"
 #include "runtime/kernels/micro/copy.h"
 #include "runtime/kernels/micro/tile.h"
+#include "runtime/simd/loops.h"
 #include "runtime/simd/shuffle.h"
-#include "runtime/simd/vector_math.h"
 
 namespace symtrace::rt {
 namespace {
@@ -42,20 +43,23 @@ class QueryBlock {
         values_(keys_ + kKeyBlock * a_.key_width),
         interleaved_keys_(values_ + kKeyBlock * a_.value_width) {}
 
-  void run() const {
+  void run() {
     start();
     if (dot_values_ != nullptr) {
       dot_values_->enter();
     }
     const int64_t keys = visible_keys(first_ + count_);
+    // How the queries are shared out has no say in this, and so none in the result.
     const int64_t block = keys == 0 || a_.ignores_padding || dot_values_ != nullptr
                               ? kKeyBlock
-                              : ceil_div(keys, ceil_div(keys, kKeyBlock));
+                              : round_up(ceil_div(a_.keys, ceil_div(a_.keys, kKeyBlock)), kTileRows);
     for (int64_t key = 0; key < keys; key += block) {
       if (key > 0) {
         stop_point();
       }
       const int64_t count = smaller(block, keys - key);
+      key + block < keys ? expect_keys(key + block, smaller(block, keys - key - block))
+                         : expect_next_head(block);
       bool copied = false;
       for (int64_t query = 0; query < count_; query += kStrip) {
         const int64_t visible = smaller(count, visible_keys(first_ + query + kStrip) - key);
@@ -65,7 +69,7 @@ class QueryBlock {
             copy_keys(key, count);
             copied = true;
           }
-          attend(query, key, survey.keys, survey.keys == count && can_interleave<float>(count),
+          attend(query, key, survey.keys, survey.keys == count && interleaves(count),
                  survey.hides_some);
         }
       }
@@ -79,6 +83,31 @@ class QueryBlock {
  private:
   int64_t visible_keys(int64_t queries) const {
     return a_.causal && !a_.is_strict ? smaller(a_.keys, queries) : a_.keys;
+  }
+
+  /// With AVX-512 a tile reads plain rows as quickly.
+  static bool interleaves(int64_t keys) { return kLanes < 16 && can_interleave<float>(keys); }
+
+  int64_t key_head(int64_t head) const { return head / (a_.heads / a_.key_heads); }
+
+  void expect(const Strided& operand, int64_t head, Range rows, int64_t width) {
+    upcoming_.add(operand, offset(operand, head, rows.first), rows.count, width);
+  }
+
+  void expect_keys(int64_t key, int64_t count) {
+    upcoming_.restart(ceil_div(count_, kPanel));
+    expect(a_.key, key_head(head_), {key, count}, a_.key_width);
+    expect(a_.value, key_head(head_), {key, count}, a_.value_width);
+  }
+
+  /// If this is the whole of a head, the same thread most likely takes the next.
+  void expect_next_head(int64_t keys) {
+    upcoming_.restart(ceil_div(count_, kPanel));
+    if (count_ == a_.queries && head_ + 1 < a_.heads) {
+      expect(a_.query, head_ + 1, {0, count_}, a_.key_width);
+      expect(a_.key, key_head(head_ + 1), {0, smaller(keys, a_.keys)}, a_.key_width);
+      expect(a_.value, key_head(head_ + 1), {0, smaller(keys, a_.keys)}, a_.value_width);
+    }
   }
 
   struct Survey {
@@ -160,13 +189,13 @@ class QueryBlock {
 
   /// A dense copy stays in L1, where rows a whole model width apart would evict each other.
   void copy_keys(int64_t key, int64_t count) const {
-    const int64_t head = head_ / (a_.heads / a_.key_heads);
+    const int64_t head = key_head(head_);
     widen_rows(keys_, a_.key_width,
                {a_.key, offset(a_.key, head, key), a_.key.strides[2], a_.key.strides[3], count,
                 a_.key_width});
     if (a_.dot_scores != nullptr) {
       a_.dot_scores->pack_keys(interleaved_keys_, keys_, count, a_.key_width);
-    } else if (can_interleave<float>(count)) {
+    } else if (interleaves(count)) {
       interleave(interleaved_keys_, keys_, a_.key_width, count, a_.key_width);
     }
     widen_rows(values_, a_.value_width,
@@ -221,12 +250,13 @@ class QueryBlock {
   }
 
   void attend(int64_t query, int64_t key, int64_t keys, bool are_interleaved,
-              bool is_masked) const {
+              bool is_masked) {
     const int64_t panels = ceil_div(smaller(kStrip, count_ - query), kPanel);
     float* results = results_ + query * a_.value_width;
     multiply_keys(query, keys, panels, are_interleaved);
     apply_masks(query, key, keys, is_masked);
     for (int64_t lane = 0; lane < panels * kPanel; lane += kPanel) {
+      upcoming_.fetch_some();
       soften(&score(0, lane), weights_ + lane * kKeyBlock, keys, query + lane, results + lane);
     }
     if (dot_values_ != nullptr) {
@@ -284,6 +314,24 @@ class QueryBlock {
     }
   }
 
+  /// It passes over NaN, which gets through by the exponential.
+  static Floats greatest_of(const float* scores, int64_t keys, Floats so_far) {
+    constexpr int kChains = 4;  // which hide each other's latency
+    const auto greater = [](Floats best, Floats next) { return next > best ? next : best; };
+    Floats best[kChains] = {so_far, so_far, so_far, so_far};
+    int64_t key = 0;
+    for (; key + kChains <= keys; key += kChains) {
+#pragma GCC unroll 4
+      for (int chain = 0; chain < kChains; ++chain) {
+        best[chain] = greater(best[chain], load(scores + (key + chain) * kStrip));
+      }
+    }
+    for (; key < keys; ++key) {
+      best[0] = greater(best[0], load(scores + key * kStrip));
+    }
+    return greater(greater(best[0], best[1]), greater(best[2], best[3]));
+  }
+
   /// Turns one panel of scores into weights, and rescales what earlier keys gave to match.
   void soften(const float* scores, float* weights, int64_t keys, int64_t query,
               float* results) const {
@@ -295,20 +343,17 @@ class QueryBlock {
         body(v, v * kLanes);
       }
     };
-    each_vector([&](int64_t v, int64_t lane) { shifts[v] = load(maxima_ + query + lane); });
-    for (int64_t i = 0; i < keys; ++i) {
-      each_vector([&](int64_t v, int64_t lane) {
-        const Floats next = load(scores + i * kStrip + lane);
-        shifts[v] = next > shifts[v] ? next : shifts[v];  // NaN gets through by the exponential
-      });
-    }
     Floats decays[kVectorsPerPanel];
+    bool has_risen[kVectorsPerPanel];
     each_vector([&](int64_t v, int64_t lane) {
       const Floats previous = load(maxima_ + query + lane);
-      store(maxima_ + query + lane, shifts[v]);
-      shifts[v] = shifts[v] == kMasked ? Floats{} : shifts[v];
+      const Floats greatest = greatest_of(scores + lane, keys, previous);
+      store(maxima_ + query + lane, greatest);
+      has_risen[v] = any((greatest != previous) & (previous != kMasked));
+      shifts[v] = greatest == kMasked ? Floats{} : greatest;
       decays[v] = fn::exp_of_negative(previous - shifts[v]);
     });
+#pragma GCC unroll 2
     for (int64_t i = 0; i < keys; ++i) {
       each_vector([&](int64_t v, int64_t lane) {
         const Floats weight = fn::exp_of_negative(load(scores + i * kStrip + lane) - shifts[v]);
@@ -318,7 +363,8 @@ class QueryBlock {
     }
     each_vector([&](int64_t v, int64_t lane) {
       store(sums_ + query + lane, multiply_add(load(sums_ + query + lane), decays[v], sums[v]));
-      for (float* at = results + lane; at < results + a_.value_width * kStrip; at += kStrip) {
+      const float* const end = results + (has_risen[v] ? a_.value_width * kStrip : 0);
+      for (float* at = results + lane; at < end; at += kStrip) {
         store(at, load(at) * decays[v]);
       }
     });
@@ -365,6 +411,7 @@ class QueryBlock {
   float* keys_;      // [keys, key_width]
   float* values_;    // [keys, value_width]
   float* interleaved_keys_;
+  UpcomingRows upcoming_;
 };
 
 /// One sequence of those that lie one after another. Whatever the bounds, it is within the buffers.
@@ -388,6 +435,27 @@ AttentionArguments sequence_of(const AttentionArguments& all, int64_t index) {
   return one;
 }
 
+/// Each task copies all the keys and values, so it takes as many queries as leave enough tasks.
+int64_t queries_per_task(const Workers& workers, int64_t threads, const AttentionArguments& a) {
+  constexpr int64_t kEnoughToRepayCopying = 128;
+  constexpr int64_t kEvenEnough = 8;
+  if (a.dot_scores != nullptr && a.dot_scores->values != nullptr) {
+    return kEnoughToRepayCopying;  // these meet hidden values too, as far as the task copies them
+  }
+  const auto tasks = [&](int64_t size) { return a.batch * a.heads * ceil_div(a.queries, size); };
+  int64_t size = kQueryBlock;
+  while (size > kEnoughToRepayCopying &&
+         (8 * size * (a.key_width + a.value_width) > workers.l2_bytes() ||
+          (threads > 1 && tasks(size) < kEvenEnough * threads))) {
+    size /= 2;
+  }
+  while (size > larger(kStrip, 2 * kPanel) && tasks(size) < 2 * threads &&
+         tasks(size) % threads != 0) {
+    size /= 2;
+  }
+  return round_up(ceil_div(a.queries, ceil_div(a.queries, size)), kStrip);
+}
+
 }  // namespace
 
 void attention(const Workers& workers, const AttentionArguments& arguments) {
@@ -398,18 +466,20 @@ void attention(const Workers& workers, const AttentionArguments& arguments) {
   if (has_few_queries(arguments)) {
     return attend_by_query(workers, arguments);
   }
-  const int64_t blocks = ceil_div(arguments.queries, kQueryBlock);
   const double work = static_cast<double>(heads * round_up(arguments.queries, kPanel)) *
                       static_cast<double>(arguments.keys + kPanel) *
                       static_cast<double>(arguments.key_width + arguments.value_width) / 2;
-  workers.run(workers.useful(work), heads * blocks, [&](int64_t task, void* scratch) {
+  const int64_t threads = workers.useful(work);
+  const int64_t size = queries_per_task(workers, threads, arguments);
+  const int64_t blocks = ceil_div(arguments.queries, size);
+  workers.run(threads, heads * blocks, [&](int64_t task, void* scratch) {
     const int64_t head = task / blocks;
     // Under a causal mask the last queries take longest, so they go first.
-    const int64_t first = (blocks - 1 - task % blocks) * kQueryBlock;
+    const int64_t first = (blocks - 1 - task % blocks) * size;
     const auto attend = [&](const AttentionArguments& some, int64_t batch) {
       if (first < some.queries) {
         QueryBlock(some, batch, head % arguments.heads, first,
-                   smaller(kQueryBlock, some.queries - first), scratch)
+                   smaller(size, some.queries - first), scratch)
             .run();
       }
     };
