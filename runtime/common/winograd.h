@@ -13,7 +13,8 @@ namespace symtrace::rt {
 /// 4 they lose about half as much to rounding as 1 and 2 do. Tiles of 2 use plus and minus 1.
 inline constexpr double kWinogradPoints[] = {0.625, 1.5};
 
-/// How many pixels along an axis a tile of 1, 2, 4 or 5 results reads, and so how many points it has.
+/// How many pixels along an axis a tile of 1, 2, 4 or 5 results reads, and so how many points it
+/// has.
 constexpr int winograd_side(int tile) {
   return tile == 1 ? 1 : (tile == 2 ? 4 : 6);
 }

@@ -50,9 +50,10 @@ class QueryBlock {
     }
     const int64_t keys = visible_keys(first_ + count_);
     // How the queries are shared out has no say in this, and so none in the result.
-    const int64_t block = keys == 0 || a_.ignores_padding || dot_values_ != nullptr
-                              ? kKeyBlock
-                              : round_up(ceil_div(a_.keys, ceil_div(a_.keys, kKeyBlock)), kTileRows);
+    const int64_t block =
+        keys == 0 || a_.ignores_padding || dot_values_ != nullptr
+            ? kKeyBlock
+            : round_up(ceil_div(a_.keys, ceil_div(a_.keys, kKeyBlock)), kTileRows);
     for (int64_t key = 0; key < keys; key += block) {
       if (key > 0) {
         stop_point();
@@ -249,8 +250,7 @@ class QueryBlock {
                     : multiply<Layout::Strided>(strip, keys, panels);
   }
 
-  void attend(int64_t query, int64_t key, int64_t keys, bool are_interleaved,
-              bool is_masked) {
+  void attend(int64_t query, int64_t key, int64_t keys, bool are_interleaved, bool is_masked) {
     const int64_t panels = ceil_div(smaller(kStrip, count_ - query), kPanel);
     float* results = results_ + query * a_.value_width;
     multiply_keys(query, keys, panels, are_interleaved);
@@ -478,8 +478,8 @@ void attention(const Workers& workers, const AttentionArguments& arguments) {
     const int64_t first = (blocks - 1 - task % blocks) * size;
     const auto attend = [&](const AttentionArguments& some, int64_t batch) {
       if (first < some.queries) {
-        QueryBlock(some, batch, head % arguments.heads, first,
-                   smaller(size, some.queries - first), scratch)
+        QueryBlock(some, batch, head % arguments.heads, first, smaller(size, some.queries - first),
+                   scratch)
             .run();
       }
     };

@@ -154,7 +154,8 @@ class LineBlocks {
   int64_t chunks() const { return chunks_; }
   int64_t spans() const { return spans_; }
 
-  /// `blocks` count along a line, and on through the lines. `shift` is added to the epilogue's rows.
+  /// `blocks` count along a line, and on through the lines. `shift` is added to the epilogue's
+  /// rows.
   void run(int64_t chunk, Range blocks, int64_t shift, void* memory) const {
     Scratch scratch(memory);
     float* const buffer = scratch.take<float>(kDepthwiseBlock);
@@ -231,7 +232,8 @@ void depthwise_convolution(const Workers& workers, const ConvolutionArguments& a
   }
   // The product before it shares a small image out by channels, so those lie in one core's cache.
   constexpr int64_t kSharedChannels = 8 * kPanel;
-  const LineBlocks blocks(a, whole_image(a), pixels <= kBlockRows ? kSharedChannels : kMostChannels);
+  const LineBlocks blocks(a, whole_image(a),
+                          pixels <= kBlockRows ? kSharedChannels : kMostChannels);
   const int64_t each = lines * blocks.spans();
   const double work = static_cast<double>(pixels * a.channels) *
                       static_cast<double>(a.slices.kernel * a.height.kernel * a.width.kernel);

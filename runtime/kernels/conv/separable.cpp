@@ -16,7 +16,8 @@ struct Borrowed {
     const int64_t distance =
         reinterpret_cast<intptr_t>(scratch) - reinterpret_cast<intptr_t>(buffer);
     first_row = -floor_div(-distance, row_bytes);
-    data = static_cast<float*>(scratch) + (first_row * row_bytes - distance) / int64_t{sizeof(float)};
+    data =
+        static_cast<float*>(scratch) + (first_row * row_bytes - distance) / int64_t{sizeof(float)};
   }
 
   int64_t first_row;
@@ -49,8 +50,7 @@ class Bands {
     // Where two tasks meet, both compute the lines of the image that they share.
     const int64_t shared = before_ == nullptr ? 0 : larger(reach_ - down_.stride, 0);
     const auto fits = [&](int64_t cuts, int64_t lines_for_each_shared) {
-      return cuts <= down_.output &&
-             (cuts - 1) * shared * lines_for_each_shared <= down_.input &&
+      return cuts <= down_.output && (cuts - 1) * shared * lines_for_each_shared <= down_.input &&
              down_.output * depthwise_.width.output >= cuts * kBandPixels / 2;
     };
     int64_t chosen = 0;
@@ -125,11 +125,12 @@ class Bands {
 };
 
 /// Says whether bands suit the sizes, and so whether it has done anything.
-bool run_in_bands(const Workers& workers, const ConvolutionArguments* before, const ConvolutionArguments& depthwise, const ConvolutionArguments* after) {
+bool run_in_bands(const Workers& workers, const ConvolutionArguments* before,
+                  const ConvolutionArguments& depthwise, const ConvolutionArguments* after) {
   const int64_t height = depthwise.height.output;
   const int64_t elements = depthwise.batch * height * depthwise.width.output * depthwise.channels;
-  if (elements == 0 || depthwise.height.input == 0 || depthwise.width.input < 2 || !is_pointwise(depthwise.slices) ||
-      depthwise.slices.input != 1) {
+  if (elements == 0 || depthwise.height.input == 0 || depthwise.width.input < 2 ||
+      !is_pointwise(depthwise.slices) || depthwise.slices.input != 1) {
     return false;
   }
   const Bands bands(before, depthwise, after);
@@ -144,7 +145,9 @@ bool run_in_bands(const Workers& workers, const ConvolutionArguments* before, co
 
 }  // namespace
 
-void separable_convolution(const Workers& workers, const ConvolutionArguments* before, const ConvolutionArguments& depthwise, const ConvolutionArguments* after) {
+void separable_convolution(const Workers& workers, const ConvolutionArguments* before,
+                           const ConvolutionArguments& depthwise,
+                           const ConvolutionArguments* after) {
   if (run_in_bands(workers, before, depthwise, after)) {
     return;
   }

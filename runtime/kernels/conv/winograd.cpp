@@ -1,5 +1,5 @@
-// Winograd's convolution. A task transforms some tiles of the image, multiplies each of their points
-// by its matrix of weights, and transforms the products back, all in its own scratch memory.
+// Winograd's convolution. A task transforms some tiles of the image, multiplies each of their
+// points by its matrix of weights, and transforms the products back, all in its own scratch memory.
 #include "runtime/kernels/conv/winograd_repair.h"
 #include "runtime/kernels/conv/winograd_transforms.h"
 #include "runtime/kernels/micro/tile.h"
@@ -95,7 +95,8 @@ class TileBlock {
             to_points<kRows>, to_points<kColumns>,
             [&](int row, int column) {
               return ((rows >> row) & 1) != 0 && ((columns >> column) & 1) != 0
-                         ? load(from.corner + row * row_step + column * column_step + channel, lanes)
+                         ? load(from.corner + row * row_step + column * column_step + channel,
+                                lanes)
                          : Floats{};
             },
             [&](int row, int column, Floats value) {
@@ -265,7 +266,8 @@ void winograd_convolution(const Workers& workers, const ConvolutionArguments& ar
     // Neighbouring tasks, which one thread tends to take, share their weights.
     const int64_t group = task / shares.blocks / shares.parts;
     const Range own = part_of(count, kTileRows, shares.blocks, task % shares.blocks);
-    Range part = part_of(filters, kJudgedFilters, shares.parts, task / shares.blocks % shares.parts);
+    Range part =
+        part_of(filters, kJudgedFilters, shares.parts, task / shares.blocks % shares.parts);
     part.first += group * filters;
     tiles.cut.is_square() ? TileBlock<kTile, kTile>(tiles, group, own, part, scratch).run()
                           : TileBlock<1, kTile>(tiles, group, own, part, scratch).run();

@@ -42,8 +42,8 @@ TEST_CASE("attention is right across blocks, with masks, causality and shared he
     std::mt19937 random(seed);
     const int64_t key_heads = pick(random, {1, kHeads});
     const bool decodes = seed % 2 == 1;
-    const int64_t queries =
-        decodes ? pick(random, {1, 2, 4}) : pick(random, {1, 3, 16, 17, 70, seed % 3 == 0 ? 530 : 130});
+    const int64_t queries = decodes ? pick(random, {1, 2, 4})
+                                    : pick(random, {1, 3, 16, 17, 70, seed % 3 == 0 ? 530 : 130});
     const int64_t keys = pick(random, {0, 1, 5, 96, 97, 200});
     const int64_t key_width = decodes ? pick(random, {16, 48}) : pick(random, {1, 8, 19});
     const int64_t value_width = decodes ? pick(random, {16, 80}) : pick(random, {1, 7, 16});
@@ -81,8 +81,8 @@ TEST_CASE("attention is right across blocks, with masks, causality and shared he
         result.data()};
     std::vector<std::vector<float>> results;
     for (const int32_t threads : {1, 3, 32}) {
-      attention(FakeWorkers(threads, kAttentionScratchBytes + kAttentionScratchBytesPerWidth *
-                                                                  (key_width + value_width))
+      attention(FakeWorkers(threads, kAttentionScratchBytes +
+                                         kAttentionScratchBytesPerWidth * (key_width + value_width))
                     .get(),
                 arguments);
       results.emplace_back(result.data(), result.data() + queries * kHeads * value_width);

@@ -64,8 +64,8 @@ struct Dense {
         image(2 * slices.input * height.input * width.input * channels, random),
         weights(depth * round_up(filters, kPanel), random),
         arguments{
-            2, height, width, channels, filters, image.data(), {weights.data(), DType::F32, {}},
-            {}, 1, {}, slices} {}
+            2,  height, width, channels, filters, image.data(), {weights.data(), DType::F32, {}},
+            {}, 1,      {},    slices} {}
 
   double weight(int64_t tap, int64_t channel, int64_t filter) const {
     return weights[packed_index(depth, tap * arguments.channels + channel, filter)];
@@ -89,7 +89,8 @@ struct Dense {
 
 /// The same with one filter for each channel.
 struct Depthwise {
-  Depthwise(std::mt19937& random, ConvolutionAxis height, ConvolutionAxis width, int64_t channels, ConvolutionAxis slices = kFlat)
+  Depthwise(std::mt19937& random, ConvolutionAxis height, ConvolutionAxis width, int64_t channels,
+            ConvolutionAxis slices = kFlat)
       : image(2 * slices.input * height.input * width.input * channels, random),
         weights(slices.kernel * height.kernel * width.kernel * channels, random),
         arguments{2,
@@ -99,7 +100,10 @@ struct Depthwise {
                   channels,
                   image.data(),
                   {weights.data(), DType::F32, {channels, 1}},
-                  {}, 1, {}, slices} {}
+                  {},
+                  1,
+                  {},
+                  slices} {}
 
   double operator()(int64_t pixel, int64_t channel) const {
     return sum_taps(arguments, pixel, [&](int64_t tap, int64_t from) {
@@ -117,8 +121,12 @@ TEST_CASE("convolution is right with any stride, padding and dilation") {
   for (unsigned seed = 0; seed < 80; ++seed) {
     INFO("seed " << seed);
     std::mt19937 random(seed);
-    const Dense dense{random, random_axis(random, {1, 2, 9}), random_axis(random, {1, 2, 9}),
-                      pick(random, {1, 3, 16, 70}), pick(random, {1, 17}), random_slices(random)};
+    const Dense dense{random,
+                      random_axis(random, {1, 2, 9}),
+                      random_axis(random, {1, 2, 9}),
+                      pick(random, {1, 3, 16, 70}),
+                      pick(random, {1, 17}),
+                      random_slices(random)};
     check_product(patch_convolution<float>, dense.arguments, pixels_of(dense.arguments),
                   dense.arguments.filters, std::cref(dense));
   }
@@ -212,7 +220,8 @@ void transform_filters(const Dense& dense, const WinogradCut& cut, float* to) {
     for (int axis = 0; axis < 3; ++axis) {
       const WinogradAxis& along = cut.axes[axis];
       const int64_t step = tap[axis] / along.stride;
-      piece = piece * along.pieces() + step / along.taps() * along.stride + tap[axis] % along.stride;
+      piece =
+          piece * along.pieces() + step / along.taps() * along.stride + tap[axis] % along.stride;
       within[axis] = step % along.taps();
     }
     for (int64_t point = 0; point < cut.points(); ++point) {

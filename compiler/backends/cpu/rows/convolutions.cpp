@@ -58,8 +58,7 @@ Claim is_channels_last(const ConvolutionShape& shape) {
 
 Claim patch_conditions(const Problem& problem) {
   const ConvolutionShape shape(problem.trace, problem.operation);
-  return shape.geometry.groups == 1 ? is_channels_last(shape)
-                                    : Claim::no("it takes one group");
+  return shape.geometry.groups == 1 ? is_channels_last(shape) : Claim::no("it takes one group");
 }
 
 Cost patch_cost(const Problem& problem) {
@@ -99,7 +98,8 @@ Claim fits_winograd(const ConvolutionShape& shape, int tile) {
   }
   if (shape.group_channels.constant().value_or(0) < 1 ||
       mod(shape.group_channels, rt::kWinogradChannelGrain) != 0) {
-    return Claim::no(fmt::format("it takes channels in multiples of {}", rt::kWinogradChannelGrain));
+    return Claim::no(
+        fmt::format("it takes channels in multiples of {}", rt::kWinogradChannelGrain));
   }
   return shape.geometry.groups == 1 || mod(shape.group_filters(), rt::kPanel) == 0
              ? Claim::yes()
@@ -317,8 +317,7 @@ KernelRows convolution_rows() {
            .cost = direct_cost,
            .scratch =
                [](const Problem& p) {
-                 return rt::kDirectScratchBytes +
-                        rt::kDirectScratchBytesPerTap * taps_of(p);
+                 return rt::kDirectScratchBytes + rt::kDirectScratchBytesPerTap * taps_of(p);
                },
            .use = direct_use,
            .entry = "direct_convolution",
