@@ -3,6 +3,7 @@
 
 #include "runtime/common/strided.h"
 #include "runtime/common/winograd.h"
+#include "runtime/kernels/conv/taps.h"
 #include "tests/unit/kernels/products.h"
 
 namespace symtrace::rt {
@@ -129,6 +130,21 @@ TEST_CASE("convolution is right with any stride, padding and dilation") {
                       random_slices(random)};
     check_product(patch_convolution<float>, dense.arguments, pixels_of(dense.arguments),
                   dense.arguments.filters, std::cref(dense));
+  }
+}
+
+TEST_CASE("so is convolution tap by tap, also where it must cut its work") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    INFO("seed " << seed);
+    std::mt19937 random(seed);
+    const Dense dense{random,
+                      random_axis(random, {1, 2, 9}),
+                      random_axis(random, {1, 2, seed % 6 == 0 ? 300 : 40}),
+                      pick(random, {1, 3, seed % 6 == 1 ? 270 : 16}),
+                      pick(random, {1, seed % 6 == 2 ? 270 : 17}),
+                      random_slices(random)};
+    check_product(tap_convolution, dense.arguments, pixels_of(dense.arguments),
+                  dense.arguments.filters, std::cref(dense), kTapScratchBytes);
   }
 }
 

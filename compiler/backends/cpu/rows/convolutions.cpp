@@ -7,6 +7,7 @@
 #include "compiler/support/text.h"
 #include "compiler/trace/winograd.h"
 #include "runtime/kernels/conv/direct.h"
+#include "runtime/kernels/conv/taps.h"
 
 namespace symtrace {
 namespace {
@@ -71,6 +72,49 @@ Cost patch_cost(const Problem& problem) {
           kCyclesPerWeight * s.depth * s.filters);
 }
 
+Claim has_whole_panels(const ConvolutionShape& shape) {
+  return shape.geometry.groups == 1 || mod(shape.group_filters(), rt::kPanel) == 0
+             ? Claim::yes()
+             : Claim::no("a group does not fill whole panels");
+}
+
+Claim tap_conditions(const Problem& problem) {
+  const ConvolutionShape shape(problem.trace, problem.operation);
+  const Claim claim = is_channels_last(shape);
+  return claim.refusal ? claim : has_whole_panels(shape);
+}
+
+/// The share of the taps that fall inside the image, if the padding is even.
+double share_inside(const Problem& problem, const ConvolutionShape& shape) {
+  double share = 1;
+  for (int axis = 0; axis < shape.spatial(); ++axis) {
+    const double kernel = problem.estimate(shape.kernel[axis]);
+    const double dilation = problem.estimate(shape.geometry.dilations[axis]);
+    const double padding = problem.trace.estimate(shape.geometry.padding_before[axis]);
+    const double span = problem.estimate(shape.output[axis] * shape.geometry.strides[axis]);
+    double missed = 0;
+    for (double tap = 0; tap < std::min(kernel / 2, 64.0); ++tap) {
+      missed += 2 * std::clamp(padding - tap * dilation, 0.0, span);
+    }
+    share *= std::max(1 - missed / (kernel * span), 1 / kernel);
+  }
+  return share;
+}
+
+Cost tap_cost(const Problem& problem) {
+  constexpr double kCyclesPerLine = 60;
+  const Sizes s(problem);
+  const double vectors = s.panel_vectors(s.filters);
+  // Rows that lie apart cost more with narrow vectors, and each line is a product of its own.
+  const double tiles = (s.lanes == 16 ? 1.02 : 1.15) * (1 + 1 / s.width);
+  const double per_tap = tiles * s.channels * tile_cycles(vectors) + 2 * vectors +
+                         kCyclesPerLine * std::ceil(vectors / 4) / s.width;
+  const double taps = s.depth / s.channels * share_inside(problem, s.shape);
+  return for_each_image(problem, s,
+                        s.groups * (s.pixels * (taps * per_tap + vectors + 4) +
+                                    kCyclesPerWeight * s.depth * s.filters));
+}
+
 Claim depthwise_conditions(const Problem& problem) {
   const ConvolutionShape shape(problem.trace, problem.operation);
   return shape.is_depthwise() ? is_channels_last(shape)
@@ -101,9 +145,7 @@ Claim fits_winograd(const ConvolutionShape& shape, int tile) {
     return Claim::no(
         fmt::format("it takes channels in multiples of {}", rt::kWinogradChannelGrain));
   }
-  return shape.geometry.groups == 1 || mod(shape.group_filters(), rt::kPanel) == 0
-             ? Claim::yes()
-             : Claim::no("a group does not fill whole panels");
+  return has_whole_panels(shape);
 }
 
 template <int kTile>
@@ -209,7 +251,7 @@ KernelCall flat_call(HostCode& host, const ScheduledKernel& kernel) {
   call.field("channels", shape.channels).field("filters", shape.filters);
   call.field("image", call.pointer(0)).field("weights", call.strided(1, Shape{shape.filters, 1}));
   call.epilogue();
-  if (call.operation().is<prim::Winograd>()) {
+  if (shape.geometry.groups != 1) {
     call.field("groups", shape.geometry.groups);
   }
   if (shape.spatial() == 3) {
@@ -272,6 +314,16 @@ KernelRow patches(std::string_view name, DType type, std::string_view entry) {
           .separable_part = type == DType::F32 ? SeparablePart::Product : SeparablePart::None};
 }
 
+KernelRow taps() {
+  KernelRow row = patches("conv.taps", DType::F32, "tap_convolution");
+  row.conditions = tap_conditions;
+  row.cost = tap_cost;
+  row.scratch = [](const Problem&) { return Expr(rt::kTapScratchBytes); };
+  row.header = "conv/taps.h";
+  row.separable_part = SeparablePart::None;
+  return row;
+}
+
 KernelRow depthwise() {
   KernelRow row = patches("conv.depthwise", DType::F32, "depthwise_convolution");
   row.encoding = {};
@@ -306,6 +358,7 @@ KernelRows convolution_rows() {
   return {patches("conv.patches.f32", DType::F32, "patch_convolution<float>"),
           patches("conv.patches.bf16", DType::BF16, "patch_convolution<BFloat16>"),
           patches("conv.patches.f16", DType::F16, "patch_convolution<Float16>"),
+          taps(),
           depthwise(),
           winograd<2>("conv.winograd2", "winograd_convolution<2>"),
           winograd<4>("conv.winograd4", "winograd_convolution<4>"),
