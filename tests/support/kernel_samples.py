@@ -49,6 +49,11 @@ def places(x, extent):
     return (x.float().abs() * 1000).long() % extent
 
 
+def multiply_bytes(a, b, turned=False):
+    a, b = ((x * 99).clamp(-128, 127).to(torch.int8) for x in (a, b))
+    return torch._int_mm(a, b.T if turned else b)
+
+
 class Experts(nn.Module):
     def __init__(self, depth, columns):
         super().__init__()
@@ -188,6 +193,12 @@ SAMPLES = {
         function(lambda x: torch.view_as_real(torch.fft.rfft(x)), (N, 400), timed=2048),
         function(lambda x: torch.view_as_real(torch.fft.fft(x, dim=1)), (2, N, 3)),
     ],
+    "byte_product": [
+        function(multiply_bytes, (N, 768), (768, 768), timed=384),
+        function(multiply_bytes, (7, N), (N, 70)),
+        function(lambda a, b: multiply_bytes(a, b, turned=True), (N, 901), (19, 901)),
+        function(lambda a, b: multiply_bytes(a.T, b[:, ::2]), (33, N), (33, 50)),
+    ],
     "quantized_product": [
         layer(nn.Linear, 768, 3072, shape=(N, 768), timed=384),
         layer(nn.Linear, 33, 17, shape=(N, 33)),
@@ -256,6 +267,9 @@ def all_cpu_rows():
             continue
         if "quantize" in pattern or name.startswith("attention."):
             row = narrow_row(name, pattern)
+        elif types == "i32":
+            target = ["--target=x86-64-v3"] if name.endswith("avx_vnni") else []
+            row = Row(name, "byte_product", torch.float32, ("--kernel", name, *target))
         else:
             dtype = DTYPES.get(encoding.split()[0], DTYPES["f64" if types == "f64" else "f32"])
             narrow = ("--keep-float=*",) if dtype is torch.bfloat16 else ()

@@ -124,10 +124,19 @@ inline bool fits_left_buffer(int64_t rows, int64_t elements) {
   return rows * (elements + 2 * kPanel) <= kBlockRows * kBlockDepth;
 }
 
+/// For what another core has just written. Its lines then come together, and not one by one.
+inline void fetch_all(const void* start, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kAlignment) {
+    __builtin_prefetch(static_cast<const char*>(start) + at);
+  }
+}
+
 template <class Tile, class T = typename Tile::Element>
 void multiply_block(const Product& product, LeftFactor<T> left, const BlockTask& task,
                     void* scratch) {
   constexpr int64_t kPartsBetweenStops = 8;
+  const MatMulArguments& arguments = product.arguments;
+  fetch_all(arguments.epilogue.arguments, 2 * kAlignment);
   const auto [matrix, rows, columns] = task;
   const int64_t panels = ceil_div(columns.count, kPanel);
   // An odd number of panels keeps a tile's rows out of each other's cache sets.
@@ -166,7 +175,6 @@ void multiply_block(const Product& product, LeftFactor<T> left, const BlockTask&
   if (walk.parts == 0) {
     __builtin_memset(result, 0, static_cast<size_t>(rows.count * result_step) * sizeof(T));
   }
-  const MatMulArguments& arguments = product.arguments;
   arguments.epilogue.apply(
       arguments.epilogue.arguments,
       {result, result_step, arguments.first_row + matrix * arguments.rows + rows.first, rows.count,
@@ -182,6 +190,7 @@ void multiply_blocks(const Workers& workers, const MatMulArguments& arguments,
   cutting.packs_rows = cutting.packs_rows || !left.is_in_place;
   const Grid grid(workers, arguments, cutting);
   workers.run(grid.threads(), grid.tasks(), [&](int64_t index, void* scratch) {
+    fetch_all(&arguments, sizeof arguments);
     multiply_block<Tile>(product, left, grid.task(index), scratch);
   });
 }

@@ -283,33 +283,25 @@ auto dot_tile_function(int64_t rows, int64_t panels) {
                              : &multiply_dot_tiles<Step, kBits, kRows, 1>;
 }
 
-/// `multiply_words`, with that Step.
+/// Multiplies the first of the panels, as many as one tile spans, and says how many those were.
 template <class Step, int kBits>
-void multiply_with(DotStrip strip, int64_t rows, int64_t panels) {
-  const auto [tiles, short_rows, tall_tiles] =
-      TileRows(rows, strip.streams ? kMostStreamedRows : kTileRows);
+int64_t multiply_first_panels(const DotStrip& strip, int64_t rows, int64_t panels) {
+  const auto [tiles, short_rows, tall_tiles] = strip.streams ? TileRows(rows, rows) : TileRows(rows);
   const int64_t tall_rows = short_rows + (tall_tiles > 0 ? 1 : 0);
-  DotStrip::Upcoming& upcoming = strip.upcoming;
-  upcoming.start = upcoming.bytes > 0 ? upcoming.start : strip.words;
-  const int64_t fetch_step = ceil_div(upcoming.bytes, tiles * larger(strip.runs, 1));
-  while (panels > 0) {
-    int64_t done = 1;
-    for (const bool streams : {true, strip.streams}) {
-      const int64_t width = word_panels_for(short_rows, streams);
-      done = width <= panels && width == word_panels_for(tall_rows, streams) ? width : done;
-    }
-    Fetcher fetcher{upcoming.start, fetch_step, upcoming.panel_bytes};
-    if (tall_tiles > 0) {
-      dot_tile_function<Step, kBits>(tall_rows, done)(strip, 0, tall_tiles, fetcher);
-    }
-    dot_tile_function<Step, kBits>(short_rows, done)(strip, tall_tiles * tall_rows,
-                                                     tiles - tall_tiles, fetcher);
-    panels -= done;
-    upcoming.start += done * upcoming.panel_bytes;
-    strip.words += done * strip.panel_bytes;
-    strip.scales += done * strip.scales_panel_bytes;
-    strip.result = static_cast<float*>(strip.result) + done * strip.result_panel_step;
+  int64_t spanned = 1;
+  for (const bool streams : {true, strip.streams}) {
+    const int64_t width = word_panels_for(short_rows, streams);
+    spanned = width <= panels && width == word_panels_for(tall_rows, streams) ? width : spanned;
   }
+  const auto [start, panel_bytes, bytes] = strip.upcoming;
+  Fetcher fetcher{bytes > 0 ? start : strip.words, ceil_div(bytes, tiles * larger(strip.runs, 1)),
+                  panel_bytes};
+  if (tall_tiles > 0) {
+    dot_tile_function<Step, kBits>(tall_rows, spanned)(strip, 0, tall_tiles, fetcher);
+  }
+  dot_tile_function<Step, kBits>(short_rows, spanned)(strip, tall_tiles * tall_rows,
+                                                      tiles - tall_tiles, fetcher);
+  return spanned;
 }
 
 /// Each file of steps says which Step a Dot is.
@@ -318,7 +310,15 @@ struct StepOf;
 
 template <Dot kDot, int kBits>
 void multiply_words(const DotStrip& strip, int64_t rows, int64_t panels) {
-  multiply_with<StepOf<kDot>, kBits>(strip, rows, panels);
+  const int64_t done = multiply_first_panels<StepOf<kDot>, kBits>(strip, rows, panels);
+  if (done < panels) {
+    DotStrip rest = strip;
+    rest.words += done * strip.panel_bytes;
+    rest.scales += done * strip.scales_panel_bytes;
+    rest.result = static_cast<float*>(strip.result) + done * strip.result_panel_step;
+    rest.upcoming.start += done * strip.upcoming.panel_bytes;
+    multiply_words<kDot, kBits>(rest, rows, panels - done);
+  }
 }
 
 }  // namespace symtrace::rt

@@ -5,6 +5,20 @@
 namespace symtrace::rt {
 namespace {
 
+/// Left to itself, g++ 12 lets some products overwrite a factor, and then spills a sum.
+template <class V>
+[[gnu::always_inline]] inline void add_product(V& sum, V a, V b) {
+#if defined(__FMA__) && !defined(SYMTRACE_LANES)
+  if constexpr (std::is_same_v<V, Floats>) {
+    V total = sum;
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+    sum = total;
+    return;
+  }
+#endif
+  sum = multiply_add(a, b, sum);
+}
+
 /// Multiplies `tiles` tiles of kRows rows, from row `first` on. Prefetches go out along the depth,
 /// `fetch_step` bytes further for each step, so that they spread over the whole strip.
 template <class Storage, Layout kLayout, int kRows, int kPanels>
@@ -43,7 +57,7 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
         const Vector<T> factor = splat(left[row * row_step]);
 #pragma GCC unroll 16
         for (int v = 0; v < kVectors; ++v) {
-          sums[row][v] = multiply_add(factor, factors[v], sums[row][v]);
+          add_product(sums[row][v], factor, factors[v]);
         }
       }
       left += left_step;
@@ -71,7 +85,8 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
     const int64_t result_panel_step = strip.result_panel_step;
     const bool accumulate = strip.accumulate;
     for_each_sum<kRows, kVectors>([&](int row, int v) {
-      T* at = result + row * result_step + in_panels(v, result_panel_step);
+      result = row > 0 && v == 0 ? opaque(result + result_step) : result;
+      T* at = result + in_panels(v, result_panel_step);
       store(at, accumulate ? load(at) + sums[row][v] : sums[row][v]);
     });
   }

@@ -58,6 +58,13 @@ void dot_product(const Workers& workers, const MatMulArguments& arguments);
 template <Dot kDot, int kBits>
 void dot_convolution(const Workers& workers, const ConvolutionArguments& arguments);
 
+/// Both factors are matrices of i8, and the sums are i32. The left has a last stride of 1.
+void multiply_byte_matrices(const Workers& workers, const MatMulArguments& arguments, DotTile tile);
+template <Dot kDot, int kBits>
+void byte_product(const Workers& workers, const MatMulArguments& arguments) {
+  multiply_byte_matrices(workers, arguments, multiply_words<kDot, kBits>);
+}
+
 /// Widens the weights to f32, for a left factor of f32, bf16 or f16 with any strides.
 template <int kBits>
 void widened_product(const Workers& workers, const MatMulArguments& arguments);

@@ -91,6 +91,13 @@ WordTile::WordTile(const Product& product, const BlockTask& task, Scratch& memor
   unpacked_ = memory.take<char>(unpacks_ ? most * runs.in_group * strip_run_bytes : 0);
 }
 
+Rows<float> WordTile::pack(Rows<float> left, Range runs) const {
+  for (int64_t row = 0; row < rows_ && walk_.streams; ++row) {
+    fetch_all(left.data + row * left.row_step, smaller(runs.count * walk_.unit * 4, kStreamLead / 2));
+  }
+  return left;
+}
+
 void WordTile::multiply(const Pass<float>& pass) const {
   const char* const first = panel(pass.column);
   const int64_t bytes = pass.depth.count * run_bytes_;

@@ -31,7 +31,7 @@ class WordTile {
            DotTile of_bytes);
 
   Walk walk() const { return walk_; }
-  static Rows<float> pack(Rows<float> left, Range /*runs*/) { return left; }
+  Rows<float> pack(Rows<float> left, Range runs) const;
   void multiply(const Pass<float>& pass) const;
   static void release() {}
 

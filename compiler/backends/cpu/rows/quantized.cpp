@@ -119,6 +119,43 @@ KernelRow widened(Pattern pattern, std::string_view name, int bits, std::string_
   return row;
 }
 
+/// The matrix of i8 that an operand of i32 was widened from.
+std::optional<Value> bytes_behind(const Problem& problem, size_t index) {
+  const Operation* const producer = problem.trace.producer(problem.operation.operands[index]);
+  const bool is_widened = producer != nullptr && producer->is<prim::Convert>() &&
+                          problem.trace.type(producer->operands[0]).dtype == DType::I8;
+  return is_widened ? std::optional(producer->operands[0]) : std::nullopt;
+}
+
+template <bool kHasHalfVectors>
+Claim has_byte_matrices(const Problem& problem) {
+  if (problem.result().rank() != 2 || !bytes_behind(problem, 0) || !bytes_behind(problem, 1)) {
+    return Claim::no("it needs two matrices of i8");
+  }
+  return kHasHalfVectors ? has_half_vectors(problem) : Claim::yes();
+}
+
+KernelRow byte_matrices(const DotForm& form) {
+  KernelRow row = multiplying(Pattern::Product, 8, {DType::I32});
+  row.encoding = {};
+  row.conditions = form.extension == rt::Extension::AvxVnni ? has_byte_matrices<true>
+                                                            : has_byte_matrices<false>;
+  row.use = [](const Problem& problem) {
+    const auto has_rows = [](const Shape& strides) { return strides[1] == 1; };
+    return LibraryUse{.operands = {{bytes_behind(problem, 0).value(), false, has_rows},
+                                   {bytes_behind(problem, 1).value()}},
+                      .takes_epilogue = true};
+  };
+  row.write = [](HostCode& host, const Step& step) {
+    KernelCall call(host, step.kernel());
+    call.field("rows", call.result().shape[0]).field("depth", call.operand(0).shape[1]);
+    call.field("columns", call.result().shape[1]);
+    call.field("left", call.strided(0)).field("right", call.strided(1));
+    call.epilogue().call(step.selection);
+  };
+  return with_form(row, form, 8, "gemm.plain", "byte_product");
+}
+
 Cost for_each_element(const Problem& problem, Expr count, double cycles) {
   return {count, cycles * problem.estimate(count)};
 }
@@ -206,6 +243,11 @@ KernelRows quantized_rows() {
       for (const int bits : form.bits) {
         rows.push_back(dot(pattern, form, bits));
       }
+    }
+  }
+  for (const DotForm& form : dot_forms()) {
+    if (form.bits[0] == 8 && !form.has_short_sums && form.extension != rt::Extension::AmxInt8) {
+      rows.push_back(byte_matrices(form));
     }
   }
   return rows;
