@@ -35,7 +35,6 @@ class Interruptible {
     bool is_active_;
   };
 
-  bool is_active() const { return is_active_; }
   bool was_interrupted() const;
 
  private:

@@ -16,7 +16,7 @@
 #include "python/bindings.h"
 #include "python/interrupt.h"
 #include "python/recording.h"
-#include "runtime/common/fork_safe_mutex.h"
+#include "python/turnstile.h"
 #include "runtime/common/half_written.h"
 
 namespace nb = nanobind;
@@ -25,6 +25,7 @@ namespace {
 
 using symtrace::Output;
 using symtrace::python::Interruptible;
+using symtrace::python::Turnstile;
 using symtrace::python::WithoutGil;
 
 /// The arguments of one call as C values, and whatever keeps their memory alive.
@@ -293,7 +294,7 @@ class Session {
   /// A context, and what only the thread whose turn it is may touch.
   struct Seat {
     symtrace::Context context;
-    symtrace::rt::Mutex mutex;
+    Turnstile turnstile;
     size_t selected = 0;
     uintptr_t stream = 0;
   };
@@ -301,7 +302,7 @@ class Session {
   /// Gives up the GIL, waits for the context, and selects an entry point.
   struct Turn {
     Turn(Session& session, size_t entry, const Interruptible* interruptible = nullptr)
-        : seat(session.seat()), held(locked(seat.mutex, interruptible), std::adopt_lock) {
+        : seat(session.seat()), held(locked(seat.turnstile, interruptible), std::adopt_lock) {
       if (entry != seat.selected) {
         seat.context.select(session.names_.at(entry));
         seat.selected = entry;
@@ -309,7 +310,7 @@ class Session {
     }
     Seat& seat;
     WithoutGil unlocked;
-    std::lock_guard<symtrace::rt::Mutex> held;
+    std::lock_guard<Turnstile> held;
   };
 
   /// Whether a thread that this process does not have was left with the context. No thread of its
@@ -318,10 +319,9 @@ class Session {
     if (forks_seen_ == forks) {
       return false;
     }
-    if (!seat_->mutex.try_lock_until({})) {
+    if (seat_->turnstile.is_in_use()) {
       return true;
     }
-    seat_->mutex.unlock();
     forks_seen_ = forks;
     return false;
   }
@@ -342,23 +342,12 @@ class Session {
     return *seat_;
   }
 
-  static symtrace::rt::Mutex& locked(symtrace::rt::Mutex& mutex,
-                                     const Interruptible* interruptible) {
-    constexpr int64_t kSecond = 1'000'000'000;
-    constexpr int64_t kPatience = kSecond / 100;
-    if (interruptible == nullptr || !interruptible->is_active()) {
-      mutex.lock();
-      return mutex;
+  static Turnstile& locked(Turnstile& turnstile, const Interruptible* interruptible) {
+    if (!turnstile.lock_unless(
+            [&] { return interruptible != nullptr && interruptible->was_interrupted(); })) {
+      throw symtrace::Cancelled(SYMTRACE_CANCELLED, "the call was cancelled before its turn");
     }
-    for (timespec until{}; !mutex.try_lock_until(until);) {
-      if (interruptible->was_interrupted()) {
-        throw symtrace::Cancelled(SYMTRACE_CANCELLED, "the call was cancelled before its turn");
-      }
-      clock_gettime(CLOCK_REALTIME, &until);
-      until.tv_sec += (until.tv_nsec + kPatience) / kSecond;
-      until.tv_nsec = (until.tv_nsec + kPatience) % kSecond;
-    }
-    return mutex;
+    return turnstile;
   }
 
   /// Runs `work` in its turn, and again if Ctrl-C stopped it and Python's handler raises nothing.

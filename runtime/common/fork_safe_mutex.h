@@ -15,8 +15,6 @@ class Mutex {
 
   void lock() { pthread_mutex_lock(&mutex_); }
   void unlock() { pthread_mutex_unlock(&mutex_); }
-  /// `time` is by the real-time clock.
-  bool try_lock_until(const timespec& time) { return pthread_mutex_timedlock(&mutex_, &time) == 0; }
 
  private:
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;

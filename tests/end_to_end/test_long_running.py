@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +47,43 @@ def test_cancel_and_timeout(tmp_path, back_end):
         model.timeout = 0
 
 
+COUNTS = """symtrace trace 2
+prologue(counter: f32[n], trips: int):
+computation:
+  last: f32[n] = for(counter, counter=trip, trips=trips)
+    region(now: f32[n]):
+      one: f32[n] = fill(value=1.0)
+      next: f32[n] = add(now, one)
+      yield(next)
+epilogue:
+  store counter = last
+  return last: f32[n]
+"""
+
+
+def test_waiting_callers_are_served_in_order(tmp_path):
+    model, places = compile_trace(tmp_path, COUNTS), {}
+    counter = np.zeros(1, np.float32)
+
+    def call(name, trips=1):
+        places[name] = model(counter, trips).item()
+
+    def hog():
+        with pytest.raises(symtrace.Cancelled):
+            call("first", FOR_EVER)
+        call("again")
+
+    threads = [threading.Thread(target=hog)]
+    threads += [threading.Thread(target=call, args=[name]) for name in range(5)]
+    for thread in threads:
+        thread.start()
+        time.sleep(0.2)
+    model.cancel()
+    for thread in threads:
+        thread.join()
+    assert sorted(places, key=places.get) == [*range(5), "again"]
+
+
 @pytest.fixture
 def on_ctrl_c():
     """Sets a handler, and has Ctrl-C pressed a little later."""
@@ -63,6 +102,21 @@ def test_ctrl_c(library, on_ctrl_c):
     with pytest.raises(KeyboardInterrupt) as raised:
         model(X, FOR_EVER)
     assert raised.value.__context__ is None  # it did not wait for the timeout
+    assert model(X, 1).tolist() == [3, 5]
+
+
+def test_ctrl_c_while_waiting_for_a_turn(library, on_ctrl_c):
+    model = symtrace.load(library)
+    model.timeout = 20
+    with ThreadPoolExecutor(1) as pool:
+        endless = pool.submit(model, X, FOR_EVER)
+        time.sleep(0.2)
+        on_ctrl_c(signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            model(X, FOR_EVER)
+        while not (endless.done() or model.cancel()):
+            pass
+    assert isinstance(endless.exception(), symtrace.Cancelled)
     assert model(X, 1).tolist() == [3, 5]
 
 
