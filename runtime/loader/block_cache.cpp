@@ -40,10 +40,10 @@ BlockCache::Blocks::iterator BlockCache::take_block(size_t size, const void* tag
     taken_.splice(taken_.begin(), idle_, std::prev(idle.base()));
     idle_bytes_ -= size;
   } else {
-    Blocks fresh = {{allocate_(size), size, tag}};
+    Blocks fresh = {{allocate_(source_.get(), size), size, tag}};
     if (fresh.front().memory == nullptr) {
       trim(0);
-      fresh.front().memory = allocate_(size);
+      fresh.front().memory = allocate_(source_.get(), size);
     }
     if (fresh.front().memory == nullptr) {
       return taken_.end();
@@ -85,7 +85,7 @@ void BlockCache::trim(size_t most_idle) {
       continue;
     }
     idle_bytes_ -= block->bytes;
-    free_(block->memory);
+    free_(source_.get(), block->memory);
     block = idle_.erase(block);
   }
 }

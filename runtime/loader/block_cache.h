@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <list>
 #include <memory>
 
@@ -15,9 +14,12 @@ namespace symtrace::rt {
 
 class BlockCache : public std::enable_shared_from_this<BlockCache> {
  public:
-  /// `allocate` gives null if there is no memory.
-  BlockCache(std::function<void*(size_t)> allocate, std::function<void(void*)> free)
-      : allocate_(std::move(allocate)), free_(std::move(free)) {}
+  /// It gives null if there is no memory.
+  using Allocate = void* (*)(const void* source, size_t bytes);
+  using Free = void (*)(const void* source, void* memory);
+
+  BlockCache(Allocate allocate, Free free, std::shared_ptr<const void> source = nullptr)
+      : allocate_(allocate), free_(free), source_(std::move(source)) {}
 
   /// A block goes back to the system only in a later call than the last that took it.
   void begin_call();
@@ -43,8 +45,9 @@ class BlockCache : public std::enable_shared_from_this<BlockCache> {
   void give_back(Blocks::iterator block);
   void trim(size_t most_idle);
 
-  std::function<void*(size_t)> allocate_;
-  std::function<void(void*)> free_;
+  Allocate allocate_;
+  Free free_;
+  std::shared_ptr<const void> source_;
   ForkSafeMutex<BlockCache> mutex_;
   Blocks taken_;
   Blocks idle_;  // the longest idle first

@@ -29,6 +29,12 @@ void free_aligned(void* block) {
   std::free(whole);
 }
 
+[[gnu::cold]] std::shared_ptr<BlockCache> make_pool() {
+  return std::make_shared<BlockCache>(
+      [](const void* /*source*/, size_t bytes) { return allocate_aligned(bytes); },
+      [](const void* /*source*/, void* block) { free_aligned(block); });
+}
+
 }  // namespace
 
 symtrace_status Allocator::take(size_t bytes, void** memory) const {
@@ -53,7 +59,7 @@ void Allocator::give_back(void* memory) const {
 
 [[gnu::cold]] HostMemory::HostMemory(const symtrace_context_options& options)
     : allocator{options.user, options.allocate, options.deallocate},
-      pool(is_systems() ? std::make_shared<BlockCache>(allocate_aligned, free_aligned) : nullptr) {}
+      pool(is_systems() ? make_pool() : nullptr) {}
 
 symtrace_status HostMemory::allocate(int64_t bytes, const char* purpose, void** memory) const {
   const auto alignment = static_cast<size_t>(kAlignment);

@@ -25,6 +25,7 @@ void Mailbox::answer() {
   if (index == Share::kNone) {
     return;
   }
+  workers_cpu.store(sched_getcpu(), std::memory_order_relaxed);
   Job& joined = *job.load(std::memory_order_relaxed);
   joined.wake_children(rank);
   if (float_mode() != joined.callers_float_mode) {
@@ -41,12 +42,14 @@ void Job::lead(uint32_t count) {
     has_sleepers |= team[rank]->worker.is_taken();
   }
   const auto bound = [&](uint32_t rank) { return (count * rank + threads - 1) / threads; };
+  const int cpu = sched_getcpu();
   callers_share.fill(0, bound(1));
   // From the last, so that a worker never wakes another to an empty share.
   for (int32_t rank = threads - 1; rank > 0; --rank) {
     Mailbox& mailbox = *team[rank];
     mailbox.job.store(this, std::memory_order_relaxed);
     mailbox.rank = rank;
+    mailbox.callers_cpu.store(cpu, std::memory_order_relaxed);
     mailbox.share.fill(bound(rank), bound(rank + 1));
   }
   const int64_t index = callers_share.take_first();  // which is the barrier that `wake` needs

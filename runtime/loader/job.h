@@ -74,6 +74,9 @@ struct alignas(128) Mailbox {
   Share share;
   std::atomic<Job*> job = nullptr;
   int32_t rank = 0;
+  /// Where each side was when it last began a job.
+  std::atomic<int32_t> callers_cpu = -1;
+  std::atomic<int32_t> workers_cpu = -1;
   Bed worker;  // until the share has tasks
   Bed caller;  // until the share is over
 };

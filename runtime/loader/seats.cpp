@@ -129,9 +129,11 @@ void Seats::dismiss(Mailbox* mailbox) {
 }
 
 /// Spins for as long as the gaps between a model's kernels last, and then sleeps. Where threads
-/// outnumber the CPUs it lets them go first, and a worker that is in no team sleeps at once.
+/// outnumber the CPUs, or the system has put both sides on one, it lets the others go first. A
+/// worker that is in no team then sleeps at once.
 template <class HasNews>
-void Seats::wait(Bed& bed, const Seat* own, const HasNews& has_news) const {
+void Seats::wait(Bed& bed, const Seat* own, const std::atomic<int32_t>& others_cpu,
+                 const HasNews& has_news) const {
   constexpr int64_t kPatience = 200'000;  // nanoseconds
   constexpr int kSpinsPerLook = 64;
   for (int64_t deadline = 0;;) {
@@ -142,7 +144,8 @@ void Seats::wait(Bed& bed, const Seat* own, const HasNews& has_news) const {
     }
     const int64_t now = time_by(CLOCK_MONOTONIC);
     const bool is_free = own != nullptr && !is_taken_[own->number].load(std::memory_order_relaxed);
-    const bool is_crowded = load().threads + (is_free ? 1 : 0) > usable_;
+    const bool is_crowded = load().threads + (is_free ? 1 : 0) > usable_ ||
+                            sched_getcpu() == others_cpu.load(std::memory_order_relaxed);
     deadline = deadline == 0 ? now + kPatience : deadline;
     if (now >= deadline || (is_crowded && is_free)) {
       bed.sleep_unless(has_news);
@@ -154,12 +157,12 @@ void Seats::wait(Bed& bed, const Seat* own, const HasNews& has_news) const {
 }
 
 [[gnu::noinline]] void Seats::wait_for(Mailbox& mailbox) const {
-  wait(mailbox.caller, nullptr, [&] { return mailbox.share.is_over(); });
+  wait(mailbox.caller, nullptr, mailbox.workers_cpu, [&] { return mailbox.share.is_over(); });
 }
 
 void* Seats::serve(void* erased) {
   for (Seat& seat = *static_cast<Seat*>(erased);; seat.answer()) {
-    seat.all.wait(seat.worker, &seat, [&] { return seat.share.has_tasks(); });
+    seat.all.wait(seat.worker, &seat, seat.callers_cpu, [&] { return seat.share.has_tasks(); });
   }
 }
 

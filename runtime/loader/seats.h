@@ -53,7 +53,8 @@ class Seats {
 
   static void* serve(void* erased);
   template <class HasNews>
-  void wait(Bed& bed, const Seat* own, const HasNews& has_news) const;
+  void wait(Bed& bed, const Seat* own, const std::atomic<int32_t>& others_cpu,
+            const HasNews& has_news) const;
   Seat* take(int32_t number);
   bool start(Seat& seat);
 

@@ -35,8 +35,11 @@ Session::Session(const LoadedModule& module, std::shared_ptr<const Program> prog
   const std::shared_ptr<const Gpu> gpu = program_->gpu();
   const Gpu::Current current(*gpu);
   current.check();
-  pool_ = std::make_shared<BlockCache>([gpu](size_t bytes) { return gpu->try_allocate(bytes); },
-                                       [gpu](void* memory) { gpu->free(memory); });
+  pool_ = std::make_shared<BlockCache>(
+      [](const void* from, size_t bytes) {
+        return static_cast<const Gpu*>(from)->try_allocate(bytes);
+      },
+      [](const void* from, void* memory) { static_cast<const Gpu*>(from)->free(memory); }, gpu);
   state_ = gpu->allocate(module.state_bytes, "state");
   // Addresses are unified, so kernels use the host's pointer. Until the last member is made, these
   // are locals, so that a failure destroys them while the context is current.
