@@ -20,3 +20,9 @@ set_target_properties(pages PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT
 add_executable(pool pool.cpp)
 target_link_libraries(pool PRIVATE symtrace_pool)
 set_target_properties(pool PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+
+add_executable(record_tasks record_tasks.cpp)
+target_link_libraries(record_tasks PRIVATE symtrace symtrace_arrays symtrace_common symtrace_platform
+                      nlohmann_json::nlohmann_json)
+target_compile_options(record_tasks PRIVATE -O1)
+set_target_properties(record_tasks PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

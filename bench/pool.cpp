@@ -1,7 +1,9 @@
 // Times the thread pool alone: a job beside idle workers, and several callers at once.
+// With the argument `job`, it prints only the nanoseconds that a job on two threads costs.
 #include <algorithm>
 #include <cstdio>
 #include <numeric>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -118,8 +120,16 @@ void report_callers(int32_t cpus) {
 }  // namespace
 }  // namespace symtrace::rt
 
-int main() {
+int main(int argc, char** argv) {
   const int32_t cpus = symtrace::rt::available_cpus();
+  if (cpus < 2) {
+    std::fputs("this needs two CPUs\n", stderr);
+    return 1;
+  }
+  if (argc == 2 && argv[1] == std::string_view("job")) {
+    std::printf("%.0f\n", symtrace::rt::overhead(2, 4));
+    return 0;
+  }
   symtrace::rt::report_widths(cpus);
   symtrace::rt::report_callers(cpus);
   symtrace::rt::report_idle_workers();

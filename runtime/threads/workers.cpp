@@ -3,10 +3,12 @@
 namespace symtrace::rt {
 
 int64_t Workers::useful(double work) const {
-  // Handing work over costs about a microsecond, and moves the data to another core's cache.
-  constexpr double kLeastShare = 65536;
-  return static_cast<int64_t>(
-      larger_real(1, smaller_real(work / kLeastShare, static_cast<double>(count_))));
+  // A job costs about a microsecond, and moves the data to another core's cache. Each further
+  // worker adds little to that, since all are told at once.
+  constexpr double kLeastForTwo = 131072;
+  constexpr double kForEachFurther = 16384;
+  const double threads = work >= kLeastForTwo ? 2 + (work - kLeastForTwo) / kForEachFurther : 1;
+  return static_cast<int64_t>(smaller_real(threads, static_cast<double>(count_)));
 }
 
 int64_t Workers::parts(int64_t units, double work) const {
