@@ -1,5 +1,5 @@
 // Measures the machine's two ceilings on two threads, and beside each the matrix product at the
-// shapes of BERT-base and SmolLM2.
+// shapes of BERT-base and SmolLM2, and products of a few rows by quantised weights.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -8,7 +8,10 @@
 #include <vector>
 
 #include "runtime/kernels/micro/tile.h"
+#include "runtime/kernels/quantized/quantized.h"
 #include "runtime/loader/thread_pool.h"
+#include "runtime/platform/huge_pages.h"
+#include "runtime/platform/topology.h"
 
 namespace symtrace::rt {
 namespace {
@@ -18,7 +21,8 @@ constexpr int64_t kStreamed = int64_t{1} << 27;  // floats: far more than any ca
 
 float* floats(int64_t count) {
   auto* memory = new (std::align_val_t(kAlignment)) float[count];
-  std::fill_n(memory, count, 0.5F);
+  ask_for_huge_pages(memory, 4 * count);  // as the loader does for weights
+  std::fill_n(memory, count, 0.502F);
   return memory;
 }
 
@@ -57,19 +61,22 @@ double peak_arithmetic(const Workers& workers) {
   return 2.0 * kTasks * kSteps * kAccumulators * kLanes / seconds / 1e9;
 }
 
-/// In GB/s: the best of reading one, two and four streams on each thread.
+/// In GB/s: the best of reading one, two and four streams on each thread, fetched ahead.
 double peak_bandwidth(const Workers& workers, const float* memory) {
   constexpr int64_t kTasks = 64;
+  constexpr int64_t kLead = 1536;
   double best = 0;
   for (const int64_t streams : {1, 2, 4}) {
     const int64_t length = kStreamed / kTasks / streams;
+    const int64_t lead = kLead / streams;
     const double seconds = seconds_for([&] {
       workers.run(kThreads, kTasks, [&](int64_t task, void* scratch) {
         Vector<int32_t> seen = {};
         for (int64_t at = 0; at < length; at += kPanel) {
           for (int64_t stream = 0; stream < streams; ++stream) {
-            seen |= __builtin_bit_cast(Vector<int32_t>,
-                                       load(memory + (task * streams + stream) * length + at));
+            const float* const line = memory + (task * streams + stream) * length + at;
+            __builtin_prefetch(line + lead);
+            seen |= __builtin_bit_cast(Vector<int32_t>, load(line));
           }
         }
         store(static_cast<int32_t*>(scratch), seen);
@@ -111,13 +118,90 @@ double product_speed(const Workers& workers, const float* memory, int64_t rows, 
   return 2.0 * static_cast<double>(products * rows * depth * columns) / seconds / 1e9;
 }
 
+/// The kernel that a library would choose on this CPU, short of AMX.
+template <int kBits>
+ProductKernel best_dot_product() {
+#if defined(__AVX2__)
+  if (has(kLanes == 16 ? Extension::Avx512Vnni : Extension::AvxVnni)) {
+    return dot_product<Dot::Vnni, kBits>;
+  }
+#endif
+  return dot_product<Dot::Narrow, kBits>;
+}
+
+struct Streamed {
+  const char* name;
+  ProductKernel kernel;
+  int64_t bits;
+  bool takes_runs;
+};
+
+/// In GB/s of weights. Integers take as long whatever their values, and the bytes of `memory` are
+/// normal numbers as scales.
+double streaming_speed(const Workers& workers, const float* memory, const Streamed& form,
+                       int64_t rows, int64_t depth, int64_t columns) {
+  const Packing packing{form.bits, 8 * form.bits, sizeof(BFloat16), depth};
+  const int64_t bytes = columns / kPanel * packing.panel_bytes();
+  const int64_t products = 4 * kStreamed / bytes;
+  const int64_t row_bytes = depth / Run::kLength * int64_t{sizeof(Run)};
+  MatMulArguments arguments{.rows = rows,
+                            .depth = depth,
+                            .columns = columns,
+                            .left = form.takes_runs ? Strided{memory, DType::U8, {row_bytes, 1}}
+                                                    : Strided{memory, DType::F32, {depth, 1}},
+                            .epilogue = {[](const void*, const Block&) {}, nullptr},
+                            .packing = packing};
+  const double seconds = seconds_for([&] {
+    for (int64_t done = 0; done < products; ++done) {
+      arguments.right = {memory + done * bytes / 4, DType::U8};
+      form.kernel(workers, arguments);
+    }
+  });
+  return static_cast<double>(products * bytes) / seconds / 1e9;
+}
+
+void report_streams(const Workers& workers, const float* memory) {
+  constexpr int kRounds = 5;
+  const Streamed forms[] = {{"int8", best_dot_product<8>(), 8, true},
+                            {"int4", best_dot_product<4>(), 4, true},
+                            {"int8, f32 activations", widened_product<8>, 8, false},
+                            {"int4, f32 activations", widened_product<4>, 4, false}};
+  std::puts("\n| weights | depth, columns | ceiling, GB/s | 1 row | 2 | 4 | 8 |");
+  std::puts("| --- | --- | --- | --- | --- | --- | --- |");
+  for (const Streamed& form : forms) {
+    for (const auto& [depth, columns] : {std::pair<int64_t, int64_t>{576, 3072}, {2048, 8192}}) {
+      std::vector<double> peaks;
+      std::vector<double> shares[4];
+      for (int round = 0; round < kRounds; ++round) {
+        peaks.push_back(peak_bandwidth(workers, memory));
+        for (int power = 0; power < 4; ++power) {
+          shares[power].push_back(
+              streaming_speed(workers, memory, form, 1 << power, depth, columns) / peaks.back());
+        }
+      }
+      std::printf("| %s | %ld, %ld | %.0f |", form.name, depth, columns, median(peaks));
+      for (const std::vector<double>& each : shares) {
+        std::printf(" %.0f%% |", 100 * median(each));
+      }
+      std::puts("");
+    }
+  }
+}
+
 /// With `--limits`, only the ceilings are printed, as JSON.
 void report(bool only_limits) {
   constexpr int kRounds = 21;
-  const Host host{
-      .parallel_for = [](void*, int64_t count, symtrace_task task,
-                         void* closure) { pool_parallel_for(kThreads, count, task, closure); },
-      .workers = kThreads};
+  Team team(kThreads);
+  cpu_set_t cpus;
+  sched_getaffinity(0, sizeof cpus, &cpus);
+  const auto run = [](void* self, int64_t count, symtrace_task task, void* closure) {
+    static_cast<Team*>(self)->run(kThreads, count, task, closure);
+  };
+  const Host host{.self = &team,
+                  .parallel_for = run,
+                  .workers = kThreads,
+                  .l1_bytes = read_cache(1, cpus).share(kThreads),
+                  .l2_bytes = read_cache(2, cpus).share(kThreads)};
   const Workers workers(host, floats(kThreads * kProductScratchBytes / 4), kProductScratchBytes);
   const float* memory = floats(kStreamed);
   if (only_limits) {
@@ -148,6 +232,7 @@ void report(bool only_limits) {
                   100 * median(speeds) / median(peaks));
     }
   }
+  report_streams(workers, memory);
 }
 
 }  // namespace
