@@ -67,6 +67,7 @@ WordTile::WordTile(const Product& product, const BlockTask& task, Scratch& memor
       words_offset_(product.arguments.packing.words_offset()),
       scale_bytes_(product.arguments.packing.scale_bytes),
       run_bytes_((product.arguments.packing.bits == 4 ? 4 : 8) * Packing::kRowBytes),
+      first_column_(task.columns.first),
       rows_(task.rows.count),
       unpacks_(of_bytes != nullptr && rows_ > kMostTilesOfNibbles * kTileRows),
       tile_(unpacks_ ? of_bytes : of_words) {
@@ -119,6 +120,10 @@ void WordTile::multiply(const Pass<float>& pass) const {
   if (walk_.streams) {
     const int64_t streams = pass.panels == walk_.width ? walk_.width : 1;
     strip.upcoming = {strip.words + kStreamLead / streams, step, panel_bytes_};
+    // A stream's first panel has had no other to fetch its start.
+    for (int64_t index = 0; index < streams && pass.column == first_column_; ++index) {
+      fetch_all(first + index * step, smaller(words_offset_, kStreamLead) + kStreamLead / streams);
+    }
     return tile_(strip, rows_, pass.panels);
   }
   strip.scales += pass.depth.first / walk_.grain * kPanel * scale_bytes_;

@@ -44,6 +44,7 @@ class WordTile {
   int64_t words_offset_;
   int64_t scale_bytes_;
   int64_t run_bytes_;
+  int64_t first_column_;
   int64_t rows_;
   bool unpacks_;
   DotTile tile_;
