@@ -52,17 +52,13 @@ TargetPlans plan_programs(const std::vector<Program>& programs, const CompileOpt
   return plans;
 }
 
-bool uses_kernel(const std::vector<TargetPlans>& all, std::string_view name) {
+bool any_step(const std::vector<TargetPlans>& all, const std::function<bool(const Step&)>& test) {
   for (const TargetPlans& plans : all) {
     for (const VariantPlans& variants : plans) {
       for (const auto& plan : variants) {
-        for (const TimedStep& timed : timed_steps(*plan)) {
-          const Step& step = *timed.step;
-          for (const KernelRow* row :
-               joined(joined(step.selection.upgrades, step.merged_rows), {step.row()})) {
-            if (row != nullptr && row->name == name) {
-              return true;
-            }
+        for (const auto& [result, step] : plan->schedule.steps) {
+          if (test(step)) {
+            return true;
           }
         }
       }
@@ -71,11 +67,17 @@ bool uses_kernel(const std::vector<TargetPlans>& all, std::string_view name) {
   return false;
 }
 
+bool uses_kernel(const Step& step, std::string_view name) {
+  return std::ranges::any_of(
+      joined(joined(step.selection.upgrades, step.merged_rows), {step.row()}),
+      [&](const KernelRow* row) { return row != nullptr && row->name == name; });
+}
+
 /// The passes speak for their own flags.
 std::vector<std::string> idle_flags(const CompileOptions& options, const Contents& contents) {
   std::vector<std::string> warnings;
   for (const std::string& name : options.kernels) {
-    if (!uses_kernel(contents.plans, name)) {
+    if (!any_step(contents.plans, [&](const Step& step) { return uses_kernel(step, name); })) {
       warnings.push_back(fmt::format("--kernel {} applies to no layer of this model", name));
     }
   }
@@ -107,9 +109,10 @@ std::vector<std::string> idle_flags(const CompileOptions& options, const Content
   if (!builds && options.has_weights_file) {
     warnings.emplace_back("--weights-file writes no weights, since no library is built");
   }
-  if (options.precision.allows_tf32 && !has_claimed(contents.programs, "cublas") &&
-      !has_claimed(contents.programs, "cudnn")) {
-    warnings.emplace_back("--tf32 has no effect, since no layer runs on cuBLASLt or cuDNN");
+  if (options.precision.allows_tf32 &&
+      !any_step(contents.plans, [](const Step& step) { return step.has(KernelOption::Tf32); })) {
+    warnings.emplace_back(
+        "--tf32 has no effect, since no product or convolution runs on cuBLASLt or cuDNN");
   }
   return warnings;
 }
