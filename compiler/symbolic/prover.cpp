@@ -112,11 +112,14 @@ class Facts::Prover {
     if (bound.low >= 0) {
       return true;
     }
+    terms_left_ -= std::max<int64_t>(std::ssize(goal.terms()) - kShortGoal, 0);
     if (bound.high < 0 || depth == 0 || --steps_left_ < 0) {
       return false;
     }
     const std::vector<Expr> atoms = atoms_of(goal);
-    const auto by_atom = [&](Expr atom) { return eliminate(goal, atom, depth - 1); };
+    const auto by_atom = [&](Expr atom) {
+      return terms_left_ > 0 && eliminate(goal, atom, depth - 1);
+    };
     return by_inequalities(goal, 0) || std::any_of(atoms.begin(), atoms.end(), by_atom) ||
            by_inequalities(goal, depth - 1);
   }
@@ -212,8 +215,13 @@ class Facts::Prover {
     return prove(goal.slope * scaled + goal.rest * divisor + divisor - 1, depth);
   }
 
+  static constexpr int64_t kShortGoal = 32;
+
   const Facts& facts_;
   int steps_left_ = 200;
+  /// A step tries each atom and rebuilds the goal for it, which takes time and memory in the square
+  /// of the goal's length. So the terms of long goals are counted too.
+  int64_t terms_left_ = 20'000;
 };
 
 bool Facts::non_negative(Expr expr) const {
