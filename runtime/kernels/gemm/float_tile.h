@@ -92,6 +92,7 @@ class FloatTile {
   static constexpr bool kIsPacked = !std::is_void_v<Storage>;
   static constexpr int64_t kRows = TileShape<T>::kRows;
   static constexpr int64_t kColumnsThatRepayCopying = 4 * kPanel;
+  static constexpr int64_t kMostTilesNearMemory = 5;
 
   /// One tile uses each weight once, so there is nothing to keep in a cache.
   static bool streams(const MatMulArguments& arguments, int64_t rows) {
@@ -103,12 +104,17 @@ class FloatTile {
   /// Skylake, a strip that stays in the first is an eighth quicker.
   static bool reads_second_cache(int64_t l1_bytes) { return kLanes == 16 && l1_bytes > (32 << 10); }
 
-  /// The first cache is to hold a strip, the rows of this tile, and those of the next.
+  /// The first cache is to hold a strip, the rows of this tile, and those of the next. A few tiles
+  /// wait for memory as much as for arithmetic, and overlap the two best if it holds three slices.
   int64_t deepest_slice(int64_t l1_bytes) const {
-    const int64_t step_bytes = (width_ * kPanel + 2 * kRows) * int64_t{sizeof(T)};
-    const int64_t fitting = l1_bytes * 15 / 16 / step_bytes / kPanel * kPanel;
-    return reads_second_cache(l1_bytes) ? kBlockDepth
-                                        : smaller(larger(fitting, kPanel), kBlockDepth);
+    const bool is_near_memory = std::is_same_v<Storage, T> && rows_ <= kMostTilesNearMemory * kRows;
+    if (!is_near_memory && reads_second_cache(l1_bytes)) {
+      return kBlockDepth;
+    }
+    const int64_t step =
+        is_near_memory ? 3 * width_ * kPanel : (width_ * kPanel + 2 * kRows) * 16 / 15;
+    const int64_t fitting = l1_bytes / (step * int64_t{sizeof(T)}) / kPanel * kPanel;
+    return smaller(larger(fitting, kPanel), kBlockDepth);
   }
 
   template <class Visit>

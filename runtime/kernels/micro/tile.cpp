@@ -30,6 +30,9 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
   // A single tile streams a cache line of each f32 panel at each step; the others take less.
   constexpr int kStepsPerFetch =
       kLayout == Layout::Strided ? 4 / sizeof(Storage) + sizeof(Storage) / 8 : 2;
+  // Rows are interleaved where a strip is to stay in the first cache, and the next must not evict
+  // it.
+  constexpr int kLocality = kIsInterleaved ? 2 : 3;
   const int64_t panel_step = strip.right_panel_step;
   const int64_t left_step = kIsInterleaved ? 1 : strip.left_depth_step;
   const int64_t row_step =
@@ -69,7 +72,7 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
         if (kLayout != Layout::ByColumn && done % kStepsPerFetch == 0 && (done == 0 || is_dense)) {
 #pragma GCC unroll 4
           for (int panel = 0; panel < kPanels; ++panel) {
-            __builtin_prefetch(fetch + panel * panel_step * int64_t{sizeof(Storage)}, 0, 2);
+            __builtin_prefetch(fetch + panel * panel_step * int64_t{sizeof(Storage)}, 0, kLocality);
           }
           fetch += (is_dense ? kStepsPerFetch : kRun) * fetch_step;
         }
