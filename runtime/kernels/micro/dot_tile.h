@@ -49,24 +49,56 @@ inline Words own_splat(const char* at) {
 #endif
 }
 
-/// Sums that outlast a run. If no registers are left for them they lie on the stack, behind a
-/// pointer that g++ cannot follow, since it would rather put the sums of the inner loop there.
-template <class V, int kRows, int kVectors, bool kHasRoom>
-class KeptSums {
+/// A tile's part of the result. It is held in registers if some are left, and otherwise each group
+/// is added to it where it lies.
+template <int kRows, int kVectors>
+class Totals {
  public:
-  /// Calls `body(row, v, sum)` for each.
-  template <class Body>
-  [[gnu::always_inline]] void each(const Body& body) {
-    V* const sums = kHasRoom ? sums_ : opaque(&sums_[0]);
-    for_each_sum<kRows, kVectors>([&](int row, int v) { body(row, v, sums[row * kVectors + v]); });
+  [[gnu::always_inline]] Totals(const DotStrip& strip, int64_t top)
+      : strip_(strip), first_(static_cast<float*>(strip.result) + top * strip.result_row_step) {
+    if (!strip.accumulate) {
+      update([](int /*row*/, int /*v*/, Floats /*total*/) { return Floats{}; });
+    } else if constexpr (kIsHeld) {
+      each_place([&](int row, int v, const float* at) { held_[row][v] = load(at); });
+    }
+  }
+
+  /// Replaces each with `next(row, v, total)`.
+  template <class Next>
+  [[gnu::always_inline]] void update(const Next& next) {
+    if constexpr (kIsHeld) {
+      for_each_sum<kRows, kVectors>(
+          [&](int row, int v) { held_[row][v] = next(row, v, held_[row][v]); });
+    } else {
+      each_place([&](int row, int v, float* at) { store(at, next(row, v, load(at))); });
+    }
+  }
+
+  [[gnu::always_inline]] void finish() const {
+    if constexpr (kIsHeld) {
+      each_place([&](int row, int v, float* at) { store(at, held_[row][v]); });
+    }
   }
 
  private:
-  V sums_[kRows * kVectors];
-};
+  static constexpr bool kIsHeld = 3 * kRows * kVectors <= kAccumulators;
 
-template <int kRows, int kVectors>
-using Totals = KeptSums<Floats, kRows, kVectors, 3 * kRows * kVectors <= kAccumulators>;
+  template <class Visit>
+  [[gnu::always_inline]] void each_place(const Visit& visit) const {
+    const int64_t row_step = strip_.result_row_step;
+    // Only streams lie apart, and they take at most two panels.
+    const int64_t panel_step = kVectors > 2 * kVectorsPerPanel ? kPanel : strip_.result_panel_step;
+    float* line = opaque(first_);
+    for_each_sum<kRows, kVectors>([&](int row, int v) {
+      line = row > 0 && v == 0 ? opaque(line + row_step) : line;
+      visit(row, v, line + in_panels(v, panel_step));
+    });
+  }
+
+  const DotStrip& strip_;
+  float* first_;
+  Floats held_[kRows][kVectors] = {};
+};
 
 /// Where a tile is in each of its rows, or of its panels. If g++ saw how these are related, it
 /// would work out an address for each word ahead of the loop, and keep them all on the stack.
@@ -157,8 +189,8 @@ template <int kBits, int kRows, int kVectors>
                                                 const DotStrip& strip, const char* group_scales,
                                                 const Cursors<kRows>& rows, int64_t run) {
   if (strip.scale_bytes == 0) {
-    return totals.each([&](int row, int v, Floats& total) {
-      total = __builtin_bit_cast(Floats, __builtin_bit_cast(Sums<kBits>, total) + sums[row][v]);
+    return totals.update([&](int row, int v, Floats total) {
+      return __builtin_bit_cast(Floats, __builtin_bit_cast(Sums<kBits>, total) + sums[row][v]);
     });
   }
   Floats scales[kVectors];
@@ -171,12 +203,12 @@ template <int kBits, int kRows, int kVectors>
   };
   strip.scale_bytes == sizeof(float) ? read_scales(sizeof(float)) : read_scales(sizeof(BFloat16));
   Floats scale = splat(1.0F);
-  totals.each([&](int row, int v, Floats& total) {
+  totals.update([&](int row, int v, Floats total) {
     if (kBits != 16 && v == 0) {
       scale = __builtin_bit_cast(Floats, own_splat(rows[row] + run + offsetof(Run, scale)));
     }
     const Floats real = __builtin_convertvector(sums[row][v], Floats);
-    total = pinned(multiply_add(real * scales[v], scale, total));
+    return multiply_add(real * scales[v], scale, total);
   });
 }
 
@@ -190,7 +222,7 @@ template <class Step, int kBits, int kPanels, int kRows, int kVectors>
   constexpr bool kHasOffsets = kBits != 16 && !(Step::kIsSigned && kBits == 8);
   Cursors<kPanels> right(strip.words, strip.panel_bytes);
   const char* scales = strip.scales;
-  KeptSums<Words, kRows, kVectors, false> earlier;
+  Words spilled[kRows * kVectors];  // no registers are left for the sums of earlier runs
   for (int64_t to_do = strip.runs; to_do > 0; scales += kPanel * strip.scale_bytes) {
     int64_t runs = smaller(to_do, strip.runs_in_group);
     to_do -= runs;
@@ -220,13 +252,16 @@ template <class Step, int kBits, int kPanels, int kRows, int kVectors>
         multiply();
         for_each_sum<kRows, kVectors>(
             [&](int row, int v) { sums[row][v] = Step::widen(sums[row][v]); });
+        Words* const earlier = opaque(&spilled[0]);
         if (!is_first) {
-          earlier.each([&](int row, int v, Words sum) { sums[row][v] += sum; });
+          for_each_sum<kRows, kVectors>(
+              [&](int row, int v) { sums[row][v] += earlier[row * kVectors + v]; });
         }
         if (--runs == 0) {
           break;
         }
-        earlier.each([&](int row, int v, Words& sum) { sum = sums[row][v]; });
+        for_each_sum<kRows, kVectors>(
+            [&](int row, int v) { earlier[row * kVectors + v] = sums[row][v]; });
       }
     } else {
       start(offsetof(Run, group_offset));
@@ -246,22 +281,11 @@ SYMTRACE_DOT_TARGET [[gnu::flatten]] void multiply_dot_tiles(const DotStrip& str
   constexpr int kVectors = kPanels * kVectorsPerPanel;
   Fetcher fetcher = shared_fetcher;
   for (int64_t top = first; top < first + tiles * kRows; top += kRows) {
-    Totals<kRows, kVectors> totals;
-    const auto each_result = [&](const auto& body) {
-      const int64_t row_step = strip.result_row_step;
-      const int64_t panel_step = strip.result_panel_step;
-      float* line = static_cast<float*>(strip.result) + top * row_step;
-      totals.each([&](int row, int v, Floats& total) {
-        line = row > 0 && v == 0 ? opaque(line + row_step) : line;
-        body(total, line + in_panels(v, panel_step));
-      });
-    };
-    strip.accumulate ? each_result([](Floats& total, const float* at) { total = load(at); })
-                     : each_result([](Floats& total, const float* /*at*/) { total = Floats{}; });
+    Totals<kRows, kVectors> totals(strip, top);
     const char* const left = static_cast<const char*>(strip.left) + top * strip.left_row_bytes;
     multiply_groups<Step, kBits, kPanels>(totals, strip, Cursors<kRows>(left, strip.left_row_bytes),
                                           fetcher);
-    each_result([](const Floats& total, float* at) { store(at, total); });
+    totals.finish();
   }
   shared_fetcher = fetcher;
 }
@@ -286,7 +310,8 @@ auto dot_tile_function(int64_t rows, int64_t panels) {
 /// Multiplies the first of the panels, as many as one tile spans, and says how many those were.
 template <class Step, int kBits>
 int64_t multiply_first_panels(const DotStrip& strip, int64_t rows, int64_t panels) {
-  const auto [tiles, short_rows, tall_tiles] = strip.streams ? TileRows(rows, rows) : TileRows(rows);
+  const auto [tiles, short_rows, tall_tiles] =
+      strip.streams ? TileRows(rows, rows) : TileRows(rows);
   const int64_t tall_rows = short_rows + (tall_tiles > 0 ? 1 : 0);
   int64_t spanned = 1;
   for (const bool streams : {true, strip.streams}) {

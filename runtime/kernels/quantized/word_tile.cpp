@@ -89,12 +89,14 @@ WordTile::WordTile(const Product& product, const BlockTask& task, Scratch& memor
     most = larger(1, smaller(kMostRuns, strip_bytes / strip_run_bytes) / runs.in_group);
     walk_.parts = ceil_div(groups, most);
   }
+  scales_ = memory.take<float>(most * width * kPanel);
   unpacked_ = memory.take<char>(unpacks_ ? most * runs.in_group * strip_run_bytes : 0);
 }
 
 Rows<float> WordTile::pack(Rows<float> left, Range runs) const {
   for (int64_t row = 0; row < rows_ && walk_.streams; ++row) {
-    fetch_all(left.data + row * left.row_step, smaller(runs.count * walk_.unit * 4, kStreamLead / 2));
+    fetch_all(left.data + row * left.row_step,
+              smaller(runs.count * walk_.unit * 4, kStreamLead / 2));
   }
   return left;
 }
@@ -126,10 +128,13 @@ void WordTile::multiply(const Pass<float>& pass) const {
     }
     return tile_(strip, rows_, pass.panels);
   }
-  strip.scales += pass.depth.first / walk_.grain * kPanel * scale_bytes_;
   strip.upcoming = {panel(pass.next_column) + words_offset_ + pass.next_depth * run_bytes_, step,
                     bytes};
-  fetch_scales(pass);
+  if (scale_bytes_ != 0) {
+    strip.scales = reinterpret_cast<const char*>(scales_);
+    strip.scales_panel_bytes = widen_scales(pass) * int64_t{sizeof(float)};
+    strip.scale_bytes = sizeof(float);
+  }
   if (unpacks_) {
     for (int64_t index = 0; index < pass.panels; ++index) {
       unpack_nibbles(unpacked_ + index * 2 * bytes, strip.words + index * step, bytes);
@@ -140,15 +145,22 @@ void WordTile::multiply(const Pass<float>& pass) const {
   tile_(strip, rows_, pass.panels);
 }
 
-void WordTile::fetch_scales(const Pass<float>& pass) const {
-  const int64_t group_bytes = kPanel * scale_bytes_;
-  const char* scales = panel(pass.next_column) + pass.next_depth / walk_.grain * group_bytes;
-  const int64_t bytes = pass.depth.count / walk_.grain * group_bytes;
-  for (int64_t index = 0; index < pass.panels; ++index, scales += panel_bytes_) {
-    for (int64_t at = 0; at < bytes; at += kAlignment) {
-      __builtin_prefetch(scales + at, 0, 2);
+/// Once for all rows. It fetches those of the next pass, and gives their number for each panel.
+int64_t WordTile::widen_scales(const Pass<float>& pass) const {
+  const int64_t count = pass.depth.count / walk_.grain * kPanel;
+  const auto start = [&](int64_t column, int64_t run) {
+    return panel(column) + run / walk_.grain * kPanel * scale_bytes_;
+  };
+  const char* const own = start(pass.column, pass.depth.first);
+  const char* const next = start(pass.next_column, pass.next_depth);
+  for (int64_t index = 0; index < pass.panels; ++index) {
+    for (int64_t at = 0; at < count; at += kLanes) {
+      __builtin_prefetch(next + index * panel_bytes_ + at * scale_bytes_, 0, 2);
+      store(scales_ + index * count + at,
+            load_scales(scale_bytes_, own + index * panel_bytes_, at));
     }
   }
+  return count;
 }
 
 }  // namespace symtrace::rt

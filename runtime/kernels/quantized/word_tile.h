@@ -37,7 +37,7 @@ class WordTile {
 
  private:
   const char* panel(int64_t column) const { return weights_ + column / kPanel * panel_bytes_; }
-  void fetch_scales(const Pass<float>& pass) const;
+  int64_t widen_scales(const Pass<float>& pass) const;
 
   const char* weights_;
   int64_t panel_bytes_;
@@ -49,6 +49,7 @@ class WordTile {
   bool unpacks_;
   DotTile tile_;
   Walk walk_;
+  float* scales_;
   char* unpacked_;
 };
 
