@@ -42,7 +42,6 @@ struct LeftFactor {
 struct Product {
   const MatMulArguments& arguments;
   int64_t l1_bytes;
-  int64_t l2_bytes;
 };
 
 /// A block of the result, over the whole depth.
@@ -185,7 +184,7 @@ void multiply_block(const Product& product, LeftFactor<T> left, const BlockTask&
 template <class Tile>
 void multiply_blocks(const Workers& workers, const MatMulArguments& arguments,
                      LeftFactor<typename Tile::Element> left) {
-  const Product product{arguments, workers.l1_bytes(), workers.l2_bytes()};
+  const Product product{arguments, workers.l1_bytes()};
   Cutting cutting = Tile::cutting(product);
   cutting.packs_rows = cutting.packs_rows || !left.is_in_place;
   const Grid grid(workers, arguments, cutting);
