@@ -20,18 +20,27 @@ constexpr float kMasked = -__builtin_inff();
 constexpr int64_t kStrip = panels_for(kTileRows) * kPanel;
 static_assert(kQueryBlock % kStrip == 0);
 
-/// One task: some queries of one head, against all its keys.
+/// Some queries of one head.
+struct Queries {
+  int64_t batch;
+  int64_t head;
+  int64_t first;
+  int64_t count;
+};
+
+/// One task: some queries against all their keys.
 class QueryBlock {
  public:
-  QueryBlock(const AttentionArguments& arguments, int64_t batch, int64_t head, int64_t first,
-             int64_t count, void* scratch)
+  /// `next` are those that the thread is likely to take next. There may be none.
+  QueryBlock(const AttentionArguments& arguments, Queries own, Queries next, void* scratch)
       : a_(arguments),
         dot_values_(a_.dot_scores != nullptr ? a_.dot_scores->values : nullptr),
-        batch_(batch),
-        head_(head),
-        first_(first),
-        count_(count),
-        padded_(round_up(count, kStrip)),
+        batch_(own.batch),
+        head_(own.head),
+        first_(own.first),
+        count_(own.count),
+        next_(next),
+        padded_(round_up(count_, kStrip)),
         scores_(static_cast<float*>(scratch)),
         weights_(scores_ + kKeyBlock * kStrip),
         key_bias_(weights_ + kKeyBlock * kStrip),
@@ -59,8 +68,9 @@ class QueryBlock {
         stop_point();
       }
       const int64_t count = smaller(block, keys - key);
-      key + block < keys ? expect_keys(key + block, smaller(block, keys - key - block))
-                         : expect_next_head(block);
+      upcoming_.restart(ceil_div(count_, kPanel));
+      key + block < keys ? expect_keys({batch_, head_, first_, count_}, key + block, block)
+                         : expect_next_task(block);
       bool copied = false;
       for (int64_t query = 0; query < count_; query += kStrip) {
         const int64_t visible = smaller(count, visible_keys(first_ + query + kStrip) - key);
@@ -91,23 +101,29 @@ class QueryBlock {
 
   int64_t key_head(int64_t head) const { return head / (a_.heads / a_.key_heads); }
 
-  void expect(const Strided& operand, int64_t head, Range rows, int64_t width) {
-    upcoming_.add(operand, offset(operand, head, rows.first), rows.count, width);
+  void expect(const Strided& operand, int64_t batch, int64_t head, Range rows, Range columns) {
+    const int64_t* steps = operand.strides;
+    upcoming_.add(operand,
+                  batch * steps[0] + head * steps[1] + rows.first * steps[2] + columns.first,
+                  rows.count, columns.count);
   }
 
-  void expect_keys(int64_t key, int64_t count) {
-    upcoming_.restart(ceil_div(count_, kPanel));
-    expect(a_.key, key_head(head_), {key, count}, a_.key_width);
-    expect(a_.value, key_head(head_), {key, count}, a_.value_width);
+  void expect_keys(Queries queries, int64_t key, int64_t most) {
+    const Range keys{key, smaller(most, a_.keys - key)};
+    expect(a_.key, queries.batch, key_head(queries.head), keys, {0, a_.key_width});
+    expect(a_.value, queries.batch, key_head(queries.head), keys, {0, a_.value_width});
+    if (a_.mask.data != nullptr && a_.mask.strides[2] != 0) {
+      expect(a_.mask, queries.batch, queries.head, {queries.first, queries.count}, keys);
+    }
   }
 
-  /// If this is the whole of a head, the same thread most likely takes the next.
-  void expect_next_head(int64_t keys) {
-    upcoming_.restart(ceil_div(count_, kPanel));
-    if (count_ == a_.queries && head_ + 1 < a_.heads) {
-      expect(a_.query, head_ + 1, {0, count_}, a_.key_width);
-      expect(a_.key, key_head(head_ + 1), {0, smaller(keys, a_.keys)}, a_.key_width);
-      expect(a_.value, key_head(head_ + 1), {0, smaller(keys, a_.keys)}, a_.value_width);
+  void expect_next_task(int64_t keys) {
+    const int64_t row = a_.heads * a_.value_width;
+    expect({a_.result, a_.query.dtype, {a_.queries * row, a_.value_width, row, 1}}, batch_, head_,
+           {first_, count_}, {0, a_.value_width});
+    if (next_.count > 0) {
+      expect(a_.query, next_.batch, next_.head, {next_.first, next_.count}, {0, a_.key_width});
+      expect_keys(next_, 0, keys);
     }
   }
 
@@ -276,8 +292,13 @@ class QueryBlock {
 
   /// Adds the mask of a vector of queries to their scores, a square at a time.
   void add_mask(int64_t query, int64_t queries, int64_t key, int64_t keys, int64_t lane) const {
-    // The weights are not made yet, so their place holds the rows.
-    for (int64_t row = 0; row < queries; ++row) {
+    const float* rows = weights_;  // which are not made yet
+    int64_t row_step = kKeyBlock;
+    if (a_.mask.dtype == DType::F32 && a_.mask.strides[3] == 1) {
+      rows = static_cast<const float*>(a_.mask.data) + offset(a_.mask, head_, query) + key;
+      row_step = a_.mask.strides[2];
+    }
+    for (int64_t row = 0; rows == weights_ && row < queries; ++row) {
       read_mask(query + row, key, keys, weights_ + row * kKeyBlock);
     }
     const Floats hiding = hiding_bias();
@@ -285,11 +306,14 @@ class QueryBlock {
       Floats square[kLanes];
 #pragma GCC unroll 16
       for (int row = 0; row < kLanes; ++row) {
-        square[row] = load(weights_ + smaller(row, queries - 1) * kKeyBlock + first);
+        square[row] = load(rows + smaller(row, queries - 1) * row_step + first, keys - first);
       }
       transpose(square);
-      for (int64_t i = 0; i < smaller(kLanes, keys - first); ++i) {
-        add_bias(&score(first + i, lane), square[i], hiding);
+      // The scores have room for whole squares.
+      float* const scores = &score(first, lane);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) {
+        add_bias(scores + i * kStrip, square[i], hiding);
       }
     }
   }
@@ -400,6 +424,7 @@ class QueryBlock {
   int64_t head_;
   int64_t first_;
   int64_t count_;
+  Queries next_;
   int64_t padded_;
   float* scores_;    // [keys, kStrip]
   float* weights_;   // [panels, kKeyBlock, kPanel]
@@ -443,10 +468,14 @@ int64_t queries_per_task(const Workers& workers, int64_t threads, const Attentio
     return kEnoughToRepayCopying;  // these meet hidden values too, as far as the task copies them
   }
   const auto tasks = [&](int64_t size) { return a.batch * a.heads * ceil_div(a.queries, size); };
+  const auto is_even = [&](int64_t count) {
+    const bool are_alike = !a.causal && a.starts == nullptr && count % threads == 0;
+    return count >= (are_alike ? kEvenEnough / 2 : kEvenEnough) * threads;
+  };
   int64_t size = kQueryBlock;
   while (size > kEnoughToRepayCopying &&
          (8 * size * (a.key_width + a.value_width) > workers.l2_bytes() ||
-          (threads > 1 && tasks(size) < kEvenEnough * threads))) {
+          (threads > 1 && !is_even(tasks(size))))) {
     size /= 2;
   }
   while (size > larger(kStrip, 2 * kPanel) && tasks(size) < 2 * threads &&
@@ -472,20 +501,27 @@ void attention(const Workers& workers, const AttentionArguments& arguments) {
   const int64_t threads = workers.useful(work);
   const int64_t size = queries_per_task(workers, threads, arguments);
   const int64_t blocks = ceil_div(arguments.queries, size);
-  workers.run(threads, heads * blocks, [&](int64_t task, void* scratch) {
+  const auto queries_of = [&](int64_t task, int64_t queries) {
     const int64_t head = task / blocks;
     // Under a causal mask the last queries take longest, so they go first.
     const int64_t first = (blocks - 1 - task % blocks) * size;
-    const auto attend = [&](const AttentionArguments& some, int64_t batch) {
-      if (first < some.queries) {
-        QueryBlock(some, batch, head % arguments.heads, first, smaller(size, some.queries - first),
-                   scratch)
-            .run();
+    return Queries{head / arguments.heads, head % arguments.heads, first,
+                   head < heads ? smaller(size, queries - first) : 0};
+  };
+  workers.run(threads, heads * blocks, [&](int64_t task, void* scratch) {
+    const auto attend = [&](const AttentionArguments& some) {
+      Queries own = queries_of(task, some.queries);
+      Queries next = queries_of(task + 1, some.queries);
+      if (some.starts != nullptr) {
+        next.count = next.batch == own.batch ? next.count : 0;
+        own.batch = next.batch = 0;
+      }
+      if (own.count > 0) {
+        QueryBlock(some, own, next, scratch).run();
       }
     };
-    const int64_t batch = head / arguments.heads;
-    arguments.starts == nullptr ? attend(arguments, batch)
-                                : attend(sequence_of(arguments, batch), 0);
+    arguments.starts == nullptr ? attend(arguments)
+                                : attend(sequence_of(arguments, task / blocks / arguments.heads));
   });
 }
 

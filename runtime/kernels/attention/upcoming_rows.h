@@ -15,7 +15,7 @@ class UpcomingRows {
     count_ = 0;
   }
 
-  /// `operand` is [batch, heads, length, width]. At most three may be added.
+  /// `operand` is [batch, heads, length, width]. At most five may be added.
   void add(const Strided& operand, int64_t offset, int64_t rows, int64_t width) {
     const int64_t size = size_of(operand.dtype);
     if (operand.strides[3] == 1) {
@@ -44,7 +44,7 @@ class UpcomingRows {
     int64_t each_turn;
   };
 
-  Rows operands_[3];
+  Rows operands_[5];
   int64_t count_ = 0;
   int64_t turns_ = 1;
 };
