@@ -194,11 +194,16 @@ class DirectTask {
           }
         }
       }
-      multiply_pixels(
-          {copy_ + group * channels.count * b_.channel_step, offsets_, weights_,
-           channels.count * taps, result_ + (group * filters.count + first) * b_.filter_step,
-           b_.filter_step, channels.first > 0},
-          count, b_.vectors(lines_.count, pixels_.count));
+      const PixelStrip strip{copy_ + group * channels.count * b_.channel_step,
+                             offsets_,
+                             weights_,
+                             channels.count * taps,
+                             result_ + (group * filters.count + first) * b_.filter_step,
+                             b_.filter_step,
+                             channels.first > 0};
+      b_.slides ? slide_down(strip, {a_.axes[1].kernel, a_.axes[2].kernel, lines_.count,
+                                     b_.line_step, ceil_div(pixels_.count, kLanes)})
+                : multiply_pixels(strip, count, b_.vectors(lines_.count, pixels_.count));
     }
   }
 

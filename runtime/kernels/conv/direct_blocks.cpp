@@ -1,5 +1,7 @@
 #include "runtime/kernels/conv/direct_blocks.h"
 
+#include "runtime/kernels/micro/pixel_tile.h"
+
 namespace symtrace::rt {
 namespace {
 
@@ -8,10 +10,19 @@ int64_t even_part(int64_t extent, int64_t most) {
   return ceil_div(extent, ceil_div(extent, larger(most, 1)));
 }
 
+bool can_slide(const DirectArguments& a) {
+  const ConvolutionAxis& height = a.axes[1];
+  const int64_t width = a.axes[2].output;
+  return a.channels == 1 && a.filters == 1 && height.stride == 1 && height.dilation == 1 &&
+         (height.kernel == 3 || height.kernel == 5 || height.kernel == 7) &&
+         height.output >= kSlidingLines && 2 * width > round_up(width, kLanes);
+}
+
 }  // namespace
 
 DirectBlocks::DirectBlocks(const DirectArguments& a, int64_t threads)
-    : taps(a.axes[0].kernel * a.axes[1].kernel * a.axes[2].kernel),
+    : slides(can_slide(a)),
+      taps(a.axes[0].kernel * a.axes[1].kernel * a.axes[2].kernel),
       channels(even_part(larger(a.channels, 1), smaller(kDirectFilters, kDirectDepth / taps))),
       groups(1),
       filters(smaller(a.filters, round_up(even_part(a.filters, kDirectFilters), kPanel))) {
@@ -26,7 +37,7 @@ DirectBlocks::DirectBlocks(const DirectArguments& a, int64_t threads)
     groups = larger(smaller(groups, kDirectImage / 2 / (channels * taps)), 1);
   }
   const int64_t pixels = smaller(kDirectPixels, kDirectResult / (groups * filters) - 2 * kPanel);
-  int64_t width = even_part(a.axes[2].output, pixels);
+  int64_t width = even_part(a.axes[2].output, slides ? pixels / (2 * kSlidingLines) : pixels);
   int64_t lines = even_part(a.axes[1].output, pixels / width);
   while (!lay_out(a, lines, width) && (lines > 1 || width > 1)) {
     lines > 1 ? lines = even_part(a.axes[1].output, lines * 7 / 8)

@@ -43,8 +43,8 @@ struct CopiedAxis {
 };
 
 /// A block is one slice of the depth, some lines or part of one, and the filters of some groups or
-/// some of one group's. Only `channels` decides the order of additions, and only the sizes decide
-/// it.
+/// some of one group's. Only `slides` and `channels` decide the order of additions, and only the
+/// sizes decide them.
 struct DirectBlocks {
   DirectBlocks(const DirectArguments& a, int64_t threads);
 
@@ -60,6 +60,8 @@ struct DirectBlocks {
     return ceil_div((lines - 1) * line_step + width, kLanes);
   }
 
+  /// Whether the tile is `slide_down`, which adds in an order of its own.
+  bool slides;
   int64_t taps;
   /// How many a block takes at a time.
   int64_t channels;

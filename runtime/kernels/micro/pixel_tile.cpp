@@ -57,7 +57,63 @@ void multiply_some(const PixelStrip& strip, int64_t filters, int64_t vectors) {
   multiply_from<kFilters>(strip, 0, vectors);
 }
 
+template <int kHeight, int kLines>
+[[gnu::always_inline]] inline void slide_tile(const PixelStrip& strip, const PixelLines& shape,
+                                              int64_t pixel) {
+  const int64_t width = shape.width;
+  const int64_t tap_step = strip.offsets[width] - strip.offsets[0];
+  Floats sums[kLines] = {};
+  for (int64_t slice = 0; slice < strip.depth; slice += kHeight * width) {
+    for (int64_t step = slice; step < slice + width; ++step) {
+      Floats taps[kHeight];
+#pragma GCC unroll 7
+      for (int tap = 0; tap < kHeight; ++tap) {
+        taps[tap] = splat(strip.weights[(step + tap * width) * kTileFilters]);
+      }
+      const float* from = strip.image + strip.offsets[step] + pixel;
+#pragma GCC unroll 13
+      for (int at = 0; at < kLines + kHeight - 1; ++at, from += tap_step) {
+        const Floats value = pinned(load(from));
+#pragma GCC unroll 7
+        for (int line = 0; line < kLines; ++line) {
+          if (at >= line && at - line < kHeight) {
+            sums[line] = multiply_add(taps[at - line], value, sums[line]);
+          }
+        }
+      }
+    }
+  }
+  float* const result = strip.result + pixel;
+  const int64_t line_step = shape.line_step;
+#pragma GCC unroll 7
+  for (int line = 0; line < kLines; ++line) {
+    store(result + line * line_step, sums[line]);
+  }
+}
+
+/// The last tile goes back over lines that are done. What a line's last vector writes into the next
+/// line is right for that one.
+template <int kHeight, int kLines = kSlidingLines>
+void slide_tiles(const PixelStrip& strip, const PixelLines& shape) {
+  if constexpr (kLines > 1) {
+    if (shape.lines < kLines) {
+      return slide_tiles<kHeight, kLines / 2>(strip, shape);
+    }
+  }
+  for (int64_t line = 0; line < shape.lines; line += kLines) {
+    const int64_t first = smaller(line, shape.lines - kLines) * shape.line_step;
+    for (int64_t vector = 0; vector < shape.vectors; ++vector) {
+      slide_tile<kHeight, kLines>(strip, shape, first + vector * kLanes);
+    }
+  }
+}
+
 }  // namespace
+
+void slide_down(const PixelStrip& strip, const PixelLines& lines) {
+  (lines.height == 3 ? slide_tiles<3> : (lines.height == 5 ? slide_tiles<5> : slide_tiles<7>))(
+      strip, lines);
+}
 
 void multiply_pixels(const PixelStrip& strip, int64_t filters, int64_t vectors) {
   multiply_some(strip, filters, vectors);

@@ -101,6 +101,25 @@ TEST_CASE("direct convolution is right where it must cut its work") {
   }
 }
 
+TEST_CASE("direct convolution slides down the lines with one filter for each channel") {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    INFO("seed " << seed);
+    std::mt19937 random(seed);
+    const int64_t kernel = pick(random, {3, 5, 7});
+    const int64_t lines = pick(random, {7, 9, 23});
+    const int64_t padding = pick(random, {0, kernel / 2});
+    const DirectArguments arguments{
+        1,
+        {seed % 4 == 0 ? random_axis(random, {1, 3}) : kFlat,
+         {lines + kernel - 1 - 2 * padding, lines, kernel, 1, padding, 1},
+         random_axis(random, {14, 45, seed % 8 == 1 ? 700 : 31})},
+        pick(random, {1, 3, 18}),
+        1,
+        1};
+    check_direct<float>(random, DType::F32, arguments);
+  }
+}
+
 TEST_CASE("the blocks of a direct convolution fit the scratch with any number of threads") {
   DirectArguments a{1, {kFlat, {82, 112, 31, 1, 30, 1}, {73, 233, 21, 1, 160, 8}}, 8, 1, 8};
   a.image.strides[1] = 1;

@@ -218,7 +218,9 @@ Cost direct_cost(const Problem& problem) {
   const double vectors =
       slices * s.vectors(s.pixels / slices * (1 + std::floor(between) / s.width));
   // A vector of pixels that lies across two cache lines is two loads.
-  const double products = vectors * s.depth * std::max(0.58 * s.filters, 1.2);
+  const bool slides = last > 0 && s.channels * s.filters == 1 &&
+                      shape.geometry.strides[last - 1] * shape.geometry.dilations[last - 1] == 1;
+  const double products = vectors * s.depth * std::max(0.58 * s.filters, slides ? 0.8 : 1.2);
   const double per_vector = shape.is_planar ? 3 : 9;
   const double lines = s.pixels / s.width * (last == 2 ? problem.estimate(shape.kernel[0]) : 1) *
                        problem.estimate(product(shape.geometry.strides));
