@@ -80,36 +80,26 @@ class Transposer {
     }
   }
 
-  /// `weights` are [kernel..., channels, groups, phases, filters], with the phases of the axes
-  /// before `axis`. The result is [batch, spatial..., groups, phases, filters], and is whole along
-  /// the others.
-  Tensor along(int axis, Tensor weights, const prim::Convolution& geometry) const {
-    if (axis == std::ssize(axes_)) {
-      const Shape columns = sublist(weights.shape(), -3);
-      const Tensor result = builder_.emit(
-          geometry,
-          {image_, reshape(weights, joined(sublist(weights.shape(), 0, -3), {product(columns)}))});
-      return reshape(result, joined(sublist(result.shape(), 0, -1), columns));
+  /// `weights` are [kernel..., channels, groups, 1, filters], and the result is channels-last.
+  Tensor convolve(Tensor weights, Expr groups) const {
+    const int spatial = static_cast<int>(axes_.size());
+    const Tensor all = concat(along(0, weights, {.groups = groups}), own_axis());
+    Shape apart = sublist(all.shape(), 0, spatial + 2);
+    Shape merged = {all.size(0)};
+    Axes order = {0};
+    for (int axis = 0; axis < spatial; ++axis) {
+      apart.push_back(axes_[axis].stride);
+      merged.push_back(all.size(axis + 1) * axes_[axis].stride);
+      order = joined(std::move(order), {axis + 1, spatial + 2 + axis});
     }
-    const Axis& sizes = axes_[axis];
-    std::vector<std::optional<Tensor>> parts;
-    std::optional<Tensor> any;
-    for (const Phases& phases : sizes.phases) {
-      parts.emplace_back();
-      if (phases.taps != 0) {
-        any = parts.back() = with_phases(axis, phases, weights, geometry);
-      }
+    Tensor result = reshape(permute(reshape(all, joined(std::move(apart), {all.size(-1)})),
+                                    joined(std::move(order), {spatial + 1, 2 * spatial + 2})),
+                            joined(std::move(merged), {groups * all.size(-1)}));
+    for (int axis = 0; axis < spatial; ++axis) {
+      result =
+          slice(result, axis + 1, mod(axes_[axis].crop, axes_[axis].stride), axes_[axis].length);
     }
-    Tensors pieces;
-    for (const std::optional<Tensor>& part : parts) {
-      const Shape shape =
-          replaced(any.value().shape(), axis + 2, sizes.phases[pieces.size()].count);
-      pieces.push_back(part ? *part : fill(builder_, 0, any->dtype(), shape));
-    }
-    const Tensor all = concat(pieces, axis + 2);
-    Shape merged = replaced(all.shape(), axis + 1, all.size(axis + 1) * sizes.stride);
-    merged.erase(merged.begin() + axis + 2);
-    return slice(reshape(all, merged), axis + 1, mod(sizes.crop, sizes.stride), sizes.length);
+    return result;
   }
 
  private:
@@ -122,9 +112,66 @@ class Transposer {
     Expr overhang;
   };
 
-  /// As `along`, for some phases, which follow the axis as one of their own.
-  Tensor with_phases(int axis, const Phases& phases, Tensor weights,
-                     prim::Convolution geometry) const {
+  int own_axis() const { return static_cast<int>(axes_.size()) + 3; }
+
+  /// `weights` are [kernel..., channels, groups, outer, filters], with the phases of the axes
+  /// before `axis` as the outer ones. Each piece is [batch, spatial..., groups, outer, own,
+  /// filters], and together their own phases are those of the other axes, in order. They are joined
+  /// only at the end, so that the result is copied once and not for each axis.
+  Tensors along(int axis, Tensor weights, const prim::Convolution& geometry) const {
+    if (axis == std::ssize(axes_)) {
+      const Shape columns = {weights.size(-3), weights.size(-2), 1, weights.size(-1)};
+      const Tensor result = builder_.emit(
+          geometry,
+          {image_, reshape(weights, joined(sublist(weights.shape(), 0, -3), {product(columns)}))});
+      return {reshape(result, joined(sublist(result.shape(), 0, -1), columns))};
+    }
+    const std::vector<Phases>& kinds = axes_[axis].phases;
+    std::vector<Tensors> parts;
+    for (const Phases& phases : kinds) {
+      parts.push_back(phases.taps != 0 ? with_phases(axis, phases, weights, geometry) : Tensors());
+    }
+    Expr inner = 1;
+    for (int later = axis + 1; later < std::ssize(axes_); ++later) {
+      inner = inner * axes_[later].stride;
+    }
+    const Tensor first = parts[0][0];  // phase 0 has tap 0
+    Tensors pieces;
+    for (size_t kind = 0; kind < kinds.size(); ++kind) {
+      if (parts[kind].empty()) {
+        const Shape shape = replaced(first.shape(), own_axis(), inner * kinds[kind].count);
+        parts[kind] = {fill(builder_, 0, first.dtype(), shape)};
+      }
+      pieces = joined(std::move(pieces), parts[kind]);
+    }
+    return pieces;
+  }
+
+  /// Makes the last `count` of the outer phases the pieces' own.
+  Tensors with_own_phases(Tensors pieces, Expr outer, int64_t count) const {
+    constexpr int64_t kMostPieces = 16;
+    if (count * std::ssize(pieces) > kMostPieces) {
+      pieces = {concat(pieces, own_axis())};
+    }
+    const auto with = [](Tensor piece, const Shape& phases) {
+      return reshape(piece,
+                     joined(joined(sublist(piece.shape(), 0, -3), phases), {piece.size(-1)}));
+    };
+    if (pieces.size() == 1) {
+      return {with(pieces[0], {outer, count * pieces[0].size(-2)})};
+    }
+    Tensors each;
+    for (int64_t phase = 0; phase < count; ++phase) {
+      for (const Tensor piece : pieces) {
+        each.push_back(pick(with(piece, {outer, count, piece.size(-2)}), own_axis(), phase));
+      }
+    }
+    return each;
+  }
+
+  /// As `along`, for some phases.
+  Tensors with_phases(int axis, const Phases& phases, Tensor weights,
+                      prim::Convolution geometry) const {
     const Tensor taps =
         (phases.taps - 1 - iota_along(builder_, phases.taps, 0, 2)) * Expr(phases.tap_step) +
         iota(builder_, phases.count) + Expr(phases.first_tap);
@@ -137,15 +184,16 @@ class Transposer {
     geometry.dilations.push_back(phases.dilation);
     geometry.padding_before.push_back(max(before, 0));
     geometry.padding_after.push_back(max(after, 0));
-    Tensor result = along(axis + 1,
-                          reshape(picked, joined(sublist(picked.shape(), 0, -3),
-                                                 {columns[0] * columns[1], columns[2]})),
-                          geometry);
+    Tensors pieces = along(axis + 1,
+                           reshape(picked, joined(sublist(picked.shape(), 0, -3),
+                                                  {columns[0] * columns[1], columns[2]})),
+                           geometry);
     // Padding cannot go below zero.
     const Expr front = max(-before, 0);
-    result = slice(result, axis + 1, front, result.size(axis + 1) - front - max(-after, 0));
-    result = reshape(result, joined(sublist(result.shape(), 0, -2), columns));
-    return move_axis(result, result.rank() - 2, axis + 2);
+    for (Tensor& piece : pieces) {
+      piece = slice(piece, axis + 1, front, piece.size(axis + 1) - front - max(-after, 0));
+    }
+    return with_own_phases(std::move(pieces), columns[0], phases.count);
   }
 
   Builder& builder_;
@@ -161,11 +209,8 @@ Tensor transposed_convolution(Tensor image, Tensor weight, const prim::Convoluti
   const Expr groups = geometry.groups;
   const Tensor by_group = reshape(
       weight, joined({groups, floor_div(weight.size(0), groups), 1, weight.size(1)}, kernel));
-  const Tensor result =
-      Transposer(image, kernel, geometry, crop, extra)
-          .along(0, permute(by_group, joined(axis_range(4, by_group.rank()), {1, 0, 2, 3})),
-                 {.groups = groups});
-  return reshape(result, joined(sublist(result.shape(), 0, -3), {groups * weight.size(1)}));
+  return Transposer(image, kernel, geometry, crop, extra)
+      .convolve(permute(by_group, joined(axis_range(4, by_group.rank()), {1, 0, 2, 3})), groups);
 }
 
 }  // namespace symtrace
