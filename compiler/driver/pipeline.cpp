@@ -168,6 +168,9 @@ Trace lower_trace(Trace trace, const Executors& executors,
   // The model's own integers come first, so that they are not rounded again.
   advance_if_changed(recognize_quantized(trace, quantization));
   advance_if_changed(quantize(trace, quantization));
+  if (!precision.is_strict && optimizes) {
+    advance_if_changed(convolve_before_enlarging(trace, is_tuned));
+  }
   if (optimizes) {
     advance_if_changed(merge_products(trace, is_tuned, remarks));
   }

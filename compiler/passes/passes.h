@@ -46,6 +46,11 @@ std::optional<Trace> unpad(const Trace& trace, const std::function<bool(const Op
 /// Says why `unpad` does not run.
 void decline_to_unpad(const std::string& reason, bool skips_padding, Remarks& remarks);
 
+/// A 1 by 1 convolution mixes channels and a resize mixes pixels, so either may go first. Where one
+/// that `is_mine` picks reads an enlarged image, alone or among others, it reads the small one.
+std::optional<Trace> convolve_before_enlarging(
+    const Trace& trace, const std::function<bool(const Operation&)>& is_mine);
+
 /// Makes one product of those by weights that share an input, and that `is_mine` picks.
 std::optional<Trace> merge_products(const Trace& trace,
                                     const std::function<bool(const Operation&)>& is_mine,
