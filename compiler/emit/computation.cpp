@@ -143,6 +143,9 @@ void RunWriter::declare_buffer(Value value) {
     out_.line("auto* const {} = const_cast<{}*>({});", name, type,
               host_.buffer(trace_.writebacks[placement->index].target));
   } else if (placement->kind == Placement::Kind::Output) {
+    if (!is_known_early(trace_.outputs[placement->index])) {
+      make_output(placement->index, false);
+    }
     out_.line("auto* const {} = at<{}>(call.output_data({}), 0);", name, type, placement->index);
   } else {
     out_.line("auto* const {} = at<{}>(arena, slot{});", name, type, placement->index);

@@ -58,16 +58,24 @@ void RunWriter::write_epilogue() {
   out_.line("// Epilogue.");
   for (size_t index = 0; index < trace_.outputs.size(); ++index) {
     const Port& output = trace_.outputs[index];
+    const bool is_tensor = output.kind == Port::Kind::Tensor;
+    const Placement* placement =
+        is_tensor ? plan_.placement(plan_.storage_of(output.tensor)) : nullptr;
+    if (placement != nullptr && placement->kind == Placement::Kind::Output &&
+        placement->index == index) {
+      continue;
+    }
     if (!is_known_early(output)) {
       make_output(index, false);
     }
-    if (output.kind != Port::Kind::Tensor) {
-      continue;
-    }
-    const Placement* placement = plan_.placement(plan_.storage_of(output.tensor));
-    if (placement == nullptr || placement->kind != Placement::Kind::Output ||
-        placement->index != index) {
-      copy(fmt::format("call.output_data({})", index), host_.buffer(output.tensor), output.tensor);
+    const std::string to = fmt::format("call.output_data({})", index);
+    // A call may stop between tasks, which it must not once its state has changed.
+    if (is_tensor && host_.gpu() == nullptr && trace_.writebacks.empty()) {
+      host_.include("../threads/copy.h");
+      out_.line("copy_in_parallel(workers, {}, {}, {});", to, host_.buffer(output.tensor),
+                host_.scalar(trace_.type(output.tensor).bytes()));
+    } else if (is_tensor) {
+      copy(to, host_.buffer(output.tensor), output.tensor);
     }
   }
   std::vector<Value> values;

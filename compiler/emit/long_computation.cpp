@@ -22,6 +22,9 @@ bool RunWriter::fits_in_part(const Operation& operation) const {
     return false;
   }
   const Placement* placement = plan_.placement(operation.results[0]);
+  if (placement != nullptr && placement->kind == Placement::Kind::Output) {
+    return is_known_early(trace_.outputs[placement->index]);
+  }
   return placement == nullptr ||
          (placement->kind != Placement::Kind::Heap && placement->kind != Placement::Kind::Lent);
 }

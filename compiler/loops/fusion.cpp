@@ -131,6 +131,12 @@ class Fuser {
            !producer(value).is<prim::Concat, prim::Update>();
   }
 
+  /// A concatenation that only another one uses.
+  bool is_piece_of_a_joint(Value value) {
+    return own_.contains(value) && !stored_.contains(value) && producer(value).is<prim::Concat>() &&
+           users_[value].size() == 1 && producer(*users_[value].begin()).is<prim::Concat>();
+  }
+
   /// Follows a product through the pointwise operations that keep each element in its place, up to
   /// the last value that all of them flow into.
   void attach_epilogue(Value product) {
@@ -166,8 +172,9 @@ class Fuser {
       const std::set<Value>& users = users_[value];
       const bool only_here = value == root || std::includes(exclusive.begin(), exclusive.end(),
                                                             users.begin(), users.end());
-      const bool fits =
-          can_inline(value) && (only_here || is_free(value)) && group.members.size() < kMostMembers;
+      const bool fits = ((can_inline(value) && (only_here || is_free(value))) ||
+                         (only_here && is_piece_of_a_joint(value))) &&
+                        group.members.size() < kMostMembers;
       if (value == group.product || !(value == root || in_chain(value, group) || fits)) {
         continue;
       }

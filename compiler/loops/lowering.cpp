@@ -23,6 +23,12 @@ class NestBuilder {
     nest_.output = group.root;
   }
 
+  /// Where the concatenation that the next piece belongs to starts in the root.
+  NestBuilder& within(Shape corner) {
+    corner_ = std::move(corner);
+    return *this;
+  }
+
   /// Stores `piece` in the root, along `axis` from `start` on. `length` is another name for the
   /// root's size along that axis.
   LoopNest store(Value piece, std::optional<int> axis = {}, Expr start = 0, Expr step = 1,
@@ -34,6 +40,9 @@ class NestBuilder {
     nest_.result = element(piece, at);
     if (axis) {
       at[*axis] = start + at[*axis] * step;
+    }
+    for (size_t each = 0; each < corner_.size(); ++each) {
+      at[each] = at[each] + corner_[each];
     }
     const Shape whole =
         length ? space_.simplified(replaced(trace_.type(group_.root).shape, *axis, *length))
@@ -105,6 +114,9 @@ class NestBuilder {
   size_t compute(const Operation& operation, Value value, const Coordinates& at) {
     if (operation.is_view()) {
       return element(operation.operands[0], space_.through(operation, at));
+    }
+    if (operation.is<prim::Concat>()) {  // it is written in pieces, so no loop can compute it
+      throw Unfit{value};
     }
     if (const auto* gather = operation.as<prim::Gather>()) {
       return gathered(operation, gather->axis, at);
@@ -284,7 +296,28 @@ class NestBuilder {
         trace_.estimate(product(joined(extents_of(first.loops), source))) >= kLeastStaged) {
       throw Unfit{first.source};
     }
+    if (const std::optional<Value> inner = long_reduction_within(node.loops)) {
+      throw Unfit{*inner};
+    }
     return node.loops.empty() ? node.operands[0] : add(std::move(node));
+  }
+
+  /// One that is repeated at each step of `loops`, as in the mean of some norms. By itself it has
+  /// threads for its rows and vectors along them, and its results are few to store.
+  std::optional<Value> long_reduction_within(const std::vector<Loop>& loops) const {
+    constexpr double kLeastLength = 16;
+    constexpr double kLeastInAll = 32768;
+    for (auto inner = nest_.nodes.rbegin(); inner != nest_.nodes.rend(); ++inner) {
+      const Shape extents = extents_of(inner->loops);
+      if (inner->kind == Kind::Reduce &&
+          std::ranges::any_of(loops,
+                              [&](const Loop& loop) { return inner->varies_with(loop.counter); }) &&
+          trace_.estimate(product(extents)) >= kLeastLength &&
+          trace_.estimate(product(joined(extents, extents_of(loops)))) >= kLeastInAll) {
+        return inner->source;
+      }
+    }
+    return std::nullopt;
   }
 
   /// For the types that no library kernel takes.
@@ -374,6 +407,7 @@ class NestBuilder {
   const FusionGroup& group_;
   IndexSpace space_;
   LoopNest nest_;
+  Shape corner_;
   std::map<Value, std::vector<std::pair<Coordinates, size_t>>> visits_;
 };
 
@@ -397,6 +431,29 @@ std::vector<LoopNest> nests_with_named_starts(const Trace& trace, const Facts& f
   return nests;
 }
 
+bool has_long_starts(const Trace& trace, Value joint) {
+  constexpr size_t kMostTermsInStart = 8;
+  const int axis = trace.producer(joint)->as<prim::Concat>()->axis;
+  return trace.type(joint).shape[axis].terms().size() > kMostTermsInStart;
+}
+
+/// A piece that is itself joined, as in padding along several axes, is written straight to its
+/// place.
+void add_pieces(const Trace& trace, const Facts& facts, const FusionGroup& group, Value joint,
+                Shape corner, std::vector<LoopNest>& nests) {
+  const Operation& operation = *trace.producer(joint);
+  const int axis = operation.as<prim::Concat>()->axis;
+  for (const Value piece : operation.operands) {
+    if (group.members.contains(piece) && trace.producer(piece)->is<prim::Concat>() &&
+        !has_long_starts(trace, piece)) {
+      add_pieces(trace, facts, group, piece, corner, nests);
+    } else {
+      nests.push_back(NestBuilder(trace, facts, group).within(corner).store(piece));
+    }
+    corner[axis] = corner[axis] + trace.type(piece).shape[axis];
+  }
+}
+
 std::vector<LoopNest> nests_of(const Trace& trace, const Facts& facts, const FusionGroup& group) {
   const Operation& operation = *trace.producer(group.root);
   const auto builder = [&] { return NestBuilder(trace, facts, group); };
@@ -411,16 +468,11 @@ std::vector<LoopNest> nests_of(const Trace& trace, const Facts& facts, const Fus
   if (concat == nullptr) {
     return {builder().store(group.root)};
   }
-  constexpr size_t kMostTermsInStart = 8;
-  if (trace.type(group.root).shape[concat->axis].terms().size() > kMostTermsInStart) {
+  if (has_long_starts(trace, group.root)) {
     return nests_with_named_starts(trace, facts, group, concat->axis);
   }
   std::vector<LoopNest> nests;
-  Expr start = 0;
-  for (const Value piece : operation.operands) {
-    nests.push_back(builder().store(piece, concat->axis, start));
-    start = start + trace.type(piece).shape[concat->axis];
-  }
+  add_pieces(trace, facts, group, group.root, Shape(trace.type(group.root).rank(), 0), nests);
   return nests;
 }
 

@@ -78,7 +78,12 @@ Tensors grids(Tensors vectors, bool swaps_first_two) {
   return broadcast_together(vectors);
 }
 
+/// They have one shape. Flattening them last keeps divisions out of the loops.
 Tensor as_columns(const Tensors& tensors) {
+  if (const int rank = tensors.at(0).rank(); rank < rt::kMaxRank) {
+    const Tensors columns = each_of(tensors, [&](Tensor x) { return insert_axis(x, rank); });
+    return reshape(concat(columns, rank), {tensors[0].count(), std::ssize(tensors)});
+  }
   return concat(each_of(tensors, [](Tensor x) { return reshape(x, {x.count(), 1}); }), 1);
 }
 

@@ -60,6 +60,44 @@ Rule partwise_rule(const std::string& name, const std::string& operands) {
   };
 }
 
+/// Runs the real rule on the pairs as they lie. That suits an operator that a last axis does not
+/// disturb, once `dim` counts from the front; the result has `added_axes` more than the operands.
+Rule pairwise_rule(const std::string& name, const std::string& operands, int added_axes) {
+  return [=](Invocation& call) -> Argument {
+    const std::vector<std::string> names = split(operands, ' ');
+    Arguments given;
+    for (const std::string& each : names) {
+      given = joined(std::move(given), call[each].leaves());
+    }
+    const DType dtype = part_type(given);
+    const auto pairs_of = [&](const Argument& value) {
+      return as_complex(call.builder(), value, dtype).pairs;
+    };
+    const int rank = pairs_of(given.at(0)).rank() - 1 + added_axes;
+    if (rank == 0 || (call.has("values") && pairs_of(call["values"]).count() == 2)) {
+      return partwise_rule(name, operands)(call);  // the real rules treat a scalar apart
+    }
+    Invocation inner = call;
+    inner.for_each([&](const std::string& parameter, Argument& argument) {
+      const bool is_operand = std::ranges::find(names, parameter) != names.end();
+      if (parameter == "dim") {
+        argument = Expr(call.axis("dim", rank));
+      } else if (const auto* type = argument.as<ComplexType>()) {
+        argument = type->part;
+      } else if (auto* list = std::get_if<Arguments>(&argument.value);
+                 list != nullptr && is_operand) {
+        std::transform(list->begin(), list->end(), list->begin(), pairs_of);
+      } else if (is_operand) {
+        argument = pairs_of(argument);
+      }
+    });
+    const Argument result = operators().rule(name)(inner);
+    inner.insist_all_read();
+    call.for_each([&](const std::string& parameter, Argument&) { call.ignore(parameter); });
+    return Complex{*result.as<Tensor>()};
+  };
+}
+
 /// With another shape, or as another type.
 Argument view(Invocation& call) {
   if (!call.has("dtype")) {
@@ -168,7 +206,7 @@ void add_complex(Registry& registry) {
       "unflatten squeeze unsqueeze expand permute transpose t mT movedim slice select narrow split "
       "split_with_sizes chunk "
       "unbind unfold diagonal flip roll repeat pad constant_pad_nd index index_select gather neg "
-      "sum mean cumsum "
+      "sum mean "
       "fft_fftshift fft_ifftshift sym_size size sym_numel numel view_as reshape_as expand_as "
       "broadcast_to swapaxes swapdims moveaxis numpy_T ravel tile repeat_interleave tril triu "
       "trace "
@@ -176,8 +214,10 @@ void add_complex(Registry& registry) {
       "self");
   add_partwise("add sub rsub where", "self other");
   add_partwise("copy slice_scatter select_scatter", "self src");
-  add_partwise("index_put", "self values");
-  add_partwise("cat concat concatenate stack", "tensors");
+  add_partwise("cat concat concatenate", "tensors");
+  registry.add_complex("stack", pairwise_rule("stack", "tensors", 1));
+  registry.add_complex("cumsum", pairwise_rule("cumsum", "self", 0));
+  registry.add_complex("index_put", pairwise_rule("index_put", "self values", 0));
   registry.add_complex("view", view, Aliasing::Always);
   add_partwise("embedding", "weight");
   registry.add_complex(

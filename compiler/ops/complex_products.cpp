@@ -131,8 +131,10 @@ void add_complex_products(Registry& registry) {
   registry.add_complex("linalg_solve", solve);
   registry.add_complex("linalg_inv inverse", [](Invocation& call) {
     const Parts z = parts_of(call.get<Complex>(kMatrix));
-    const Tensor whole = invoke("linalg_inv", as_real_matrix(z));
-    return unstacked(slice(whole, whole.rank() - 1, 0, z.real.size(-1)), whole.rank() - 2);
+    call.builder().require(equal(z.real.size(-1), z.real.size(-2)));
+    const Tensor a = as_real_matrix(z);
+    return unstacked(invoke("linalg_solve", a, {{"B", identity_like(a, z.real.size(-1))}}),
+                     a.rank() - 2);
   });
 }
 

@@ -84,8 +84,16 @@ Labelled contract(Labelled a, Labelled b, const Axes& needed) {
   };
   const Tensor left = matrices(a, rows, depth);
   const Tensor right = matrices(b, depth, columns);
-  const Tensor result =
-      depth.empty() ? widen(left) * widen(right) : builder.emit(prim::MatMul{}, {left, right});
+  const Tensor result = [&] {
+    if (depth.empty()) {
+      return widen(left) * widen(right);
+    }
+    const int last = left.rank() - 1;
+    // Products of two vectors are reductions, which fuse and have all the threads.
+    return rows.empty() && columns.empty() && is_float(left.dtype())
+               ? sum(widen(left) * widen(transpose(right, last - 1, last)), {last})
+               : builder.emit(prim::MatMul{}, {left, right});
+  }();
   return {reshape(convert(result, left.dtype()),
                   joined(joined(sizes(a, batch), sizes(a, rows)), sizes(b, columns))),
           joined(joined(batch, rows), columns)};

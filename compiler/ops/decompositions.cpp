@@ -131,9 +131,25 @@ Tensors condition_number(Invocation& call) {
   return {where(is_regular, norm(a) * norm(finite), INFINITY)};
 }
 
+/// Taylor's series of the exponential, to degree 19, as a polynomial in the fourth power. That
+/// takes seven products.
+Tensor exponential_series(Tensor a) {
+  constexpr int kGroup = 4;
+  constexpr int kTerms = 20;
+  Tensors powers = {identity_like(a, a.size(-1)), a};
+  while (std::ssize(powers) <= kGroup) {
+    powers.push_back(matrix_product(powers.back(), a));
+  }
+  Tensor total = Operand(0).beside(a);
+  for (int degree = kTerms - 1; degree >= 0; --degree) {
+    total = total + powers[degree % kGroup] * (1 / std::tgamma(degree + 1));
+    total = degree % kGroup == 0 && degree > 0 ? matrix_product(total, powers[kGroup]) : total;
+  }
+  return total;
+}
+
 /// Halves each matrix until its norm is below 1, sums Taylor's series, and squares as often.
 Tensors exponential(Invocation& call) {
-  constexpr int kTerms = 17;
   Builder& builder = call.builder();
   const Tensor a = matrix_of(call);
   const int last = a.rank() - 1;
@@ -141,23 +157,14 @@ Tensors exponential(Invocation& call) {
   const Tensor norm = reduce(sum(abs(a), {last}), Combiner::Max, {last - 1});
   const Tensor halvings =
       where((norm >= 1) & (norm < INFINITY), map(Function::LogB, {norm}) + 1, 0);
-  const Tensor small = a * map(Function::Power, {2, -halvings});
-  const Tensor identity = identity_like(a, a.size(-1));
-  const auto repeat = [&](Expr trips, Tensor x, const std::function<Tensor(Expr, Tensor)>& step) {
-    return *emit_for(builder, trips, {x},
-                     [&](Expr trip, const Arguments& now) {
-                       return Arguments{step(trip, *now[0].as<Tensor>())};
-                     })[0]
-                .as<Tensor>();
-  };
-  const Tensor series = repeat(kTerms, identity, [&](Expr trip, Tensor x) {
-    return identity + matrix_product(small, x) / (kTerms - trip);
-  });
+  const Tensor series = exponential_series(a * map(Function::Power, {2, -halvings}));
   const Expr most =
       max(item(reduce(as_index(halvings), Combiner::Max, axis_range(0, a.rank()))), 0);
-  return {repeat(most, series, [&](Expr trip, Tensor x) {
-    return where(halvings > trip, matrix_product(x, x), x);
-  })};
+  const auto square = [&](Expr trip, const Arguments& now) {
+    const Tensor x = *now[0].as<Tensor>();
+    return Arguments{where(halvings > trip, matrix_product(x, x), x)};
+  };
+  return {*emit_for(builder, most, {series}, square)[0].as<Tensor>()};
 }
 
 }  // namespace

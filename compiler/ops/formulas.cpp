@@ -158,8 +158,17 @@ Tensor checked_indices(Tensor indices, Expr extent, bool may_be_negative) {
   if (!is_integer(indices.dtype())) {
     throw InvalidTrace("an index is {}, not an integer", name_of(indices.dtype()));
   }
-  expect_within(indices, may_be_negative ? -extent : 0, extent - 1, "index");
-  return convert(indices, DType::I64);
+  // An index that was expanded over the features is checked, and stored, once for all of them. If
+  // there are none, it is not read.
+  const Tensor distinct = indices.from<prim::Broadcast>() != nullptr ? indices.operand() : indices;
+  Tensor read = distinct;
+  for (int axis = 0; axis < indices.rank(); ++axis) {
+    if (distinct.size(axis) != indices.size(axis)) {
+      read = slice(read, axis, 0, indices.builder->simplify(min(indices.size(axis), 1)));
+    }
+  }
+  expect_within(read, may_be_negative ? -extent : 0, extent - 1, "index");
+  return broadcast_to(convert(distinct, DType::I64), indices.shape());
 }
 
 Windows sliding_windows(Tensor image, const std::vector<WindowAxis>& axes) {

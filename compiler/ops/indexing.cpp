@@ -110,10 +110,6 @@ Tensor elementwise_index(Invocation& call, Tensor x, int axis) {
   for (int other = 0; other < x.rank(); ++other) {
     call.builder().require(other == axis ? 1 : less_equal(index.size(other), x.size(other)));
   }
-  if (index.from<prim::Broadcast>() != nullptr && call.builder().proves(less(0, index.count()))) {
-    // An index that was expanded over the features is checked, and stored, once for all of them.
-    return broadcast_to(checked_indices(index.operand(), x.size(axis), false), index.shape());
-  }
   return checked_indices(index, x.size(axis), false);
 }
 
@@ -187,8 +183,25 @@ Argument take_along_dim(Invocation& call) {
   return take_along(x, axis, broadcast_to(index, shape));
 }
 
-/// The result of `scatter_reduce` and `index_reduce`.
-Tensor reduce_into(Invocation& call, Tensor x, int axis, const Tensors& indices, Tensor values) {
+/// For each element of `x`, `start` and the number of times that `index` names it along `axis`. The
+/// result has size 1 where that is the same for all, since `index` was expanded.
+Tensor counts_along(Tensor x, int axis, Tensor index, Expr start) {
+  const Tensor distinct = index.from<prim::Broadcast>() != nullptr ? index.operand() : index;
+  Shape shape = x.shape();
+  Shape picks = index.shape();
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other != axis && distinct.size(other) == 1 &&
+        x.builder->facts().proves_equal(picks[other], shape[other])) {
+      shape[other] = picks[other] = 1;
+    }
+  }
+  return scatter(fill(*x.builder, start, x.dtype(), shape), 0,
+                 coordinates_along(axis, broadcast_to(distinct, picks)),
+                 fill(*x.builder, 1, x.dtype()), Combiner::Sum);
+}
+
+/// The result of `scatter_reduce` and `index_reduce`. `index` has the shape of `values`.
+Tensor reduce_into(Invocation& call, Tensor x, int axis, Tensor index, Tensor values) {
   static const std::map<std::string, Combiner> kWays = {{"sum", Combiner::Sum},
                                                         {"mean", Combiner::Sum},
                                                         {"prod", Combiner::Product},
@@ -196,16 +209,19 @@ Tensor reduce_into(Invocation& call, Tensor x, int axis, const Tensors& indices,
                                                         {"amin", Combiner::Min}};
   const std::string way = call.text("reduce", "");
   const bool includes_self = call.flag("include_self", true);
+  const Tensors indices = coordinates_along(axis, index);
   values = widen(values);
-  // Any of the values will do as the start of a maximum or a minimum.
-  const Tensor start =
-      kWays.at(way) >= Combiner::Max ? values : Operand(Expr(way == "prod")).beside(values);
+  const Combiner how = kWays.at(way);
+  Tensor start = Operand(Expr(way == "prod")).beside(values);
+  if (how >= Combiner::Max) {  // for integers, any of the values will do as the start
+    const double furthest = how == Combiner::Max ? -INFINITY : INFINITY;
+    start = is_float(values.dtype()) ? Operand(furthest).beside(values) : values;
+  }
   const Tensor base =
-      includes_self ? widen(x) : scatter(widen(x), axis, indices, start, Combiner::Replace);
-  Tensor result = scatter(base, axis, indices, values, kWays.at(way));
+      includes_self ? widen(x) : scatter(widen(x), 0, indices, start, Combiner::Replace);
+  Tensor result = scatter(base, 0, indices, values, how);
   if (way == "mean") {
-    const Tensor counts = scatter(Operand(Expr(includes_self)).beside(base), axis, indices,
-                                  Operand(1).beside(values), Combiner::Sum);
+    const Tensor counts = counts_along(base, axis, index, includes_self);
     result = invoke(is_float(x.dtype()) ? "div" : "floor_divide", result,
                     {{"other", maximum(counts, 1)}});
   }
@@ -216,7 +232,7 @@ Argument scatter_reduce(Invocation& call) {
   const Tensor x = as_vector_if_scalar(call.tensor());
   const int axis = call.axis("dim", x.rank());
   const Tensor index = elementwise_index(call, x, axis);
-  return reduce_into(call, x, 0, coordinates_along(axis, index), cut_to(call.tensor("src"), index));
+  return reduce_into(call, x, axis, index, cut_to(call.tensor("src"), index));
 }
 
 Argument masked_scatter(Invocation& call) {
@@ -281,7 +297,9 @@ void add_indexing(Registry& registry) {
     const Tensor x = as_vector_if_scalar(call.tensor());
     const int axis = call.axis("dim", x.rank());
     const Tensor index = checked_indices(flatten(call.tensor("index")), x.size(axis), false);
-    return reduce_into(call, x, axis, {index}, call.tensor("source"));
+    const Tensor spread = broadcast_to(padded_to_rank(index, x.rank() - axis),
+                                       replaced(x.shape(), axis, index.count()));
+    return reduce_into(call, x, axis, spread, call.tensor("source"));
   });
   registry.add("_unsafe_masked_index", [](Invocation& call) {
     const Tensor x = call.tensor();

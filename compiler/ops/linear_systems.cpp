@@ -12,13 +12,8 @@ void share_batch(Tensor& a, Tensor& b) {
 }
 
 Tensor solve_triangle(Tensor a, Tensor b, bool is_upper, bool has_unit_diagonal = false) {
-  a = has_unit_diagonal ? where(is_on_diagonal(a), 1, a) : a;
   share_batch(a, b);
-  const int rows = a.rank() - 2;
-  if (!is_upper) {
-    return call_routine("solve_lower", {a, b})[0];
-  }
-  return flip(call_routine("solve_lower", {flip(flip(a, rows), rows + 1), flip(b, rows)})[0], rows);
+  return call_routine("solve_triangle", {a, b}, {is_upper, has_unit_diagonal})[0];
 }
 
 /// As LAPACK's `info`: the place of the first zero on the diagonal, counted from 1, or else 0.

@@ -8,10 +8,13 @@ namespace {
 
 enum class Reduction : uint8_t { None, Mean, Sum };
 
+Tensor total(Tensor x) {
+  return reshape(sum(x, axis_range(0, x.rank())), {});
+}
+
 /// Applies the argument `reduction`. A mean is over `weights` if there are any.
 Tensor reduced(Invocation& call, Tensor loss, DType dtype, std::optional<Tensor> weights = {}) {
   const auto how = static_cast<Reduction>(call.integer("reduction", 1));
-  const auto total = [](Tensor x) { return reshape(sum(flatten(x), {0}), {}); };
   if (how == Reduction::Mean) {
     return convert(weights ? total(loss) / total(*weights) : total(loss) / loss.count(), dtype);
   }
@@ -114,7 +117,7 @@ Tensors likelihood_loss(Invocation& call, Tensor logarithms, Expr smoothing) {
   const Tensor used = where(counts, gather(weights, 0, {index}), 0);
   const bool is_unreduced = call.integer("reduction", 1) == 0 && axis == 1;
   return {reduced(call, where(counts, loss, 0), dtype, used),
-          convert(reshape(sum(flatten(used), {0}), {}) * Expr(!is_unreduced), dtype)};
+          convert(total(used) * Expr(!is_unreduced), dtype)};
 }
 
 /// [samples, classes]

@@ -7,6 +7,10 @@ namespace {
 /// `torch.matmul`, with the result in the compute type.
 Tensor multiply(Tensor a, Tensor b) {
   Builder& builder = *a.builder;
+  if (a.rank() == 1 && b.rank() == 1 && is_float(a.dtype())) {  // a reduction has all the threads
+    builder.require(equal(a.size(0), b.size(0)));
+    return reshape(sum(widen(a) * widen(b), {0}), {});
+  }
   if (b.rank() == 1) {
     const Tensor column = multiply(a, insert_axis(b, 1));
     return remove_axes(column, {column.rank() - 1});

@@ -65,8 +65,12 @@ Rule pad_rule(const std::string& default_mode) {
       const Expr after = amounts[2 * pair + 1];
       if (mode == "constant") {
         x = pad_with_value(x, axis, before, after, value);
-      } else {
-        positions.insert(positions.begin(), edge_positions(x, axis, before, after, mode));
+        continue;
+      }
+      positions.insert(positions.begin(), edge_positions(x, axis, before, after, mode));
+      if (mode == "circular" && amounts.size() == 2) {  // three plain copies
+        return concat({slice(x, axis, x.size(axis) - before, before), x, slice(x, axis, 0, after)},
+                      axis);
       }
     }
     return positions.empty()

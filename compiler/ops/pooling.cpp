@@ -105,7 +105,12 @@ Tensor comparable(Tensor x) {
 
 Tensor max_pool(Invocation& call, int spatial) {
   const Tensor x = as_image(call, spatial);
-  Tensor greatest = resample(comparable(x), Combiner::Max, pooling_taps(call, x, spatial));
+  const std::vector<Taps> taps = pooling_taps(call, x, spatial);
+  const bool is_global =
+      call.has("output_size") && call.per_axis("output_size", spatial) == Shape(spatial, 1);
+  Tensor greatest =
+      is_global ? reduce(comparable(x), Combiner::Max, axis_range(x.rank() - spatial, x.rank()))
+                : resample(comparable(x), Combiner::Max, taps);
   if (x.dtype() == DType::I8 || x.dtype() == DType::I16 || x.dtype() == DType::I32) {
     // A window that holds only padding gives the type's least value.
     greatest = maximum(greatest, Expr(-(int64_t{1} << (8 * rt::size_of(x.dtype()) - 1))));

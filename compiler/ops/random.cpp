@@ -80,13 +80,17 @@ Argument multinomial(Invocation& call) {
   const Tensor weights = convert(call.tensor(), DType::F64);
   const int last = weights.rank() - 1;
   const Expr count = call.scalar("num_samples");
-  const Tensor total = sum(weights, {last});
-  expect_within((weights >= 0) & (total > 0) & (total < INFINITY), 1, 1,
+  const bool replaces = call.flag("replacement");
+  const Tensor running = scan(weights, Combiner::Sum, last);
+  builder.require(less(0, weights.size(last)));
+  const Tensor total =
+      replaces ? slice(running, last, weights.size(last) - 1, 1) : sum(weights, {last});
+  const Tensor least = reduce(widen(call.tensor()), Combiner::Min, {last});
+  expect_within((least >= 0) & (total > 0) & (total < INFINITY), 1, 1,
                 "the weights are not finite and positive");
-  if (call.flag("replacement")) {
-    const Tensor running = scan(weights, Combiner::Sum, last);
+  if (replaces) {
     const Tensor points = uniform(builder, replaced(weights.shape(), last, count), DType::F64);
-    return count_before(running, points * slice(running, last, weights.size(last) - 1, 1), true);
+    return count_before(running, points * total, true);
   }
   // The first to ring of clocks that each ring at their weight's rate.
   return builder.emit(prim::ArgSort{false, count},

@@ -19,7 +19,11 @@ Tensor resample(Tensor x, Combiner how, const std::vector<Taps>& axes) {
 }
 
 Tensor rearrange(Tensor x, int first, const Tensors& positions) {
-  if (positions.size() == 1) {  // a table would be as long as a line, and a gather fuses
+  // A gather fuses, and moves whole rows well. A table of one axis pays only if many lines share
+  // it.
+  constexpr double kManyLines = 32;
+  if (positions.size() == 1 && (first + 1 < x.rank() || x.builder->trace().estimate(product(sublist(
+                                                            x.shape(), 0, first))) < kManyLines)) {
     return gather(x, first, positions);
   }
   Tensors operands = {x};

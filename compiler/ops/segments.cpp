@@ -112,7 +112,7 @@ Argument segment_reduce(Invocation& call) {
 Argument bin_count(Invocation& call) {
   const Tensor x = as_index(call.tensor());
   expect_within(x, 0, INT64_MAX - 1, "bin");
-  const Expr bins = max(item(reduce(pad(x + 1, 0, 0, 1), Combiner::Max, {0})),
+  const Expr bins = max(item(maximum(reduce(x, Combiner::Max, {0}), -1) + 1),
                         max(call.scalar("minlength", 0), 0));
   const auto given = call.optional_tensor("weights");
   const Tensor weights =

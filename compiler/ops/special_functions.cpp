@@ -2,6 +2,7 @@
 #include <cfloat>
 #include <numbers>
 
+#include "compiler/ops/fitted_functions.h"
 #include "compiler/ops/formulas.h"
 
 namespace symtrace {
@@ -17,15 +18,12 @@ Tensor copy_sign(Operand size, Tensor sign) {
   return map(Function::CopySign, {size, sign});
 }
 
-/// Winitzki's estimate, and then Halley's iteration on whichever of erf and erfc is accurate there.
+/// In f64, a step of Halley's iteration follows, on whichever of erf and erfc is accurate there.
 Tensor inverse_erf(Tensor x) {
-  constexpr double kShape = 0.147;
-  constexpr int kSteps = 3;
+  const bool is_double = x.dtype() == DType::F64;
   const Tensor size = abs(x);
-  const Tensor logarithm = log1p(-size) + log1p(size);
-  const Tensor middle = logarithm / 2 + 2 / (pi * kShape);
-  Tensor y = sqrt(sqrt(middle * middle - logarithm / kShape) - middle);
-  for (int step = 0; step < kSteps; ++step) {
+  Tensor y = size * inverse_erf_ratio((1 - size) * (1 + size), is_double);
+  if (is_double) {
     const Tensor error =
         where(size < 0.5, map(Function::Erf, {y}) - size, (1 - size) - map(Function::Erfc, {y}));
     y = y - error / (exp(-y * y) * (2 * std::numbers::inv_sqrtpi) + y * error);
@@ -142,7 +140,7 @@ void add_special_functions(Registry& registry) {
   add("sinc special_sinc",
       [](Tensor x) { return where(equals(x, 0), 1, map(Function::Sin, {x * pi}) / (x * pi)); });
   add("angle", [](Tensor x) { return where(is_nan(x), x, convert(x < 0, x.dtype()) * pi); });
-  add("erfinv special_erfinv", [](Tensor x) { return in_double(x, inverse_erf); });
+  add("erfinv special_erfinv", inverse_erf);
   add("digamma special_digamma special_psi", [](Tensor x) { return in_double(x, digamma); });
   add("special_gammaln", [](Tensor x) { return map(Function::LogGamma, {x}); });
   add("special_ndtr",

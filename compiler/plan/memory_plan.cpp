@@ -227,7 +227,12 @@ void MemoryPlan::plan(const Region& region, const std::vector<Value>& results, b
       if (schedule_.calls.contains(operation.get())) {
         placements_[result] = {Placement::Kind::Lent};
       } else if (last_use.contains(result) && !placements_.contains(result)) {
-        place(result, is_outermost ? early_bytes(result, bounds) : std::nullopt);
+        const std::optional<Expr> bytes = is_outermost ? early_bytes(result, bounds) : std::nullopt;
+        place(result, bytes);
+        if (!bytes && is_outermost && operation->regions.empty() &&
+            operation->result_symbols().empty()) {
+          place_late_output(result);
+        }
       }
     }
     if (const auto* step = schedule_.step_at(*operation)) {
@@ -267,6 +272,17 @@ void MemoryPlan::place(Value value, std::optional<Expr> bytes) {
     }
   }
   placements_[value] = {Placement::Kind::Arena, take_slot(*bytes)};
+}
+
+/// An output whose size depends on data is made when the step that computes it is reached.
+void MemoryPlan::place_late_output(Value value) {
+  for (size_t index = 0; index < trace_.outputs.size(); ++index) {
+    const Port& output = trace_.outputs[index];
+    if (output.kind == Port::Kind::Tensor && output.tensor == value) {
+      placements_[value] = {Placement::Kind::Output, index};
+      return;
+    }
+  }
 }
 
 void MemoryPlan::place_scratch(const Step& step, bool is_outermost) {

@@ -54,6 +54,7 @@ class MemoryPlan {
             const Bounds& bounds = {});
   /// Without `bytes`, it gets its memory when it is reached.
   void place(Value value, std::optional<Expr> bytes);
+  void place_late_output(Value value);
   void place_pages();
   void place_writebacks();
   void place_scratch(const Step& step, bool is_outermost);

@@ -20,6 +20,7 @@ const Signature& signature_of(std::string_view name) {
   static const std::map<std::string_view, Signature> kSignatures = {
       {"lu", {"f64[*mn]", "f64[*mn] i64[*k]"}},
       {"order_after_swaps", {"i64[*n]", "i64[*p]", 1}},
+      {"solve_triangle", {"f64[*nn] f64[*nc]", "f64[*nc]", 2}},
       {"solve_lower", {"f64[*nn] f64[*nc]", "f64[*nc]"}},
       {"cholesky", {"f64[*nn]", "f64[*nn] i32[*]"}},
       {"qr", {"f64[*mn]", "f64[*mn] f64[*k]"}},

@@ -36,4 +36,32 @@ enum class Special : uint8_t {
   Legendre,
 };
 
+/// The polynomial of degree k + 1 is ((slope x + constant) p(k) - back p(k - 1)) / divisor.
+struct Recurrence {
+  double slope;
+  double constant;
+  double back;
+  double divisor;
+};
+
+constexpr Recurrence recurrence_of(Special family, double k) {
+  switch (family) {
+    case Special::HermiteH:
+      return {2, 0, 2 * k, 1};
+    case Special::HermiteHe:
+      return {1, 0, k, 1};
+    case Special::Laguerre:
+      return {-1, 2 * k + 1, k, k + 1};
+    case Special::Legendre:
+      return {2 * k + 1, 0, k, k + 1};
+    default:
+      return {2, 0, 1, 1};
+  }
+}
+
+/// What takes the place of degree -1 in the recurrence. For ChebyshevT that is x itself.
+constexpr double before_first(Special family) {
+  return family == Special::ChebyshevV ? 1 : (family == Special::ChebyshevW ? -1 : 0);
+}
+
 }  // namespace symtrace::rt

@@ -11,9 +11,8 @@ namespace {
 using reference::elements;
 
 template <class Function>
-bool with_real_type(const Arguments& arguments, const Function& function) {
+void with_real_type(const Arguments& arguments, const Function& function) {
   arguments.operands[0].dtype == DType::F64 ? function(double{}) : function(float{});
-  return true;
 }
 
 /// One region of an image, and one row of the bins that it is pooled into.
@@ -155,8 +154,8 @@ Span pixels_of_bin(T from, T to, double scale, int64_t bin, int64_t bins, int64_
 
 }  // namespace
 
-bool suppress_overlaps(const Workers& /*workers*/, const Arguments& arguments) {
-  return with_real_type(arguments, [&]<class T>(T) {
+void suppress_overlaps(const Workers& /*workers*/, const Arguments& arguments) {
+  with_real_type(arguments, [&]<class T>(T) {
     const int64_t count = arguments.operands[0].shape[0];
     const T* boxes = elements<T>(arguments.operands[0]);
     auto* is_kept = elements<uint8_t>(arguments.results[0]);
@@ -180,8 +179,8 @@ bool suppress_overlaps(const Workers& /*workers*/, const Arguments& arguments) {
   });
 }
 
-bool roi_align(const Workers& workers, const Arguments& arguments) {
-  return with_real_type(arguments, [&]<class T>(T) {
+void roi_align(const Workers& workers, const Arguments& arguments) {
+  with_real_type(arguments, [&]<class T>(T) {
     for_each_bin_row<T>(workers, arguments, [&](const BinRow<T>& bins) {
       const T* box = bins.corners;
       const Samples<T> down(box[1], box[3], bins.rows, bins.height, arguments.scalars);
@@ -203,8 +202,8 @@ bool roi_align(const Workers& workers, const Arguments& arguments) {
   });
 }
 
-bool roi_pool(const Workers& workers, const Arguments& arguments) {
-  return with_real_type(arguments, [&]<class T>(T) {
+void roi_pool(const Workers& workers, const Arguments& arguments) {
+  with_real_type(arguments, [&]<class T>(T) {
     for_each_bin_row<T>(workers, arguments, [&](const BinRow<T>& bins) {
       const T* box = bins.corners;
       const double scale = arguments.scalars[2];

@@ -1,21 +1,20 @@
 // The routines that only move things.
 #include "runtime/reference/access.h"
 #include "runtime/routines/routines.h"
+#include "runtime/threads/copy.h"
 
 namespace symtrace::rt::routines {
 
 using reference::count_of;
 using reference::elements;
 
-bool reinterpret(const Workers& /*workers*/, const Arguments& arguments) {
+void reinterpret(const Workers& workers, const Arguments& arguments) {
   const auto bytes = [](const reference::Tensor& x) { return count_of(x) * size_of(x.dtype); };
-  std::copy_n(elements<char>(arguments.operands[0]),
-              smaller(bytes(arguments.operands[0]), bytes(arguments.results[0])),
-              elements<char>(arguments.results[0]));
-  return true;
+  copy_in_parallel(workers, elements<char>(arguments.results[0]), arguments.operands[0].data,
+                   smaller(bytes(arguments.operands[0]), bytes(arguments.results[0])));
 }
 
-bool order_after_swaps(const Workers& /*workers*/, const Arguments& arguments) {
+void order_after_swaps(const Workers& /*workers*/, const Arguments& arguments) {
   const reference::Split swaps(arguments.operands[0], arguments.operands[0].rank - 1);
   const reference::Split rows(arguments.results[0], arguments.results[0].rank - 1);
   for (int64_t matrix = 0; matrix < rows.outer; ++matrix) {
@@ -28,7 +27,6 @@ bool order_after_swaps(const Workers& /*workers*/, const Arguments& arguments) {
       std::swap(order[row], order[std::clamp<int64_t>(other[row], 0, rows.extent - 1)]);
     }
   }
-  return true;
 }
 
 }  // namespace symtrace::rt::routines

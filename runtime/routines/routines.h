@@ -1,5 +1,6 @@
-// Routines that are built once, not for each instruction set, and linked only into the models that
-// call them. compiler/trace/routines.cpp has the types of each. All tensors are dense.
+// Routines, which are linked only into the models that call them. compiler/trace/routines.cpp has
+// the types of each. All tensors are dense. Linear algebra is built for each instruction set, under
+// runtime/kernels/linalg, and the rest once.
 #pragma once
 
 #include "runtime/reference/reference.h"
@@ -13,13 +14,14 @@ struct Arguments {
   const double* scalars;
 };
 
-/// False if it cannot have the memory that it needs.
-using Routine = bool(const Workers& workers, const Arguments& arguments);
+using Routine = void(const Workers& workers, const Arguments& arguments);
 
 /// With partial pivoting: both factors in one matrix, and the row that each step swapped with.
 Routine lu;
 /// The rows 0 up to the scalar, after those swaps.
 Routine order_after_swaps;
+/// Scalars: whether the triangle is the upper one, and whether its diagonal is taken to be ones.
+Routine solve_triangle;
 /// Reads only the lower triangle of its first operand, as do the next and `symmetric_eigen`.
 Routine solve_lower;
 /// The lower factor, and the order of the first leading minor that is not positive, or 0.

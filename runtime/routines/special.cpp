@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "runtime/reference/access.h"
 
@@ -18,7 +19,8 @@ double airy(double x) {
     double even = kAtZero;
     double odd = kSlopeAtZero * x;
     double total = even + odd;
-    for (int power = 3; power < 150; power += 3) {
+    // Where the terms are this small, they have long been falling.
+    for (int power = 3; std::abs(even) + std::abs(odd) > 0x1p-70; power += 3) {
       even *= x * x * x / (power * (power - 1));
       odd *= x * x * x / (power * (power + 1));
       total += even + odd;
@@ -43,44 +45,16 @@ double airy(double x) {
                   std::sin(zeta - pi / 4) * (sums[1] - sums[3]));
 }
 
-/// The polynomial of degree k + 1, from those of degrees k and k - 1.
-double next_polynomial(Special family, double x, double k, double current, double previous) {
-  switch (family) {
-    case Special::HermiteH:
-      return 2 * x * current - 2 * k * previous;
-    case Special::HermiteHe:
-      return x * current - k * previous;
-    case Special::Laguerre:
-      return ((2 * k + 1 - x) * current - k * previous) / (k + 1);
-    case Special::Legendre:
-      return ((2 * k + 1) * x * current - k * previous) / (k + 1);
-    default:
-      return 2 * x * current - previous;
-  }
-}
-
-/// What takes the place of degree -1 in the recurrence.
-double before_first(Special family, double x) {
-  switch (family) {
-    case Special::ChebyshevT:
-      return x;
-    case Special::ChebyshevV:
-      return 1;
-    case Special::ChebyshevW:
-      return -1;
-    default:
-      return 0;
-  }
-}
-
-double polynomial(Special family, double x, double degree) {
-  constexpr double kLongestRecurrence = 64;
-  degree = std::trunc(degree);
-  if (!(degree >= 0 && degree < 0x1p63)) {
+template <Special kFamily>
+double polynomial(double x, double degree) {
+  constexpr int64_t kLongestRecurrence = 64;
+  if (!(degree > -1 && degree < 0x1p63)) {
     return 0;
   }
-  double previous = before_first(family, x);
-  if (family <= Special::ChebyshevW && degree > kLongestRecurrence && std::abs(x) <= 1) {
+  const auto steps = static_cast<int64_t>(degree);
+  degree = static_cast<double>(steps);
+  double previous = kFamily == Special::ChebyshevT ? x : before_first(kFamily);
+  if (kFamily <= Special::ChebyshevW && steps > kLongestRecurrence && std::abs(x) <= 1) {
     // Each is a combination of two of the second kind.
     const auto second_kind = [&](double n) {
       return std::abs(x) == 1 ? (n + 1) * std::pow(x, n)
@@ -89,17 +63,26 @@ double polynomial(Special family, double x, double degree) {
     return second_kind(degree) - previous * second_kind(degree - 1);
   }
   double current = 1;
-  for (double k = 0; k < degree && !std::isnan(current); ++k) {
-    const double next = next_polynomial(family, x, k, current, previous);
-    previous = current;
-    current = next;
+  for (int64_t k = 0; k < steps && (k < kLongestRecurrence || !std::isnan(current)); ++k) {
+    const auto [slope, constant, back, divisor] = recurrence_of(kFamily, static_cast<double>(k));
+    const double factor = kFamily == Special::Laguerre ? constant - x : slope * x;
+    previous = std::exchange(current, (factor * current - back * previous) / divisor);
   }
   return current;
 }
 
+using Polynomial = double (*)(double x, double degree);
+
+/// From ChebyshevT on.
+constexpr Polynomial kPolynomials[] = {
+    polynomial<Special::ChebyshevT>, polynomial<Special::ChebyshevU>,
+    polynomial<Special::ChebyshevV>, polynomial<Special::ChebyshevW>,
+    polynomial<Special::HermiteH>,   polynomial<Special::HermiteHe>,
+    polynomial<Special::Laguerre>,   polynomial<Special::Legendre>};
+
 }  // namespace
 
-bool special(const Workers& workers, const Arguments& arguments) {
+void special(const Workers& workers, const Arguments& arguments) {
   constexpr double kWork = 200;
   const auto function = static_cast<Special>(arguments.scalars[0]);
   const double* x = reference::elements<double>(arguments.operands[0]);
@@ -107,14 +90,14 @@ bool special(const Workers& workers, const Arguments& arguments) {
   double* result = reference::elements<double>(arguments.results[0]);
   const int64_t count = reference::count_of(arguments.results[0]);
   for_each_unit(workers, count, kWork * static_cast<double>(count), [&](int64_t at) {
-    if (function >= Special::ChebyshevT) {
-      result[at] = polynomial(function, x[at], y[at]);
+    if (function >= Special::ChebyshevT && function <= Special::Legendre) {
+      result[at] = kPolynomials[static_cast<int>(function) - static_cast<int>(Special::ChebyshevT)](
+          x[at], y[at]);
     } else {
       result[at] =
           function == Special::AiryAi ? airy(x[at]) : special_from_eigen(function, x[at], y[at]);
     }
   });
-  return true;
 }
 
 }  // namespace symtrace::rt::routines

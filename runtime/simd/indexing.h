@@ -122,8 +122,12 @@ Vector<int32_t> merge_strided(const Storage* from, Vector<int32_t> sofar) {
 /// For a stride of -1, 2, 3 or 4, by loads and shuffles.
 template <int kStride, class Storage, class Count = AllLanes>
 Vector<Computed<Storage>> load_every(const Storage* from, Count count = {}) {
-  if constexpr (!std::is_same_v<Count, AllLanes> || sizeof(Storage) == 8) {
+  if constexpr (!std::is_same_v<Count, AllLanes> || (sizeof(Storage) == 8 && kStride > 0)) {
     return load_strided(from, kStride, count);
+  } else if constexpr (sizeof(Storage) == 8) {
+    constexpr int kHalf = kLanes / 2;
+    const auto [low, high] = load(from - (kLanes - 1));
+    return {lanes_of<kHalf, kHalf - 1, -1>(high, high), lanes_of<kHalf, kHalf - 1, -1>(low, low)};
   } else {
     Vector<int32_t> bits = load_bits(kStride < 0 ? from - (kLanes - 1) : from);
     if constexpr (kStride < 0) {

@@ -59,22 +59,30 @@ class VectorAccumulator {
 };
 
 /// Keeps NaNs apart, so that a step waits for only one instruction of the step before.
-template <Combiner kHow>
-requires(kHow == Combiner::Max || kHow == Combiner::Min) class VectorAccumulator<kHow, float> {
+template <Combiner kHow, class T>
+requires((kHow == Combiner::Max || kHow == Combiner::Min) &&
+         std::is_floating_point_v<T>) class VectorAccumulator<kHow, T> {
  public:
-  void add(Floats value, AllLanes /*count*/ = {}) {
-    best_ = (kHow == Combiner::Max ? value > best_ : value < best_) ? value : best_;
-    is_nan_ |= value != value;
+  void add(Vector<T> value, AllLanes /*count*/ = {}) {
+    const auto better = [](auto a, auto b) {
+      return (kHow == Combiner::Max ? a > b : a < b) ? a : b;
+    };
+    if constexpr (sizeof(T) == 8) {
+      best_ = {better(value.low, best_.low), better(value.high, best_.high)};
+    } else {
+      best_ = better(value, best_);
+    }
+    is_nan_ |= fn::not_equal(value, value);
   }
-  void add(Floats value, int64_t count) {
-    add(fn::where(first_lanes(count), value, splat(fn::identity<kHow, float>())));
+  void add(Vector<T> value, int64_t count) {
+    add(fn::where(first_lanes(count), value, splat(fn::identity<kHow, T>())));
   }
-  Floats result() const { return is_nan_ ? splat(__builtin_nanf("")) : best_; }
-  float across_lanes() const { return combine_lanes<kHow>(result()); }
+  Vector<T> result() const { return fn::where(is_nan_, splat<T>(__builtin_nanf("")), best_); }
+  T across_lanes() const { return combine_lanes<kHow>(result()); }
 
  private:
-  Floats best_ = splat(fn::identity<kHow, float>());
-  Vector<int32_t> is_nan_{};
+  Vector<T> best_ = splat(fn::identity<kHow, T>());
+  Mask is_nan_{};
 };
 
 /// How many terms of a sum are added in float.

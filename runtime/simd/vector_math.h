@@ -13,6 +13,7 @@ namespace symtrace::rt::fn {
     return {name(a.low, more.low...), name(a.high, more.high...)}; \
   }
 SYMTRACE_LIBM_FUNCTIONS(X)
+X(, exp2, , )
 X(, remainder, , )
 X(, power, , )
 #undef X

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn, randn
 from torch.export import Dim
 
+import symtrace
 from support.compiled import assert_matches_eager, assert_same, compile_file, compile_model, export
 
 ANY = Dim.DYNAMIC
@@ -113,3 +114,79 @@ def test_windows_and_grids(tmp_path, mode):
     image, grid = arguments(3)
     image[0, 0, 0, 0] = float("inf")
     assert_same(compiled(image, grid), model(image, grid))
+
+
+def test_expanded_indices_and_repeated_values(tmp_path):
+    def model(x, source, rows):
+        index = rows[:, None].expand_as(source)
+        ways = ("amax", "amin", "mean", "prod")
+        return (
+            [
+                x.scatter_reduce(0, index, source, way, include_self=own)
+                for way in ways
+                for own in (False, True)
+            ],
+            x.scatter_reduce(0, index[:, 1:], source, "mean"),
+            x.index_reduce(0, rows, source, "mean", include_self=False),
+            x.T.index_reduce(1, rows, source.T, "amax"),
+            x.scatter_add(0, index, source),
+            x.gather(0, index),
+            x.index_fill(0, rows, 2.0),
+            x.half().index_fill(0, rows, 2.0),
+            x.index_put((rows,), source[:, :1], accumulate=True),
+        )
+
+    def arguments(rows, picks, columns):
+        return randn(rows, columns), randn(picks, columns), torch.randint(rows, (picks,))
+
+    dynamic = ({0: ANY, 1: ANY}, {0: ANY, 1: ANY}, {0: ANY})
+    compiled = compile_file(export(tmp_path, model, arguments(9, 7, 5), dynamic), threads=3)
+    for sizes in [(3, 5, 3), (2, 9, 131), (301, 777, 275)]:
+        x, source, rows = arguments(*sizes)
+        source[1, 1] = float("nan")
+        assert_matches_eager(compiled, model, x, source, rows)
+    with pytest.raises(symtrace.InputError, match="got index 301"):
+        compiled(x, source, rows.index_fill(0, torch.tensor(5), 301))
+
+
+def test_an_index_that_is_expanded_over_nothing_is_not_read(tmp_path):
+    def model(x, rows):
+        return x.gather(0, rows[:, None].expand(-1, x.shape[1]))
+
+    rows = torch.tensor([0, 2])
+    compiled = compile_model(tmp_path, model, (randn(3, 5), rows), ({1: Dim("n", min=0)}, None))
+    assert_matches_eager(compiled, model, randn(3, 0), rows + 7)
+
+
+def test_joints_windows_and_reductions_within_others(tmp_path, back_end):
+    def model(x, signal):
+        inner = torch.cat([x.exp(), -x], 1)
+        return (
+            F.pad(signal, (1, 2, 3, 0, 0, 1), value=3.0),
+            torch.cat([torch.cat([x, x[:2]]), F.pad(x, (0, 0, 1, 1))], 1),
+            torch.cat([inner, inner]),
+            torch.block_diag(x, x.T),
+            torch.cartesian_prod(x[0], x[:, 0]),
+            [F.pad(signal, (2, 3), mode) for mode in ("reflect", "circular")],
+            F.interpolate(signal, scale_factor=2.0),
+            [F.adaptive_avg_pool1d(signal, 3), F.adaptive_max_pool1d(signal, 5)],
+            F.adaptive_max_pool1d(signal, 1),
+            F.avg_pool1d(signal, 29, 13, 14).relu(),
+            F.max_pool2d(signal, (2, 27), (1, 9), (0, 5), (1, 2)),
+            x.double().flip(1),
+            signal.double().amax(-1),
+            torch.einsum("ij,ij->i", x, x),
+            [x[:, :width].contiguous().cumsum(0) for width in (2, 7, 23)],
+            F.cross_entropy(x, (x[:, 0] > 0).long()),
+            x.norm(dim=1).mean(),
+            x.flatten().dot(x.flatten()),
+        )
+
+    def arguments(rows, length):
+        return randn(rows, 131), randn(3, 13, length)
+
+    compiled = compile_model(tmp_path, model, arguments(300, 400), ({0: ANY}, {2: ANY}), *back_end)
+    for sizes in [(5, 77), (67, 1001)]:
+        x, signal = arguments(*sizes)
+        signal[0, 0, 50] = float("nan")
+        assert_matches_eager(compiled, model, x, signal)

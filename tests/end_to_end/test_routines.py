@@ -86,6 +86,8 @@ def test_special_functions(tmp_path):
 def test_complex_functions(tmp_path):
     names = "sqrt rsqrt log log2 log1p expm1 sgn sin cos tan tanh sigmoid reciprocal isinf"
 
+    rows = torch.tensor([2, 0])
+
     def model(z):
         square = z @ z.mH + torch.eye(3)
         return {name: getattr(torch, name)(z) for name in names.split()} | {
@@ -93,6 +95,7 @@ def test_complex_functions(tmp_path):
             "norms": (z.norm(dim=1), linalg.vector_norm(z, 1), linalg.matrix_norm(z), z.std(1)),
             "products": (torch.einsum("ft,gt,ht->fgh", z, z.conj(), z), torch.vdot(z[0], z[1])),
             "systems": (linalg.inv(square), linalg.solve(square, z)),
+            "moved": (torch.stack([z, z.real], -1), z.cumsum(-1), z.index_put((rows,), z[:2] * 2)),
             "constant": torch.where(z.real > 0, z, complex(float("inf"), 0)),
         }
 

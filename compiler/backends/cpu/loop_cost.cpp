@@ -76,9 +76,12 @@ class CostModel {
     if (!access.stride) {
       return kGatherCost + static_cast<double>(offset.length());
     }
+    // Lanes that are a cache line or more apart each wait for their own.
+    const double strided =
+        kGatherCost * (std::abs(trace_.estimate(*access.stride)) < kMostLanes ? 1 : 2);
     const double plain = access.is_shuffled() ? 2 * std::abs(*access.stride->number())
                          : access.stride == 1 || access.stride == 0 ? 1
-                                                                    : kGatherCost;
+                                                                    : strided;
     return plain + (access.condition == 1 ? 0 : kTestCost + 2 * kGatherCost * access.misses);
   }
 

@@ -317,6 +317,11 @@ LoopSchedule cheapest_schedule(const Trace& trace, const Facts& facts, const Loo
       best = std::move(candidate);
     }
   };
+  if (best.inner && std::ranges::any_of(nest.nodes, [](const LoopNode& node) {
+        return node.kind == Kind::Reduce;
+      })) {
+    consider(Arranger(trace, facts, nest).arrange(std::nullopt));
+  }
   for (const LoopNest& form : forms_of(facts, nest)) {
     const Arranger arranger(trace, facts, form);
     for (size_t inner = form.loops.size(); inner-- > 0;) {

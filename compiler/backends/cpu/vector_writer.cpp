@@ -170,6 +170,11 @@ std::string VectorWriter::value_of(size_t index) {
   if (node.kind == Kind::Product) {
     return fmt::format("load(product + ({} - begin), lanes)", scalar(nest_.loops[1].counter));
   }
+  if (node.kind == Kind::Map && node.function == Function::Power && is_float(node.dtype) &&
+      nest_.nodes[node.operands[0]].kind == Kind::Scalar &&
+      nest_.nodes[node.operands[0]].expr.number() == 2) {
+    return fmt::format("fn::exp2({})", variables_[node.operands[1]]);
+  }
   if (!is_vector(index) || node.kind == Kind::Convert) {
     return NodeWriter::value_of(index);
   }

@@ -1,6 +1,7 @@
 #include "compiler/backends/custom/library_executor.h"
 
 #include "compiler/backends/custom/kernel_calls.h"
+#include "compiler/backends/custom/routine_scratch.h"
 #include "compiler/backends/reference/reference_executor.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/routines.h"
@@ -45,11 +46,8 @@ void write_routine_call(HostCode& host, const Operation& operation) {
   out.line("const double scalars[] = {{{}0}};",
            join(operation.as<prim::External>()->scalars, "",
                 [&](Expr value) { return fmt::format("double({}), ", host.scalar(value)); }));
-  out.open("if (!routines::{}(workers, {{tensors, tensors + {}, scalars}}))",
-           *routine_of(operation), operation.results.size());
-  out.line("call.refuse({{{}, \": out of memory\"}});", place);
-  out.line("return SYMTRACE_OUT_OF_MEMORY;");
-  out.close();
+  out.line("routines::{}(workers, {{tensors, tensors + {}, scalars}});", *routine_of(operation),
+           operation.results.size());
   out.close();
 }
 
@@ -92,6 +90,7 @@ class LibraryExecutor : public Executor {
                                : write_kernel_call(host, *operation, kernel);
               },
           .selection = {.cost = {0, kCyclesPerElement * elements}}};
+      schedule.steps[first].scratch_bytes = routine_scratch(assignment.trace, *operation);
     }
   }
 

@@ -5,7 +5,7 @@
 #include "runtime/common/strided.h"
 #include "runtime/simd/indexing.h"
 #include "runtime/simd/loops.h"
-#include "runtime/simd/shuffle.h"
+#include "runtime/simd/native.h"
 
 namespace symtrace::rt {
 namespace {
@@ -148,7 +148,8 @@ class ColumnTaps {
   /// The part of a line that is read.
   Range reach() const { return {begin_, end_ - begin_}; }
 
-  [[gnu::flatten]] void combine(float* to, const float* line) const {
+  /// Writes no more than `count` elements.
+  [[gnu::flatten]] void combine(float* to, int64_t count, const float* line) const {
     const ColumnTaps table = *this;  // which the stores cannot change
     int64_t index = 0;
     for (int64_t vector = 0; vector < table.vectors_; ++vector) {
@@ -168,7 +169,7 @@ class ColumnTaps {
         const Floats sum = combined<kHow>(total, next, weights);
         total = kHow == Combiner::Replace ? sum : (lanes < 0 ? total : sum);
       }
-      store(to + vector * kLanes, total);
+      store_native(to + vector * kLanes, total, count - vector * kLanes);
     }
   }
 
@@ -222,14 +223,74 @@ class ColumnTaps {
   int64_t end_ = 0;
 };
 
+/// For windows that are long and far apart, where the lanes run along the taps of one column.
 template <Combiner kHow>
+class WindowTaps {
+ public:
+  WindowTaps(const ResampleArguments& a, Range columns, void* memory)
+      : axis_(a.axes[2]), columns_(columns), runs_(static_cast<Range*>(memory)) {
+    for (int64_t column = 0; column < columns.count; ++column) {
+      const int64_t* positions = axis_.positions + (columns.first + column) * axis_.taps;
+      const auto is_inside = [&](int64_t tap) {
+        return positions[tap] >= 0 && positions[tap] < axis_.extent;
+      };
+      int64_t first = 0;
+      while (first < axis_.taps && !is_inside(first)) {
+        ++first;
+      }
+      int64_t end = first;
+      while (end < axis_.taps && is_inside(end) &&
+             positions[end] == positions[first] + end - first) {
+        ++end;
+      }
+      runs_[column] = {first, end - first};
+    }
+  }
+
+  static bool suits(const ResampleArguments& a) {
+    constexpr int64_t kLeastTaps = 24;
+    const ResampledAxis& axis = a.axes[2];
+    return kHow != Combiner::Replace && a.inner == 1 && axis.taps >= kLeastTaps &&
+           axis.extent >= 8 * axis.count;
+  }
+
+  Range reach() const { return {0, axis_.extent}; }
+
+  [[gnu::flatten]] void combine(float* to, int64_t /*count*/, const float* line) const {
+    for (int64_t column = 0; column < columns_.count; ++column) {
+      const int64_t place = columns_.first + column;
+      const auto [first, count] = runs_[column];
+      const int64_t tap = place * axis_.taps + first;
+      const float* from = line + (count > 0 ? axis_.positions[tap] : 0);
+      VectorAccumulator<kHow, float> total;
+      for_vectors(0, count, [&](int64_t at, auto lanes) {
+        const Floats next = load(from + at, lanes);
+        total.add(kHow == Combiner::Sum ? next * load(axis_.weights + tap + at, lanes) : next,
+                  lanes);
+      });
+      for (int64_t rest = first + count; rest < axis_.taps; ++rest) {
+        if (const Tap source = tap_of<kHow>(axis_, place, rest); source.position >= 0) {
+          total.add(splat(line[source.position] * source.weight), 1);
+        }
+      }
+      to[column] = total.across_lanes();
+    }
+  }
+
+ private:
+  const ResampledAxis& axis_;
+  Range columns_;
+  Range* runs_;  // for each column, its first taps that read neighbouring elements
+};
+
+template <Combiner kHow, class Taps>
 void lines_task(const ResampleArguments& a, Range lines, Range columns, void* scratch) {
   const int64_t length = a.axes[2].extent * a.inner;
   float* const results = static_cast<float*>(scratch);
   float* const line = results + kResampledResults;
   char* const tables = reinterpret_cast<char*>(line + round_up(length, kPanel) + 2 * kPanel);
   SourceLines<kHow> sources(a, tables);
-  const ColumnTaps<kHow> taps(a, columns, tables + SourceLines<kHow>::bytes(a));
+  const Taps taps(a, columns, tables + SourceLines<kHow>::bytes(a));
   const Range reach = taps.reach();
   const int64_t step = round_up(columns.count, kLanes);
   const int64_t at_once = kResampledColumns / step;
@@ -244,10 +305,18 @@ void lines_task(const ResampleArguments& a, Range lines, Range columns, void* sc
       if (from == nullptr) {
         sources.combine(line + reach.first, reach.first, reach.count);
       }
-      taps.combine(results + index * step, from != nullptr ? from : line);
+      if (a.result != nullptr) {
+        const int64_t start = (lines.first + done + index) * a.axes[2].count * a.inner;
+        taps.combine(a.result + start + columns.first, columns.count,
+                     from != nullptr ? from : line);
+      } else {
+        taps.combine(results + index * step, step, from != nullptr ? from : line);
+      }
     }
-    a.epilogue.apply(a.epilogue.arguments,
-                     {results, step, lines.first + done, count, columns.first, columns.count});
+    if (a.result == nullptr) {
+      a.epilogue.apply(a.epilogue.arguments,
+                       {results, step, lines.first + done, count, columns.first, columns.count});
+    }
   }
 }
 
@@ -336,7 +405,8 @@ void run_tasks(const Workers& workers, const ResampleArguments& a, int64_t colum
 template <Combiner kHow>
 void resample_lines(const Workers& workers, const ResampleArguments& arguments) {
   run_tasks(workers, arguments, arguments.axes[2].count * arguments.inner, kResampledColumns,
-            lines_task<kHow>);
+            WindowTaps<kHow>::suits(arguments) ? lines_task<kHow, WindowTaps<kHow>>
+                                               : lines_task<kHow, ColumnTaps<kHow>>);
 }
 
 template <Combiner kHow>

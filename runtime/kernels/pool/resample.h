@@ -24,6 +24,8 @@ struct ResampleArguments {
   int64_t inner;
   const float* image;
   Epilogue epilogue;
+  /// Where the epilogue stores, if it only copies. A kernel may then write there itself.
+  float* result = nullptr;
 };
 
 /// kHow is Sum, Max or Replace. The lanes run along the last resampled axis and `inner`.

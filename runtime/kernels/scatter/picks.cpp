@@ -53,7 +53,8 @@ class Walker {
       append(axis_at(axis));
     }
     const Axis& last = axes_[rank_ - 1];
-    has_rows_ = rank_ > 1 && last.strides[kResult] == 1 && last.strides[kValues] == 1;
+    has_rows_ = rank_ > 1 && last.strides[kResult] == 1 &&
+                (last.strides[kValues] == 1 || last.strides[kValues] == 0);
     for (int stream = kWeights; stream < streams_; ++stream) {
       has_rows_ = has_rows_ && last.strides[stream] == 0;
     }
@@ -67,6 +68,13 @@ class Walker {
     if (values_ > 0 && axis > 0 &&
         axes_[axis].extent * axes_[axis].strides[kResult] == everywhere.count) {
       return by_slabs(workers, axis, work);
+    }
+    if (values_ > 0 && (axis == 0 || axis == rank_ - 1) && has_whole_rows(threads)) {
+      return workers.run(threads, threads, [&](int64_t part, void* /*scratch*/) {
+        const Range owned = part_of(everywhere.count, axes_[rank_ - 1].extent, threads, part);
+        start_from_base(owned);
+        walk(0, {0, 1}, owned);
+      });
     }
     for_each_range(workers, everywhere.count, static_cast<double>(everywhere.count),
                    [&](Range range, void* /*scratch*/) { start_from_base(range); });
@@ -130,6 +138,24 @@ class Walker {
     return 0;
   }
 
+  /// Whether the result is many long rows, and each row of values lands on just one. A thread can
+  /// then start its own rows from the base, and find them still in its cache.
+  bool has_whole_rows(int64_t threads) const {
+    constexpr int64_t kLeastRowsForEach = 16;
+    constexpr int64_t kMostAtOnce = 1 << 24;  // copying the base has no stop point
+    const int64_t width = axes_[rank_ - 1].extent;
+    const int64_t count = arguments_.result_count;
+    bool fits = has_rows_ && width >= kLeastColumns && count / threads <= kMostAtOnce &&
+                count >= kLeastRowsForEach * threads * width && count % width == 0;
+    for (int axis = 0; fits && axis < rank_ - 1; ++axis) {
+      fits = axes_[axis].strides[kResult] % width == 0;
+    }
+    for (int index = 0; fits && index < arguments_.index_count; ++index) {
+      fits = arguments_.indices[index].step % width == 0;
+    }
+    return fits;
+  }
+
   /// The axis is the result's first. Each slab of that is filled while it is in the cache.
   void by_slabs(const Workers& workers, int axis, double work) const {
     constexpr int64_t kSlabBytes = 8192;
@@ -182,6 +208,7 @@ class Walker {
     Picks picks;
     Pace pace;
     picks.width = has_rows_ ? extents[rank_ - 1] : 1;
+    picks.repeats = axes_[rank_ - 1].strides[kValues] == 0;
     for (int axis = part.count > 0 ? 0 : -1; axis >= 0;) {
       do_line(picks, pace, axes_[along], extents[along], starts, owned);
       for (axis = along - 1; axis >= 0; --axis) {

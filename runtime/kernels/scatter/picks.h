@@ -15,6 +15,8 @@ struct Picks {
   alignas(kAlignment) int64_t weight[kMost];
   int64_t count;
   int64_t width;
+  /// Whether a row is one value, repeated.
+  bool repeats;
 };
 
 /// Neighbouring indices, with no weights. The other fields are places and steps, in elements.

@@ -19,10 +19,10 @@ class Scanner {
       }
     }
     for (; row + kAtOnce <= count; row += kAtOnce) {
-      in_order<kAtOnce>(to + row * extent, from + row * extent, extent);
+      in_order<kAtOnce>(to + row * extent, from + row * extent, extent, {extent, 1});
     }
     for (; row < count; ++row) {
-      in_order<1>(to + row * extent, from + row * extent, extent);
+      in_order<1>(to + row * extent, from + row * extent, extent, {extent, 1});
     }
   }
 
@@ -30,6 +30,7 @@ class Scanner {
   static constexpr int64_t kColumnsAtOnce = 512;
 
   static void down_columns(T* to, const T* from, int64_t count, int64_t extent, int64_t step) {
+    constexpr int64_t kRowsAhead = 2;
     Pace pace;
     int64_t column = 0;
     if constexpr (kHasVectors) {
@@ -41,11 +42,22 @@ class Scanner {
       for (int64_t row = 0; row < extent && vectors > 0; ++row) {
         pace.step(vectors);
         for (int64_t i = 0, at = row * step; i < vectors; ++i, at += kWidth) {
+          // The processor starts to guess anew in each row.
+          __builtin_prefetch(from + at + kRowsAhead * step);
+          __builtin_prefetch(to + at + kRowsAhead * step);
           totals[i] = fn::combine<kHow>(totals[i], load_totals(from + at));
           store_totals(to + at, totals[i]);
         }
       }
-      column = vectors * kWidth;
+      // The last few have their totals in registers.
+      for (column = vectors * kWidth; column + 4 <= count; column += 4) {
+        in_order<4>(to + column, from + column, extent, {1, step});
+      }
+      if (column + 2 <= count) {
+        in_order<2>(to + column, from + column, extent, {1, step});
+        column += 2;
+      }
+      return in_order<1>(to + column, from + column, column < count ? extent : 0, {1, step});
     }
     Running totals[kColumnsAtOnce];
     for (int64_t i = column; i < count; ++i) {
@@ -118,8 +130,13 @@ class Scanner {
     }
   }
 
+  struct Steps {
+    int64_t between_lines;
+    int64_t along;
+  };
+
   template <int kLines>
-  static void in_order(T* to, const T* from, int64_t extent) {
+  static void in_order(T* to, const T* from, int64_t extent, Steps steps) {
     Running totals[kLines];
     for (Running& total : totals) {
       total = identity();
@@ -128,8 +145,9 @@ class Scanner {
     for (int64_t at = 0; at < extent; ++at, pace.step()) {
 #pragma GCC unroll 4
       for (int line = 0; line < kLines; ++line) {
-        totals[line] = fn::combine<kHow, Running>(totals[line], from[line * extent + at]);
-        to[line * extent + at] = static_cast<T>(totals[line]);
+        const int64_t place = line * steps.between_lines + at * steps.along;
+        totals[line] = fn::combine<kHow, Running>(totals[line], from[place]);
+        to[place] = static_cast<T>(totals[line]);
       }
     }
   }

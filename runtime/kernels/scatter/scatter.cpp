@@ -24,6 +24,20 @@ class Combination {
       }
       return;
     }
+    if (picks.repeats) {
+      Storage copies[kRepeated];
+      for (int64_t at = 0; at < count; ++at) {
+        const Storage value = values[picks.from[at]];
+        for (Storage& copy : copies) {
+          copy = value;
+        }
+        for (int64_t done = 0; done < width; done += kRepeated) {
+          row(result + picks.to[at] + done, copies, weight_of(at),
+              smaller(kRepeated, width - done));
+        }
+      }
+      return;
+    }
     for (int64_t at = -kRowsAhead; at < count; ++at) {
       if (at + kRowsAhead < count) {
         prefetch_row(result + picks.to[at + kRowsAhead], width * sizeof(Storage));
@@ -51,6 +65,8 @@ class Combination {
   }
 
  private:
+  static constexpr int64_t kRepeated = 512 / sizeof(Storage);
+
   static void one(Storage& to, Storage value, Storage weight) {
     if constexpr (kHow == Combiner::Replace) {
       to = value;

@@ -81,6 +81,15 @@ SYMTRACE_PIECE V exp(V x) {
   return scale(small_exp(split.rest), split.n);
 }
 
+/// Exact for a whole x.
+template <class V>
+SYMTRACE_PIECE V exp2(V x) {
+  constexpr double kLn2 = 0.6931471805599453;
+  x = clamp(x, by_type<V>(-151, -1076), by_type<V>(129, 1025));
+  const V n = (x + kRounder<V>)-kRounder<V>;
+  return scale(small_exp((x - n) * all<V>(kLn2)), n);
+}
+
 template <class V>
 SYMTRACE_PIECE V exp_of_negative(V x) {
   constexpr Lane<V> kLeast = by_type<V>(-87, -708);

@@ -55,7 +55,7 @@ SYMTRACE_UNARY(exp_of_negative, exp_of_negative)
     return name(math::in_every_lane(x))[0]; \
   }
 // clang-format off
-X(exp) X(expm1) X(log) X(log1p) X(log2) X(log10)
+X(exp) X(exp2) X(expm1) X(log) X(log1p) X(log2) X(log10)
 X(sin) X(cos) X(tan) X(asin) X(acos) X(atan)
 X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)
 X(erf) X(erfc) X(lgamma)

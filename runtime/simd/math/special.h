@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/simd/math/logarithm.h"
+#include "runtime/simd/math/trigonometry.h"
 
 namespace symtrace::rt::math {
 
@@ -106,17 +107,31 @@ inline V positive_lgamma(V x) {
   return x < kStirlingFrom ? near : far;
 }
 
-/// The C library takes negative lanes, where the result has a zero next to every pole.
+/// For Doubles that hold floats. A negative lane comes from gamma(x) gamma(-x) = -pi / (x sin pi
+/// x).
+template <class V>
+inline V reflected_lgamma(V x) {
+  constexpr double kPi = 3.141592653589793;
+  const V mirrored = positive_lgamma(size_of(x));
+  if (!reaches(-x, V{})) {
+    return mirrored;
+  }
+  const V sine = sin((x - whole<Rounding::Nearest>(x)) * kPi);
+  return x < 0 ? -log(size_of(x * sine) / kPi) - mirrored : mirrored;
+}
+
+/// The result has a zero next to every negative pole. The C library takes the lanes of floats that
+/// are near one, and all negative doubles.
 template <class V>
 inline V lgamma(V x) {
-  V result;
-  if constexpr (kIsSingle<V>) {
-    result = in_doubles([](auto wide) { return positive_lgamma(wide); }, x);
-  } else {
-    result = positive_lgamma(x);
-  }
   const auto exact = [](Lane<V> lane) { return static_cast<Lane<V>>(fn::lgamma(double{lane})); };
-  return if_below(-x, V{}, result, exact, x);
+  if constexpr (kIsSingle<V>) {
+    const V result = in_doubles([](auto wide) { return reflected_lgamma(wide); }, x);
+    const V doubt = x > 0 ? -x : 0x1p-16F - size_of(result);
+    return if_below(x < -0x1p23F ? -x : doubt, V{}, result, exact, x);
+  } else {
+    return if_below(-x, V{}, positive_lgamma(x), exact, x);
+  }
 }
 
 }  // namespace symtrace::rt::math

@@ -110,6 +110,9 @@ KernelRow row_for(std::string_view name, std::string_view entry) {
     }
     call.field("outer", shape.outer).field("axes", "{" + join(axes, ", ") + "}");
     call.field("inner", shape.inner).field("image", call.pointer(0)).epilogue();
+    if (step.kernel().nests[0].nodes.size() == 1) {
+      call.field("result", host.buffer(step.kernel().result));
+    }
     call.call(fmt::format("{}<{}>", step.row()->entry, HostCode::combiner(shape.how)));
   };
   return {.name = name,
