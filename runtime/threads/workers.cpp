@@ -40,9 +40,13 @@ void run_loops(const Workers& workers, LoopKernel kernel, const void* arguments,
   if (work < kBrief) {
     return kernel(arguments, 0, units);
   }
-  const int64_t share = ceil_div(units, workers.parts(units, work));
-  workers.run(workers.useful(work), ceil_div(units, share), [&](int64_t task, void* /*scratch*/) {
-    kernel(arguments, task * share, smaller(units, (task + 1) * share));
+  // The longer tasks are spread among the others, so that each thread's run has the same work.
+  const int64_t tasks = workers.parts(units, work);
+  const int64_t each = units / tasks;
+  const int64_t rest = units % tasks;
+  const auto start = [=](int64_t task) { return task * each + task * rest / tasks; };
+  workers.run(workers.useful(work), tasks, [=](int64_t task, void* /*scratch*/) {
+    kernel(arguments, start(task), start(task + 1));
   });
 }
 
