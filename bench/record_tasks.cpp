@@ -1,8 +1,8 @@
 // Runs a model on one thread, with its kernels cut for many, and prints each task's time as JSON.
 // Usage: record_tasks MODEL.so INPUTS.npz ROUNDS WORKERS...
 //
-// The arrays are the inputs, by name or else in order; one of int64 with no axes is an int. A time
-// is the least of the rounds, in nanoseconds. many_cores.py replays them.
+// The arrays are the inputs, by name or as numpy.savez numbers them; one of int64 with no axes is
+// an int. A time is the least of the rounds, in nanoseconds. many_cores.py replays them.
 #include <dlfcn.h>
 
 #include <iostream>
@@ -146,11 +146,13 @@ int main(int argc, char** argv) try {
   std::vector<Array> arrays = read_arrays(argv[2]);
   std::vector<Input> inputs;
   for (const std::string& name : model.input_names()) {
-    const auto named = std::ranges::find(arrays, name, &Array::name);
-    if (named == arrays.end() && inputs.size() >= arrays.size()) {
+    const auto array = std::ranges::find_if(arrays, [&](const Array& each) {
+      return each.name == name || each.name == "arr_" + std::to_string(inputs.size());
+    });
+    if (array == arrays.end()) {
       throw std::runtime_error("there is no array for the input '" + name + "'");
     }
-    inputs.push_back(rt::input_of(named != arrays.end() ? *named : arrays[inputs.size()]));
+    inputs.push_back(rt::input_of(*array));
   }
   nlohmann::json calls;
   for (const std::string workers : std::span(argv + 4, argv + argc)) {
