@@ -22,7 +22,8 @@ ROOT = Path(__file__).resolve().parents[1]
 CHECKS = ROOT / ".clang-tidy"
 MOST_IN_BATCH = 16
 GNU_ONLY_FLAGS = re.compile(
-    r" -fno-(gnu-unique|align-\w+|reorder-blocks-and-partition)"
+    r" -fno-(gnu-unique|align-\w+|reorder-blocks-and-partition|tree-ch|schedule-insns2)"
+    r"| -freorder-blocks-algorithm=\w+"
     r"| -fpch-\w+| -Winvalid-pch| -include \S*cmake_pch\S*"
 )
 # clang-format starts what a namespace declares in the first column.

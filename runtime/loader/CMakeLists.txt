@@ -13,11 +13,11 @@ foreach(library symtrace symtrace_static)
   target_include_directories(${library} PUBLIC ${public_headers})
   target_compile_options(${library} PRIVATE -Oz -fno-plt -fno-rtti -ffunction-sections -fdata-sections)
 endforeach()
-# The rest runs once, or waits for a GPU.
+# The rest runs once, or waits. These do without what g++ would spend on loops that run long.
+set(compact -fno-align-functions -fno-align-jumps -fno-align-loops -fno-reorder-blocks-and-partition
+            -freorder-blocks-algorithm=simple -fno-tree-vectorize -fno-tree-ch -fno-schedule-insns2)
 set_source_files_properties(context.cpp host_call.cpp host_memory.cpp job.cpp outputs.cpp stop.cpp thread_pool.cpp
-                            workspace.cpp
-                            PROPERTIES COMPILE_OPTIONS
-                            "-O2;$<$<CXX_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps;-fno-align-loops;-fno-reorder-blocks-and-partition;-freorder-blocks-algorithm=simple;-fno-tree-vectorize;-fno-tree-ch;-fno-schedule-insns2>")
+                            workspace.cpp PROPERTIES COMPILE_OPTIONS "-O2;$<$<CXX_COMPILER_ID:GNU>:${compact}>")
 
 # This makes it smaller. The static one must link with any compiler, so it has objects of its own.
 include(CheckIPOSupported)

@@ -19,7 +19,7 @@ Grid::Grid(const Workers& workers, const MatMulArguments& arguments, Cutting cut
       bands_(ceil_div(arguments.rows, kBlockRows)),
       strips_(ceil_div(arguments.columns, kBlockColumns)),
       // Reading a weight takes about as long as multiplying it by four rows.
-      threads_(workers.useful(static_cast<double>(matrices_ * arguments.columns) *
+      threads_(workers.useful(static_cast<double>(matrices_ * round_up(arguments.columns, kPanel)) *
                               static_cast<double>(arguments.depth) *
                               (1 + static_cast<double>(arguments.rows) / 4))) {
   if (threads_ == 1 || tasks() == 0) {
