@@ -96,7 +96,7 @@ def export_bert(folder: Path) -> tuple[Path, Path]:
 
     case = cases.CASES["BERT-base"]
     torch.export.save(case.export(case.build()), program := folder / "bert.pt2")
-    output_of("symtracec", program, "-o", folder / "bert.so")
+    output_of("symtracec", program, "-o", folder / "bert.so", "--quiet")
     program.unlink()
     ids = np.random.default_rng(0).integers(5, 8000, (8, 128))
     np.savez(folder / "bert.npz", ids, np.ones_like(ids))
@@ -121,9 +121,8 @@ def export_decoder(folder: Path, layers: int = 32, known: int = 128) -> tuple[Pa
     )
     step = FlatStep(transformers.LlamaForCausalLM(config).eval(), 8192)
     programs.export(step.program(), step.program().example, program := folder / "step.pt2")
-    output_of(
-        "symtracec", program, "-o", folder / "step.so", "--weights=int4", "--activations=int8"
-    )
+    flags = "--weights=int4", "--activations=int8", "--quiet"
+    output_of("symtracec", program, "-o", folder / "step.so", *flags)
     program.unlink()
     paged = step.description(bits=8)
     pages = known // paged["page_tokens"] + 1

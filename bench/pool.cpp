@@ -25,14 +25,14 @@ void compute(void* steps, int64_t index, int32_t /*worker*/) {
 }
 
 template <class Action>
-double median_nanoseconds(int repeats, const Action& action, clockid_t clock = CLOCK_MONOTONIC) {
+double median_nanoseconds(int repeats, const Action& action) {
   std::vector<double> times(kRounds);
   for (double& time : times) {
-    const int64_t start = time_by(clock);
+    const int64_t start = time_by(CLOCK_MONOTONIC);
     for (int repeat = 0; repeat < repeats; ++repeat) {
       action();
     }
-    time = static_cast<double>(time_by(clock) - start) / repeats;
+    time = static_cast<double>(time_by(CLOCK_MONOTONIC) - start) / repeats;
   }
   std::ranges::sort(times);
   return times[kRounds / 2];
@@ -46,19 +46,32 @@ int64_t steps_in(double nanoseconds) {
   return static_cast<int64_t>(nanoseconds / each);
 }
 
-/// What a job takes beyond one thread's tasks, which are about 4 microseconds.
-double overhead(int32_t threads, int64_t tasks_each, clockid_t clock = CLOCK_MONOTONIC) {
-  constexpr int kJobs = 400;
-  int64_t steps = steps_in(4000) / tasks_each;
+constexpr double kShare = 4000;  // the nanoseconds of one thread's tasks
+constexpr int kJobs = 400;
+
+/// What a job takes beyond that.
+double overhead(int32_t threads, int64_t tasks_each) {
+  int64_t steps = steps_in(kShare) / tasks_each;
   const double alone = median_nanoseconds(kJobs, [&] {
     for (int64_t index = 0; index < tasks_each; ++index) {
       compute(&steps, index, 0);
     }
   });
   Team team(threads);
-  const double shared = median_nanoseconds(
-      kJobs, [&] { team.run(threads, threads * tasks_each, compute, &steps); }, clock);
-  return clock == CLOCK_MONOTONIC ? shared - alone : shared / (alone * threads);
+  return median_nanoseconds(kJobs,
+                            [&] { team.run(threads, threads * tasks_each, compute, &steps); }) -
+         alone;
+}
+
+/// Of calls with one job on two threads. The system counts it only every few milliseconds.
+double cpu_time_over_work() {
+  constexpr int kCalls = 30'000;
+  int64_t steps = steps_in(kShare);
+  const int64_t start = time_by(CLOCK_PROCESS_CPUTIME_ID);
+  for (int call = 0; call < kCalls; ++call) {
+    pool_parallel_for(2, 2, compute, &steps);
+  }
+  return static_cast<double>(time_by(CLOCK_PROCESS_CPUTIME_ID) - start) / (kCalls * 2 * kShare);
 }
 
 void report_widths(int32_t cpus) {
@@ -77,14 +90,13 @@ void report_idle_workers() {
     int64_t steps = 1;
     pool_parallel_for(threads, threads, compute, &steps);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
-    std::printf("| %d | %.0f | %.2f |\n", threads - 2, overhead(2, 1),
-                overhead(2, 1, CLOCK_PROCESS_CPUTIME_ID));
+    std::printf("| %d | %.0f | %.2f |\n", threads - 2, overhead(2, 1), cpu_time_over_work());
   }
 }
 
 /// Each call has 20 jobs of 10 microseconds a CPU, and its caller then works alone for 5.
 void report_callers(int32_t cpus) {
-  constexpr int kJobs = 20;
+  constexpr int kJobsOfCall = 20;
   constexpr int64_t kTasksEach = 4;
   constexpr int64_t kDuration = 300'000'000;
   int64_t steps = steps_in(10'000) / kTasksEach;
@@ -100,7 +112,7 @@ void report_callers(int32_t cpus) {
         callers.emplace_back([&] {
           for (; time_by(CLOCK_MONOTONIC) < start + kDuration; compute(&between, ++own, 0)) {
             Team team(cpus);
-            for (int job = 0; job < kJobs; ++job) {
+            for (int job = 0; job < kJobsOfCall; ++job) {
               team.run(cpus, cpus * kTasksEach, compute, &steps);
             }
           }
@@ -110,7 +122,7 @@ void report_callers(int32_t cpus) {
     const auto possible =
         static_cast<double>(cpus * steps_in(static_cast<double>(time_by(CLOCK_MONOTONIC) - start)));
     const auto done = static_cast<double>(std::reduce(calls.begin(), calls.end()) *
-                                          (kJobs * cpus * kTasksEach * steps + between));
+                                          (kJobsOfCall * cpus * kTasksEach * steps + between));
     const auto [least, most] = std::ranges::minmax(calls);
     std::printf("| %d | %.2f | %.2f |\n", count, done / possible,
                 static_cast<double>(least) / static_cast<double>(most));
