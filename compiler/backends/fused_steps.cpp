@@ -96,6 +96,9 @@ void add_call(const Problem& problem, Kernel kernel, Selection selection, Schedu
   Step& step = add_step(problem.trace, std::move(kernel), schedule);
   step.operations = selection.cost.operations;
   step.scratch_bytes = row.scratch != nullptr ? row.scratch(problem) : 0;
+  if (row.pattern == Pattern::Quantize) {  // its origin is that of the product that it feeds
+    step.description.insert(0, "quantize for ");
+  }
   step.options = row.options != nullptr ? row.options(problem) : KernelOptions();
   step.precision = problem.tuning.precision;
   step.slowness = selection.cost.slowness;

@@ -87,3 +87,21 @@ def test_a_cache_changes_in_place_though_a_check_is_written_after_it(tmp_path):
     assert not cache.any()
     result = compiled(cache, torch.ones(4, 1), torch.ones(5), torch.tensor([0, 1, 4]))
     assert result.tolist() == [4, 4, 4] and cache[:, 2].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("is_on_gpu", [False, True])
+def test_an_output_whose_size_depends_on_data_is_written_in_place(tmp_path, request, is_on_gpu):
+    def model(x, table, index):
+        chosen = x[x > 0]
+        return chosen, chosen.unsqueeze(0), (x > 1).nonzero(), chosen.sum() + table[index]
+
+    flags = request.getfixturevalue("cuda") if is_on_gpu else []
+    table, index = randn(5), torch.tensor([4])
+    source = export(tmp_path, model, (randn(9, 7), table, index), ({0: Dim.DYNAMIC}, None, None))
+    plan = symtracec(source, "--emit=plan", *flags).stdout
+    assert set(re.findall(r"\[item\d.*\] in output(\d)", plan)) == {"0", "2"}
+    compiled = compile_file(source, *flags)
+    with pytest.raises(symtrace.InputError):  # after those outputs have been made
+        compiled(randn(9, 7), table, index + 1)
+    for x in (randn(300, 7), -torch.ones(3, 7), randn(2, 7)):
+        assert_matches_eager(compiled, model, x, table, index)
