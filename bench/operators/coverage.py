@@ -131,9 +131,10 @@ def report(cases: list[Case]) -> None:
         prefix, colon, name = listed.rpartition(":")
         if name in NO_WORK.split():
             return "No work to time"
-        if listed in timed or f"complex:{listed}" in timed:
+        kinds = {prefix + colon, "complex:"}  # some real operators make complex tensors
+        if any(kind + name in timed for kind in kinds):
             return "Timed"
-        if prefix + colon + usual.get(name, name.removeprefix("special_")) in timed:
+        if any(kind + usual.get(name, name.removeprefix("special_")) in timed for kind in kinds):
             return "Timed in another form"
         return "No case"
 

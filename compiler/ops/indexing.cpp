@@ -212,16 +212,19 @@ Tensor reduce_into(Invocation& call, Tensor x, int axis, Tensor index, Tensor va
   const Tensors indices = coordinates_along(axis, index);
   values = widen(values);
   const Combiner how = kWays.at(way);
-  Tensor start = Operand(Expr(way == "prod")).beside(values);
-  if (how >= Combiner::Max) {  // for integers, any of the values will do as the start
+  const Tensor counts = counts_along(widen(x), axis, index, includes_self);
+  Tensor base = widen(x);
+  if (!includes_self && how >= Combiner::Max && !is_float(x.dtype())) {
+    base = scatter(base, 0, indices, values, Combiner::Replace);  // any of them will do as a start
+  } else if (!includes_self) {
     const double furthest = how == Combiner::Max ? -INFINITY : INFINITY;
-    start = is_float(values.dtype()) ? Operand(furthest).beside(values) : values;
+    const Expr start = how >= Combiner::Max ? Expr::real(furthest) : Expr(way == "prod");
+    base = is_float(x.dtype()) && (way == "mean" || counts.shape() != x.shape())
+               ? where(counts > 0, start, base)
+               : scatter(base, 0, indices, Operand(start).beside(values), Combiner::Replace);
   }
-  const Tensor base =
-      includes_self ? widen(x) : scatter(widen(x), 0, indices, start, Combiner::Replace);
   Tensor result = scatter(base, 0, indices, values, how);
   if (way == "mean") {
-    const Tensor counts = counts_along(base, axis, index, includes_self);
     result = invoke(is_float(x.dtype()) ? "div" : "floor_divide", result,
                     {{"other", maximum(counts, 1)}});
   }

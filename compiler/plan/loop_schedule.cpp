@@ -4,7 +4,7 @@ namespace symtrace {
 
 bool LaneAccess::is_shuffled() const {
   const int64_t step = stride ? stride->constant().value_or(0) : 0;
-  return step == -1 || (step >= 2 && step <= 4);
+  return step == -1 || step == -2 || (step >= 2 && step <= 4);
 }
 
 Shape LoopSchedule::unit_extents() const {

@@ -119,21 +119,24 @@ Vector<int32_t> merge_strided(const Storage* from, Vector<int32_t> sofar) {
   }
 }
 
-/// For a stride of -1, 2, 3 or 4, by loads and shuffles.
+/// For a stride of -2, -1, 2, 3 or 4, by loads and shuffles.
 template <int kStride, class Storage, class Count = AllLanes>
 Vector<Computed<Storage>> load_every(const Storage* from, Count count = {}) {
-  if constexpr (!std::is_same_v<Count, AllLanes> || (sizeof(Storage) == 8 && kStride > 0)) {
+  if constexpr (!std::is_same_v<Count, AllLanes> || (sizeof(Storage) == 8 && kStride != -1)) {
     return load_strided(from, kStride, count);
   } else if constexpr (sizeof(Storage) == 8) {
     constexpr int kHalf = kLanes / 2;
     const auto [low, high] = load(from - (kLanes - 1));
     return {lanes_of<kHalf, kHalf - 1, -1>(high, high), lanes_of<kHalf, kHalf - 1, -1>(low, low)};
   } else {
-    Vector<int32_t> bits = load_bits(kStride < 0 ? from - (kLanes - 1) : from);
+    constexpr int kStep = kStride < 0 ? -kStride : kStride;
+    const Storage* const first = kStride < 0 ? from - (kLanes - 1) * kStep : from;
+    Vector<int32_t> bits = load_bits(first);
+    if constexpr (kStep > 1) {
+      bits = merge_strided<kStep, 1>(first, bits);
+    }
     if constexpr (kStride < 0) {
       bits = lanes_of<kLanes, kLanes - 1, -1>(bits, bits);
-    } else {
-      bits = merge_strided<kStride, 1>(from, bits);
     }
     if constexpr (sizeof(Storage) == 4) {
       return __builtin_bit_cast(Vector<Storage>, bits);
@@ -165,7 +168,7 @@ void store_strided(Storage* to, int64_t stride, Vector<Computed<Storage>> vector
   store_lanes(to, vector, count, [&](int lane) { return lane * stride; });
 }
 
-/// For a stride of -1, 2, 3 or 4. It leaves the elements in between alone, which another thread may
+/// For those strides. It leaves the elements in between alone, which another thread may
 /// be writing.
 template <int kStride, class Storage, class Count = AllLanes>
 void store_every(Storage* to, Vector<Computed<Storage>> vector, Count count = {}) {

@@ -19,6 +19,8 @@ def test_rearranging(tmp_path):
             x.T.half() + x.T.half().flip(1),
             x.double().T * x[:, 0].double().sin(),
             x[:, ::3] + x[:, ::3].flip(1),
+            x[:, ::2].flip(1),
+            x.half()[:, ::2].flip(1),
             torch.stack([x, -x], -1),
             x.repeat_interleave(40, 1)[:2, 5:],
             x.flatten()[torch.arange(x.numel()) * 7 % x.numel()],

@@ -104,6 +104,7 @@ class Arranger {
     std::vector<size_t> shared;
     bool walks = false;
     bool is_shared_reduction = false;
+    int indices_left = 4;  // their arrays are twice as large
     for (size_t index = 0; index < nest_.nodes.size(); ++index) {
       const LoopNode& node = nest_.nodes[index];
       if (!node.varies_with(inner.counter) || nest_.reduction_around(index)) {
@@ -118,6 +119,9 @@ class Arranger {
       } else if (!in_rows &&
                  (cost_of(node) > 1 ||
                   (node.kind == Kind::Load && nest_.stride(node.expr, inner.counter) != Expr(1)))) {
+        shared.push_back(index);
+      } else if (schedule.rows && !in_rows && node.kind == Kind::Scalar && node.symbol &&
+                 indices_left-- > 0) {
         shared.push_back(index);
       }
     }

@@ -24,6 +24,22 @@ std::optional<Expr> in_next_row(const Trace& trace, const LoopNest& nest, Expr o
              : std::nullopt;
 }
 
+/// A reduction by columns reads a short stretch of each row, and the processor starts to guess anew
+/// in each.
+std::optional<Expr> in_later_row(const LoopSchedule& schedule, size_t load) {
+  constexpr int64_t kRowsAhead = 2;
+  const LoopNest& nest = schedule.nest;
+  const std::optional<size_t> reduction = nest.reduction_around(load);
+  if (!reduction || !schedule.by_columns.contains(*reduction) ||
+      schedule.accesses.at(load).stride != Expr(1) || !nest.sources_of(nest.nodes[load]).empty()) {
+    return std::nullopt;
+  }
+  const Expr row = nest.nodes[*reduction].loops.back().counter;
+  const Expr offset = nest.nodes[load].expr;
+  return offset.mentions(row) ? std::optional(substitute(offset, row, row + kRowsAhead))
+                              : std::nullopt;
+}
+
 void choose_vectors(const Trace& trace, LoopSchedule& schedule) {
   const LoopNest& nest = schedule.nest;
   // Backwards, since a reduction comes after the nodes in its loops.
@@ -36,6 +52,8 @@ void choose_vectors(const Trace& trace, LoopSchedule& schedule) {
       schedule.accesses[index] = lane_access(trace, nest, node.expr, *loop);
       if (const std::optional<Expr> ahead = in_next_row(trace, nest, node.expr, *loop)) {
         schedule.prefetches[index] = *ahead;
+      } else if (const std::optional<Expr> later = in_later_row(schedule, index)) {
+        schedule.prefetches[index] = *later;
       }
     }
   }

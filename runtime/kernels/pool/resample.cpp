@@ -148,28 +148,45 @@ class ColumnTaps {
   /// The part of a line that is read.
   Range reach() const { return {begin_, end_ - begin_}; }
 
-  /// Writes no more than `count` elements.
-  [[gnu::flatten]] void combine(float* to, int64_t count, const float* line) const {
+  /// Writes no more than `count` elements for each line. Several lines share the reading of the
+  /// table.
+  template <int kLines>
+  [[gnu::flatten]] void combine(float* to, int64_t step, int64_t count,
+                                const float* const (&lines)[kLines]) const {
     const ColumnTaps table = *this;  // which the stores cannot change
     int64_t index = 0;
-    for (int64_t vector = 0; vector < table.vectors_; ++vector) {
-      Floats total = start<kHow>();
+    for (int64_t column = 0; column < table.vectors_ * kLanes; column += kLanes) {
+      Floats totals[kLines];
+      const auto for_each_line = [&](const auto& visit) {
+#pragma GCC unroll 4
+        for (int line = 0; line < kLines; ++line) {
+          visit(totals[line], line);
+        }
+      };
+      for_each_line([](Floats& total, int /*line*/) { total = start<kHow>(); });
       for (const int64_t end = index + table.taps_; index < end; ++index) {
-        const auto [first, way] = table.windows_[index];
+        const Window window = table.windows_[index];
         const Floats weights = load(table.weights_ + index * kLanes);
-        if (way == Way::InOrder) {
-          total = combined<kHow>(total, load(line + first), weights);
+        if (window.way == Way::InOrder) {
+          for_each_line([&](Floats& total, int line) {
+            total = combined<kHow>(total, load(lines[line] + window.first), weights);
+          });
           continue;
         }
         const Vector<int32_t> lanes = load(table.lanes_ + index * kLanes);
-        const Floats next =
-            way == Way::Near
-                ? permute(load(line + first), load(line + first + kLanes), lanes & (2 * kLanes - 1))
-                : load_at(line, load(table.elements_ + index * kLanes));
-        const Floats sum = combined<kHow>(total, next, weights);
-        total = kHow == Combiner::Replace ? sum : (lanes < 0 ? total : sum);
+        for_each_line([&](Floats& total, int line) {
+          const float* near = lines[line] + window.first;
+          const Floats next =
+              window.way == Way::Near
+                  ? permute(load(near), load(near + kLanes), lanes & (2 * kLanes - 1))
+                  : load_at(lines[line], load(table.elements_ + index * kLanes));
+          const Floats sum = combined<kHow>(total, next, weights);
+          total = kHow == Combiner::Replace ? sum : (lanes < 0 ? total : sum);
+        });
       }
-      store_native(to + vector * kLanes, total, count - vector * kLanes);
+      for_each_line([&](Floats& total, int line) {
+        store_native(to + line * step + column, total, count - column);
+      });
     }
   }
 
@@ -256,7 +273,16 @@ class WindowTaps {
 
   Range reach() const { return {0, axis_.extent}; }
 
-  [[gnu::flatten]] void combine(float* to, int64_t /*count*/, const float* line) const {
+  template <int kLines>
+  void combine(float* to, int64_t step, int64_t /*count*/,
+               const float* const (&lines)[kLines]) const {
+    for (int line = 0; line < kLines; ++line) {
+      combine_line(to + line * step, lines[line]);
+    }
+  }
+
+ private:
+  [[gnu::flatten]] void combine_line(float* to, const float* line) const {
     for (int64_t column = 0; column < columns_.count; ++column) {
       const int64_t place = columns_.first + column;
       const auto [first, count] = runs_[column];
@@ -277,7 +303,6 @@ class WindowTaps {
     }
   }
 
- private:
   const ResampledAxis& axis_;
   Range columns_;
   Range* runs_;  // for each column, its first taps that read neighbouring elements
@@ -285,38 +310,54 @@ class WindowTaps {
 
 template <Combiner kHow, class Taps>
 void lines_task(const ResampleArguments& a, Range lines, Range columns, void* scratch) {
+  // A line that is read across the vectors in which it has just been written waits for them, so
+  // several are written first.
+  constexpr int kGroup = 4;
   const int64_t length = a.axes[2].extent * a.inner;
+  const bool is_short = length <= kResampledColumns;
+  const bool has_groups =
+      is_short || (a.axes[0].positions == nullptr && a.axes[1].positions == nullptr);
+  const int64_t pitch = round_up(length, kPanel) + 2 * kPanel;
   float* const results = static_cast<float*>(scratch);
-  float* const line = results + kResampledResults;
-  char* const tables = reinterpret_cast<char*>(line + round_up(length, kPanel) + 2 * kPanel);
+  float* const room = results + kResampledResults;
+  char* const tables = reinterpret_cast<char*>(room + pitch * (is_short ? kGroup : 1));
   SourceLines<kHow> sources(a, tables);
   const Taps taps(a, columns, tables + SourceLines<kHow>::bytes(a));
   const Range reach = taps.reach();
-  const int64_t step = round_up(columns.count, kLanes);
-  const int64_t at_once = kResampledColumns / step;
   const int64_t grid[] = {a.outer, a.axes[0].count, a.axes[1].count};
   Odometer<3> at(grid, 3, lines.first);
+  const auto next_line = [&](int64_t slot) -> const float* {
+    sources.find(at);
+    at.advance();
+    sources.fetch_ahead(reach, length);
+    if (const float* only = length >= 2 * kLanes ? sources.only() : nullptr) {
+      return only;
+    }
+    sources.combine(room + slot * pitch + reach.first, reach.first, reach.count);
+    return room + slot * pitch;
+  };
+  const auto write = [&](float* to, int64_t step, int64_t width, int64_t count) {
+    int64_t done = 0;
+    for (; has_groups && done + kGroup <= count; done += kGroup) {
+      const float* const group[] = {next_line(0), next_line(1), next_line(2), next_line(3)};
+      taps.combine(to + done * step, step, width, group);
+    }
+    for (; done < count; ++done) {
+      const float* const line[] = {next_line(0)};
+      taps.combine(to + done * step, step, width, line);
+    }
+  };
+  if (a.result != nullptr) {
+    const int64_t step = a.axes[2].count * a.inner;
+    return write(a.result + lines.first * step + columns.first, step, columns.count, lines.count);
+  }
+  const int64_t step = round_up(columns.count, kLanes);
+  const int64_t at_once = round_up(kResampledColumns / step, kGroup);
   for (int64_t done = 0; done < lines.count; done += at_once) {
     const int64_t count = smaller(at_once, lines.count - done);
-    for (int64_t index = 0; index < count; ++index, at.advance()) {
-      sources.find(at);
-      sources.fetch_ahead(reach, length);
-      const float* from = length >= 2 * kLanes ? sources.only() : nullptr;
-      if (from == nullptr) {
-        sources.combine(line + reach.first, reach.first, reach.count);
-      }
-      if (a.result != nullptr) {
-        const int64_t start = (lines.first + done + index) * a.axes[2].count * a.inner;
-        taps.combine(a.result + start + columns.first, columns.count,
-                     from != nullptr ? from : line);
-      } else {
-        taps.combine(results + index * step, step, from != nullptr ? from : line);
-      }
-    }
-    if (a.result == nullptr) {
-      a.epilogue.apply(a.epilogue.arguments,
-                       {results, step, lines.first + done, count, columns.first, columns.count});
-    }
+    write(results, step, step, count);
+    a.epilogue.apply(a.epilogue.arguments,
+                     {results, step, lines.first + done, count, columns.first, columns.count});
   }
 }
 

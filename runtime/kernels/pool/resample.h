@@ -41,6 +41,7 @@ inline constexpr int64_t kResampledChannels = 128;
 /// Both need this much, then room for a line of the image, and 16 bytes for each pair of taps of
 /// the first two axes. The first also needs 20 bytes for each tap of each column.
 inline constexpr int64_t kResampledResults = 4096;
-inline constexpr int64_t kResampleScratchBytes = 4 * (kResampledResults + 8 * kPanel);
+inline constexpr int64_t kResampleScratchBytes =
+    4 * (kResampledResults + 3 * kResampledColumns + 20 * kPanel);
 
 }  // namespace symtrace::rt

@@ -30,7 +30,6 @@ class Scanner {
   static constexpr int64_t kColumnsAtOnce = 512;
 
   static void down_columns(T* to, const T* from, int64_t count, int64_t extent, int64_t step) {
-    constexpr int64_t kRowsAhead = 2;
     Pace pace;
     int64_t column = 0;
     if constexpr (kHasVectors) {
@@ -42,9 +41,6 @@ class Scanner {
       for (int64_t row = 0; row < extent && vectors > 0; ++row) {
         pace.step(vectors);
         for (int64_t i = 0, at = row * step; i < vectors; ++i, at += kWidth) {
-          // The processor starts to guess anew in each row.
-          __builtin_prefetch(from + at + kRowsAhead * step);
-          __builtin_prefetch(to + at + kRowsAhead * step);
           totals[i] = fn::combine<kHow>(totals[i], load_totals(from + at));
           store_totals(to + at, totals[i]);
         }
@@ -171,7 +167,10 @@ void scan(const Workers& workers, const ScanArguments<T>& arguments) {
       Lines::along_rows(arguments.result + start, arguments.input + start, rows.count, extent);
     });
   }
-  const int64_t to_share = smaller(ceil_div(workers.useful(work), arguments.outer), inner / 32);
+  // With narrower shares, each core would fetch ahead the lines that its neighbour writes.
+  constexpr int64_t kLeastShare = 1024 / sizeof(T);
+  const int64_t to_share =
+      smaller(ceil_div(workers.useful(work), arguments.outer), inner / kLeastShare);
   const int64_t bundles = larger(to_share, ceil_div(inner, Lines::kColumnsAtOnce));
   for_each_unit(workers, arguments.outer * bundles, work, [&](int64_t unit) {
     const Range columns = part_of(inner, 16, bundles, unit % bundles);
