@@ -12,12 +12,21 @@ namespace {
 std::string total_work(const HostCode& host, const LoopSchedule& schedule) {
   const LoopNest& nest = schedule.nest;
   std::map<std::string, int> by_extents;
-  for (size_t index = 0; index < nest.nodes.size(); ++index) {
-    const std::vector<Loop> loops =
-        index == nest.result ? nest.loops : schedule.loops_around(index);
+  const auto add = [&](const std::vector<Loop>& loops, int cost) {
     by_extents[join(loops, "", [&](const Loop& loop) {
       return fmt::format(" * ({})", host.scalar(loop.extent));
-    })] += cost_of(nest.nodes[index]);
+    })] += cost;
+  };
+  for (size_t index = 0; index < nest.nodes.size(); ++index) {
+    add(index == nest.result ? nest.loops : schedule.loops_around(index),
+        cost_of(nest.nodes[index]));
+  }
+  // However few elements of a cache line are stored, all of it is fetched.
+  if (schedule.inner) {
+    const bool is_spread = !schedule.transposes_output &&
+                           nest.stride(nest.output_offset, schedule.inner->counter) != Expr(1);
+    add(is_spread ? nest.loops : sublist(nest.loops, 0, -1),
+        is_spread ? kMostLanes / 2 : kMostLanes);
   }
   return join(by_extents, " + ",
               [](const auto& entry) { return fmt::format("{}.0{}", entry.second, entry.first); });

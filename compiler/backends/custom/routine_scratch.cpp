@@ -31,7 +31,8 @@ Expr factorisation_bytes(std::string_view name, const Trace& trace, const Operat
     return matrix_bytes(2 * order, order) + iteration_bytes(order);
   }
   const Shape& wanted = operation.as<prim::External>()->scalars;
-  return matrix_bytes(order + max(order, max(wanted[0], wanted[1])) + 1, length) +
+  const Expr sums = ceil_div(order, 64) + 1;
+  return matrix_bytes(order + max(order, max(wanted[0], wanted[1])) + sums, length) +
          matrix_bytes(2 * order, order) + iteration_bytes(order);
 }
 

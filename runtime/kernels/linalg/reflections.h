@@ -57,25 +57,54 @@ struct RowGroup {
       products[row] = fold_lanes(sums[row], [](auto a, auto b) { return a + b; });
     }
   }
+
+  /// Subtracts as `pass` does. Then adds `weights[i]` times row i to `sum`.
+  void pass_into(int64_t column, const double* factors, const double* term, const double* weights,
+                 double* sum) const {
+    const Matrix rows = matrix.rows_from(first, kRows);
+    Doubles scales[kRows];
+    Doubles shares[kRows];
+#pragma GCC unroll 4
+    for (int row = 0; row < kRows; ++row) {
+      scales[row] = splat_native(-factors[row]);
+      shares[row] = splat_native(weights[row]);
+    }
+    for (int64_t at = column & -kWidth; at < rows.columns; at += kWidth) {
+      const Doubles subtracted = load_native(term + at);
+      Doubles total = load_native(sum + at);
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row) {
+        const Doubles value = multiply_add(scales[row], subtracted, load_native(rows[row] + at));
+        store_native(rows[row] + at, value);
+        total = multiply_add(shares[row], value, total);
+      }
+      store_native(sum + at, total);
+    }
+  }
 };
 
 inline constexpr int kRowsInGroup = 4;
 
-/// Calls `visit(group)` on groups that cover the rows from `first` on. Each row is `work`.
+/// Calls `visit(group)` on groups that cover the rows from `first` up to `end`.
+template <class Visit>
+void visit_groups(Matrix x, int64_t first, int64_t end, const Visit& visit) {
+  for (; first + kRowsInGroup <= end; first += kRowsInGroup) {
+    visit(RowGroup<kRowsInGroup>{x, first});
+  }
+  for (; first < end; ++first) {
+    visit(RowGroup<1>{x, first});
+  }
+}
+
+/// The same on all the threads, for the rows from `first` on. Each row is `work`.
 template <class Visit>
 void for_row_groups(const Workers& workers, Matrix x, int64_t first, double work,
                     const Visit& visit) {
   const int64_t rows = x.rows - first;
   for_each_range(workers, ceil_div(rows, kRowsInGroup), work * static_cast<double>(rows),
                  [&](Range groups, void* /*scratch*/) {
-                   int64_t row = first + groups.first * kRowsInGroup;
-                   const int64_t end = smaller(x.rows, row + groups.count * kRowsInGroup);
-                   for (; row + kRowsInGroup <= end; row += kRowsInGroup) {
-                     visit(RowGroup<kRowsInGroup>{x, row});
-                   }
-                   for (; row < end; ++row) {
-                     visit(RowGroup<1>{x, row});
-                   }
+                   const int64_t row = first + groups.first * kRowsInGroup;
+                   visit_groups(x, row, smaller(x.rows, row + groups.count * kRowsInGroup), visit);
                  });
 }
 

@@ -114,48 +114,21 @@ void find_eigenvalues(const Workers& workers, Matrix given, double* values, Matr
   }
 }
 
-/// From `column` on, the sum of the rows from `first` on, times `weights` and `scale`.
-void combine_rows(const Workers& workers, double* to, Matrix a, int64_t first, int64_t column,
-                  const double* weights, double scale) {
-  constexpr int kAtOnce = 4;
-  constexpr int64_t kStrip = kAtOnce * kWidth;
-  const int64_t start = column & -kWidth;
-  const auto strip = [&]<int kVectors>(int64_t at) {
-    Doubles sums[kVectors] = {};
-    for (int64_t row = first; row < a.rows; ++row) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kVectors; ++i) {
-        const Doubles next = load_native(a[row] + at + i * kWidth);
-        sums[i] = multiply_add(splat_native(weights[row]), next, sums[i]);
-      }
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < kVectors; ++i) {
-      store_native(to + at + i * kWidth, sums[i] * scale);
-    }
-  };
-  // The rows lie in the caches of the threads that last wrote them, so sharing seldom pays.
-  const double work = volume(1, a.rows - first, a.columns - start) / 2;
-  for_each_unit(workers, ceil_div(a.columns - start, kStrip), work, [&](int64_t unit) {
-    int64_t at = start + unit * kStrip;
-    if (at + kStrip - kWidth < a.columns) {
-      return strip.template operator()<kAtOnce>(at);
-    }
-    for (; at < a.columns; at += kWidth) {
-      strip.template operator()<1>(at);
-    }
-  });
-}
-
 struct Sides {
   Reflections along_rows;
   Reflections along_columns;
 };
 
 /// Leaves a band below the diagonal. `a` has no more rows than columns, and they become normals.
+///
+/// A step goes over the later rows once. On the way it adds them up, each times its element of the
+/// step's column, from which the effect of that column's reflection follows.
 Sides bidiagonalize(const Workers& workers, Matrix a, Band band, Scratch& scratch) {
+  constexpr int64_t kRowsInSum = 64;  // whichever thread has them
+  constexpr double kNegligible = 0x1p-400;
   const Sides sides = {{a, scratch.take<double>(a.rows), 0},
                        {take_zeros(scratch, a.rows, a.rows), scratch.take<double>(a.rows), 1}};
+  const Matrix sums = take_zeros(scratch, ceil_div(a.rows, kRowsInSum), a.columns);
   // What is still to be subtracted is u y'.
   const double* u = take_row(scratch, a.rows);
   double* y = take_row(scratch, a.columns);
@@ -163,25 +136,41 @@ Sides bidiagonalize(const Workers& workers, Matrix a, Band band, Scratch& scratc
     double unused = 0;
     RowGroup<1>{a, step}.pass(step, u + step, y, y, &unused);
     band.diagonal[step] = sides.along_rows.define(step, a[step]);
-    if (step + 1 == a.rows) {
+    const int64_t next = step + 1;
+    if (next == a.rows) {
       break;
     }
     double* column = sides.along_columns.normals[step];
-    const auto update = [&]<int kRows>(RowGroup<kRows> group) {
-      double factors[kRows];
-      group.pass(step, u + group.first, y, a[step], factors);
-      for (double& factor : factors) {
-        factor *= sides.along_rows.coefficients[step];
-      }
-      group.pass(step, factors, a[step], a[step], factors);
-      for (int64_t row = group.first; row < group.first + kRows; ++row) {
-        column[row] = a[row][step];
-      }
-    };
-    for_row_groups(workers, a, step + 1, volume(1, 1, a.columns - step), update);
+    const int64_t parts = ceil_div(a.rows - next, kRowsInSum);
+    for_each_unit(workers, parts, volume(2, a.rows - next, a.columns - step), [&](int64_t part) {
+      const int64_t first = next + part * kRowsInSum;
+      std::fill(sums[part] + (step & -kWidth), sums[part] + a.columns, 0);
+      visit_groups(a, first, smaller(first + kRowsInSum, a.rows),
+                   [&]<int kRows>(RowGroup<kRows> group) {
+                     double factors[kRows];
+                     double weights[kRows];
+                     group.pass(step, u + group.first, y, a[step], factors);
+                     for (int i = 0; i < kRows; ++i) {
+                       factors[i] *= sides.along_rows.coefficients[step];
+                       const double element = a[group.first + i][step] - factors[i];
+                       column[group.first + i] = fn::abs(element) < kNegligible ? 0 : element;
+                       weights[i] = group.first + i == next ? 0 : column[group.first + i];
+                     }
+                     group.pass_into(step, factors, a[step], weights, sums[part]);
+                   });
+    });
+    const double head = column[next];
     band.beside[step] = sides.along_columns.define(step, column);
     u = column;
-    combine_rows(workers, y, a, step + 1, step + 1, u, sides.along_columns.coefficients[step]);
+    const double coefficient = sides.along_columns.coefficients[step];
+    const double inverse = coefficient == 0 ? 0 : 1 / (head - band.beside[step]);
+    for (int64_t at = next & -kWidth; at < a.columns; at += kWidth) {
+      Doubles total{};
+      for (int64_t part = 0; part < parts; ++part) {
+        total += load_native(sums[part] + at);
+      }
+      store_native(y + at, (load_native(a[next] + at) + total * inverse) * coefficient);
+    }
   }
   return sides;
 }
