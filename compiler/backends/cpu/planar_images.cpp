@@ -87,7 +87,7 @@ std::pair<int, double> cost_of(const Trace& trace, std::span<const KernelRow> ro
 Trace choose_planar_images(Trace trace, std::span<const KernelRow> rows, const Tuning& tuning,
                            const std::function<bool(const Operation&)>& is_mine) {
   // A transposition is a pass of its own through the last cache.
-  constexpr double kCyclesPerElement = 1;
+  constexpr double kCyclesPerElement = 1.4;
   std::vector<const Operation*> operations;
   std::set<const Operation*> convolutions;
   for_each_operation(trace.computation, [&](const Operation& operation) {

@@ -35,7 +35,7 @@ struct Tile {
 
 /// Calls `add_line(sums, pixels, weights, lanes)` for each line and each vector of channels.
 template <class AddLine>
-[[gnu::always_inline]] inline void sum_lines(const Tile& tile, const AddLine& add_line) {
+void sum_lines(const Tile& tile, const AddLine& add_line) {
   const Line* const lines = tile.lines;
   const Line* const end = lines + tile.line_count;
   const int64_t first_channel = tile.channels.first;
@@ -60,7 +60,7 @@ template <int kWidth, int kStride>
 [[gnu::flatten]] void slide_over(const Tile& tile) {
   constexpr int kSpan = (kPixels - 1) * kStride + kWidth;
   const int64_t step = tile.a.channels;
-  const auto sum = [&](uint32_t inside) {
+  const auto sum = [&](auto inside) {
     sum_lines(tile, [&](auto& sums, const float* pixels, const float* weights, auto lanes) {
       Floats taps[kWidth];
 #pragma GCC unroll 7
@@ -83,7 +83,7 @@ template <int kWidth, int kStride>
     });
   };
   const uint32_t inside = inside_bits(tile.left, 1, kSpan, tile.a.width.input);
-  inside == low_bits(kSpan) ? sum(low_bits(kSpan)) : sum(inside);
+  inside == low_bits(kSpan) ? sum(std::integral_constant<uint32_t, low_bits(kSpan)>()) : sum(inside);
 }
 
 [[gnu::flatten]] void sum_tap_by_tap(const Tile& tile) {

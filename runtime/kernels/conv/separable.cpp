@@ -27,6 +27,11 @@ struct Borrowed {
 /// Enough rows for a product to repay reading its weights.
 constexpr int64_t kBandPixels = 96;
 
+/// Each slice of a volume counts as one.
+int64_t images_of(const ConvolutionArguments& depthwise) {
+  return depthwise.batch * depthwise.slices.output;
+}
+
 class Bands {
  public:
   Bands(const ConvolutionArguments* before, const ConvolutionArguments& depthwise,
@@ -38,7 +43,7 @@ class Bands {
         reach_((down_.kernel - 1) * down_.dilation + 1),
         band_(smaller(ceil_div(kBandPixels, depthwise_.width.output), down_.output)),
         window_(smaller((band_ - 1) * down_.stride + reach_, down_.input)),
-        window_floats_((window_ * depthwise_.width.input + 1) * depthwise_.channels),
+        window_floats_(before == nullptr ? 0 : (window_ * depthwise_.width.input + 1) * depthwise_.channels),
         band_floats_((band_ * depthwise_.width.output + 1) * depthwise_.channels) {}
 
   int64_t bytes() const { return 4 * (window_floats_ + band_floats_) + 2 * kAlignment; }
@@ -46,7 +51,7 @@ class Bands {
   /// Into how many tasks each image is cut, or 0 if no number keeps the threads evenly busy.
   int64_t cuts(int64_t threads) const {
     constexpr int64_t kTasksPerThread = 4;
-    const int64_t batch = depthwise_.batch;
+    const int64_t batch = images_of(depthwise_);
     // Where two tasks meet, both compute the lines of the image that they share.
     const int64_t shared = before_ == nullptr ? 0 : larger(reach_ - down_.stride, 0);
     const auto fits = [&](int64_t cuts, int64_t lines_for_each_shared) {
@@ -128,16 +133,17 @@ class Bands {
 bool run_in_bands(const Workers& workers, const ConvolutionArguments* before,
                   const ConvolutionArguments& depthwise, const ConvolutionArguments* after) {
   const int64_t height = depthwise.height.output;
-  const int64_t elements = depthwise.batch * height * depthwise.width.output * depthwise.channels;
+  const int64_t elements = images_of(depthwise) * height * depthwise.width.output * depthwise.channels;
+  const bool is_flat = is_pointwise(depthwise.slices) && depthwise.slices.input == 1;
   if (elements == 0 || depthwise.height.input == 0 || depthwise.width.input < 2 ||
-      !is_pointwise(depthwise.slices) || depthwise.slices.input != 1) {
+      (before != nullptr && !is_flat)) {
     return false;
   }
   const Bands bands(before, depthwise, after);
   constexpr double kWorkPerElement = 32;  // at least, with the products
   const int64_t threads = workers.useful(kWorkPerElement * static_cast<double>(elements));
   const int64_t cuts = bands.bytes() <= kSeparableScratchBytes ? bands.cuts(threads) : 0;
-  workers.run(threads, depthwise.batch * cuts, [&](int64_t task, void* scratch) {
+  workers.run(threads, images_of(depthwise) * cuts, [&](int64_t task, void* scratch) {
     bands.run(workers, task / cuts, part_of(height, 1, cuts, task % cuts), scratch);
   });
   return cuts > 0;
@@ -153,6 +159,9 @@ void separable_convolution(const Workers& workers, const ConvolutionArguments* b
   }
   if (before != nullptr) {
     patch_convolution<float>(workers, *before);
+    if (after != nullptr && run_in_bands(workers, nullptr, depthwise, after)) {
+      return;
+    }
   }
   depthwise_convolution(workers, depthwise);
   if (after != nullptr) {

@@ -178,15 +178,16 @@ Epilogue into_image(const ConvolutionArguments& next) {
 
 TEST_CASE("three convolutions in bands give what they give one after another") {
   const auto pointwise = [](int64_t size) { return axis_of(size, 1, 1, 0, 1); };
-  for (unsigned seed = 0; seed < 20; ++seed) {
+  for (unsigned seed = 0; seed < 30; ++seed) {
     INFO("seed " << seed);
     std::mt19937 random(seed);
     const ConvolutionAxis height = random_axis(random, {3, 30, 75});
     const ConvolutionAxis width = random_axis(random, {2, 23, 50});
     const int64_t channels = pick(random, {3, 17});
-    Dense before(random, pointwise(height.input), pointwise(width.input), 2, channels);
-    Depthwise middle(random, height, width, channels);
-    Dense after(random, pointwise(height.output), pointwise(width.output), channels, 3);
+    const ConvolutionAxis slices = random_slices(random);
+    Dense before(random, pointwise(height.input), pointwise(width.input), 2, channels, pointwise(slices.input));
+    Depthwise middle(random, height, width, channels, slices);
+    Dense after(random, pointwise(height.output), pointwise(width.output), channels, 3, pointwise(slices.output));
     before.arguments.epilogue = into_image(middle.arguments);
     middle.arguments.epilogue = into_image(after.arguments);
 

@@ -123,7 +123,11 @@ Claim depthwise_conditions(const Problem& problem) {
 
 Cost depthwise_cost(const Problem& problem) {
   const Sizes s(problem);
-  return for_each_image(problem, s, s.pixels * (6 + s.vectors(s.groups) * (0.65 * s.depth + 2)));
+  // Along short filters with no dilation, each load serves several taps.
+  const bool slides =
+      problem.estimate(s.shape.kernel.back()) <= 7 && s.shape.geometry.dilations.back() == 1;
+  const double per_vector = (slides ? 0.65 : 1) * s.depth + 2;
+  return for_each_image(problem, s, s.pixels * (6 + s.vectors(s.groups) * per_vector));
 }
 
 std::optional<rt::WinogradCut> cut_of(const ConvolutionShape& shape, int tile) {
@@ -220,7 +224,8 @@ Cost direct_cost(const Problem& problem) {
   // A vector of pixels that lies across two cache lines is two loads.
   const bool slides = last > 0 && s.channels * s.filters == 1 &&
                       shape.geometry.strides[last - 1] * shape.geometry.dilations[last - 1] == 1;
-  const double products = vectors * s.depth * std::max(0.58 * s.filters, slides ? 0.8 : 1.2);
+  const double per_load = (slides ? 0.8 : 1.2) * (s.lanes == 16 ? 1 : 0.7);
+  const double products = vectors * s.depth * std::max(0.58 * s.filters, per_load);
   const double per_vector = shape.is_planar ? 3 : 9;
   const double lines = s.pixels / s.width * (last == 2 ? problem.estimate(shape.kernel[0]) : 1) *
                        problem.estimate(product(shape.geometry.strides));
