@@ -135,6 +135,8 @@ SAMPLES = {
         layer(nn.Conv3d, 12, 17, 3, (2, 1, 1), 1, shape=(1, 12, 5, N, 6)),
         layer(nn.Conv3d, 21, 21, 3, (1, 2, 2), 1, groups=21, shape=(2, 21, 3, 5, N)),
         layer(nn.ConvTranspose3d, 8, 3, 4, 2, 1, shape=(1, 8, 2, 3, N)),
+        layer(nn.Conv2d, 128, 128, 3, padding=1, groups=32, shape=(1, 128, N, 9), timed=448),
+        layer(nn.Conv2d, 72, 72, 3, 2, 1, groups=3, shape=(2, 72, 6, N)),
     ],
     "separable": [
         layer(bottleneck, 24, 3, 1, shape=(1, 24, N, 56), timed=112),

@@ -1,6 +1,6 @@
 // A depthwise convolution and its neighbours, a band of lines at a time. What passes between them
 // lies in the worker's scratch memory, and so stays in its own cache from layer to layer.
-#include "runtime/kernels/conv/depthwise.h"
+#include "runtime/kernels/conv/line_blocks.h"
 #include "runtime/kernels/conv/patches.h"
 #include "runtime/kernels/scratch.h"
 
@@ -43,7 +43,8 @@ class Bands {
         reach_((down_.kernel - 1) * down_.dilation + 1),
         band_(smaller(ceil_div(kBandPixels, depthwise_.width.output), down_.output)),
         window_(smaller((band_ - 1) * down_.stride + reach_, down_.input)),
-        window_floats_(before == nullptr ? 0 : (window_ * depthwise_.width.input + 1) * depthwise_.channels),
+        window_floats_(
+            before == nullptr ? 0 : (window_ * depthwise_.width.input + 1) * depthwise_.channels),
         band_floats_((band_ * depthwise_.width.output + 1) * depthwise_.channels) {}
 
   int64_t bytes() const { return 4 * (window_floats_ + band_floats_) + 2 * kAlignment; }
@@ -100,8 +101,8 @@ class Bands {
       }
       band.first += image * down_.output;
       const int64_t first_row = band.first * depthwise_.width.output;
-      convolve_depthwise(depthwise_, ring, band, after_ != nullptr ? results.first_row : first_row,
-                         scratch.rest<char>());
+      convolve_band(depthwise_, depthwise_kernel(depthwise_), ring, band,
+                    after_ != nullptr ? results.first_row : first_row, scratch.rest<char>());
       if (after_ != nullptr) {
         ConvolutionArguments product = *after_;
         product.image = results.data;
@@ -133,7 +134,8 @@ class Bands {
 bool run_in_bands(const Workers& workers, const ConvolutionArguments* before,
                   const ConvolutionArguments& depthwise, const ConvolutionArguments* after) {
   const int64_t height = depthwise.height.output;
-  const int64_t elements = images_of(depthwise) * height * depthwise.width.output * depthwise.channels;
+  const int64_t elements =
+      images_of(depthwise) * height * depthwise.width.output * depthwise.channels;
   const bool is_flat = is_pointwise(depthwise.slices) && depthwise.slices.input == 1;
   if (elements == 0 || depthwise.height.input == 0 || depthwise.width.input < 2 ||
       (before != nullptr && !is_flat)) {

@@ -3,7 +3,9 @@
 
 #include "runtime/common/strided.h"
 #include "runtime/common/winograd.h"
+#include "runtime/kernels/conv/narrow.h"
 #include "runtime/kernels/conv/taps.h"
+#include "runtime/simd/vector.h"
 #include "tests/unit/kernels/products.h"
 
 namespace symtrace::rt {
@@ -163,6 +165,46 @@ TEST_CASE("so is depthwise convolution") {
   }
 }
 
+TEST_CASE("so is convolution in narrow groups") {
+  int taken = 0;
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    INFO("seed " << seed);
+    std::mt19937 random(seed);
+    const int64_t channels = pick(random, {1, 2, 3, 4, 8, 12, 24});
+    const NarrowGroups sizes{pick(random, {2, 5, 13}), channels,
+                             pick(random, {channels, channels, 2 * channels, 5, 1}), kLanes};
+    const int64_t filters = sizes.groups * sizes.filters;
+    const Dense dense{random,
+                      random_axis(random, {1, 3}),
+                      random_axis(random, {1, 9, 26}),
+                      sizes.groups * channels,
+                      1,
+                      random_slices(random)};
+    ConvolutionArguments a = dense.arguments;
+    const int64_t taps = a.slices.kernel * a.height.kernel * a.width.kernel;
+    const Fenced<float> weights(taps * channels * round_up(filters, kPanel), random);
+    a.weights.data = weights.data();
+    a.filters = filters;
+    a.groups = sizes.groups;
+    const auto expected = [&](int64_t pixel, int64_t filter) {
+      return sum_taps(a, pixel, [&](int64_t tap, int64_t from) {
+        double total = 0;
+        for (int64_t channel = 0; channel < channels; ++channel) {
+          total += dense.image[from * a.channels + filter / sizes.filters * channels + channel] *
+                   weights[packed_index(taps * channels, tap * channels + channel, filter)];
+        }
+        return total;
+      });
+    };
+    if (sizes.are_taken()) {
+      ++taken;
+      check_product(narrow_convolution, a, pixels_of(a), filters, expected,
+                    4 * kDepthwiseBlock + taps * kDepthwiseScratchBytesPerTap);
+    }
+  }
+  CHECK(taken > 75);
+}
+
 /// An epilogue that fills the image of the next convolution.
 Epilogue into_image(const ConvolutionArguments& next) {
   return {[](const void* erased, const Block& block) {
@@ -185,9 +227,11 @@ TEST_CASE("three convolutions in bands give what they give one after another") {
     const ConvolutionAxis width = random_axis(random, {2, 23, 50});
     const int64_t channels = pick(random, {3, 17});
     const ConvolutionAxis slices = random_slices(random);
-    Dense before(random, pointwise(height.input), pointwise(width.input), 2, channels, pointwise(slices.input));
+    Dense before(random, pointwise(height.input), pointwise(width.input), 2, channels,
+                 pointwise(slices.input));
     Depthwise middle(random, height, width, channels, slices);
-    Dense after(random, pointwise(height.output), pointwise(width.output), channels, 3, pointwise(slices.output));
+    Dense after(random, pointwise(height.output), pointwise(width.output), channels, 3,
+                pointwise(slices.output));
     before.arguments.epilogue = into_image(middle.arguments);
     middle.arguments.epilogue = into_image(after.arguments);
 

@@ -7,6 +7,7 @@
 #include "compiler/support/text.h"
 #include "compiler/trace/winograd.h"
 #include "runtime/kernels/conv/direct.h"
+#include "runtime/kernels/conv/narrow.h"
 #include "runtime/kernels/conv/taps.h"
 
 namespace symtrace {
@@ -130,6 +131,35 @@ Cost depthwise_cost(const Problem& problem) {
   return for_each_image(problem, s, s.pixels * (6 + s.vectors(s.groups) * per_vector));
 }
 
+rt::NarrowGroups narrow_groups(const Problem& problem, const ConvolutionShape& shape) {
+  return {shape.geometry.groups.constant().value_or(0), shape.group_channels.constant().value_or(0),
+          shape.group_filters().constant().value_or(0), problem.tuning.target.lanes};
+}
+
+Claim narrow_conditions(const Problem& problem) {
+  constexpr int64_t kWidest = 64;
+  const ConvolutionShape shape(problem.trace, problem.operation);
+  const rt::NarrowGroups sizes = narrow_groups(problem, shape);
+  if (sizes.groups < 2 || std::min(sizes.channels, sizes.filters) < 1 || sizes.filters > kWidest ||
+      shape.is_depthwise()) {
+    return Claim::no(
+        fmt::format("it takes several groups of up to {} filters, and not depthwise", kWidest));
+  }
+  return sizes.are_taken() ? is_channels_last(shape)
+                           : Claim::no("the channels for a vector of filters lie too far apart");
+}
+
+Cost narrow_cost(const Problem& problem) {
+  const Sizes s(problem);
+  const bool slides = s.shape.kernel.back() == 3 && s.shape.geometry.dilations.back() == 1;
+  // The wider the stride, the fewer taps share each vector of the image.
+  const double stride = problem.estimate(s.shape.geometry.strides.back());
+  const double per_vector = (slides && stride == 1 ? 0.7 : 1.1) * s.depth + 6;
+  return for_each_image(problem, s,
+                        s.pixels * (6 + s.vectors(s.groups * s.filters) * per_vector) +
+                            kCyclesPerWeight * s.depth * s.groups * s.filters);
+}
+
 std::optional<rt::WinogradCut> cut_of(const ConvolutionShape& shape, int tile) {
   return winograd_cut(tile, shape.kernel, shape.geometry.strides);
 }
@@ -156,6 +186,8 @@ template <int kTile>
 Claim winograd_conditions(const Problem& problem) {
   constexpr int64_t kMostForLargeTiles = 256 * 256;
   constexpr int64_t kMostForEachTile = 36 * 1024;
+  constexpr double kMostGrowth = 9;
+  constexpr double kFewWeights = 1 << 19;
   const ConvolutionShape shape(problem.trace, problem.operation);
   if (Claim claim = fits_winograd(shape, kTile);
       claim.refusal || problem.operation.is<prim::Winograd>()) {
@@ -168,6 +200,11 @@ Claim winograd_conditions(const Problem& problem) {
   if (kTile > 2 && cut.is_square() &&
       problem.estimate(shape.group_channels * shape.group_filters()) > kMostForLargeTiles) {
     return Claim::no("in so wide a layer it would lose too much to rounding");
+  }
+  const double weights = problem.estimate(shape.depth() * shape.filters);
+  if (problem.estimate(cut.points() * cut.pieces() * shape.group_channels * shape.filters) >
+      std::max(kMostGrowth * weights, kFewWeights)) {
+    return Claim::no("the transformed weights would be too large");
   }
   return problem.estimate(cut.points() * cut.pieces() * shape.group_channels) > kMostForEachTile
              ? Claim::no("its scratch memory would outgrow the cache")
@@ -303,7 +340,7 @@ void write_direct(HostCode& host, const Step& step) {
 }
 
 Expr taps_of(const Problem& problem) {
-  return product(sublist(problem.operand(1).shape, 0, -2));
+  return product(ConvolutionShape(problem.trace, problem.operation).kernel);
 }
 
 KernelRow patches(std::string_view name, DType type, std::string_view entry) {
@@ -343,6 +380,18 @@ KernelRow depthwise() {
   return row;
 }
 
+KernelRow narrow() {
+  KernelRow row = depthwise();
+  row.name = "conv.narrow";
+  row.encoding = Encoding::panels(DType::F32);
+  row.conditions = narrow_conditions;
+  row.cost = narrow_cost;
+  row.entry = "narrow_convolution";
+  row.header = "conv/narrow.h";
+  row.separable_part = SeparablePart::None;
+  return row;
+}
+
 template <int kTile>
 KernelRow winograd(std::string_view name, std::string_view entry) {
   KernelRow row = patches(name, DType::F32, entry);
@@ -367,6 +416,7 @@ KernelRows convolution_rows() {
           patches("conv.patches.f16", DType::F16, "patch_convolution<Float16>"),
           taps(),
           depthwise(),
+          narrow(),
           winograd<2>("conv.winograd2", "winograd_convolution<2>"),
           winograd<4>("conv.winograd4", "winograd_convolution<4>"),
           winograd<5>("conv.winograd5", "winograd_convolution<5>"),
