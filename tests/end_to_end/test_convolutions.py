@@ -1,4 +1,4 @@
-"""Convolutions that the compiler rewrites give eager's results, at sizes other than the example's."""
+"""Convolutions that are rewritten give eager's results, at sizes other than the example's."""
 
 import pytest
 import torch
@@ -40,6 +40,26 @@ def test_a_pointwise_convolution_reads_an_image_before_it_is_enlarged(tmp_path):
     compiled = compile_file(source, "--drop-guard=all")
     assert_matches_eager(compiled, model, *levels(1, (17, 31), (9, 7), (2, 3)))
     assert_matches_eager(compiled, model, *levels(3, (3, 4), (9, 7), (3, 4)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "row"),
+    [
+        (nn.Conv3d(32, 32, 3, padding=1), (6, 24, 24), "winograd4"),
+        (nn.Conv1d(64, 64, 11, padding=15, dilation=3), (900,), "winograd4"),
+        (nn.ConvTranspose2d(64, 32, 4, 2, 1), (39, 39), "winograd5"),
+        (nn.Conv2d(256, 64, 3, padding=18, dilation=18), (25, 25), "taps"),
+    ],
+    ids=["volume", "long", "transposed", "dilated"],
+)
+def test_a_faster_method_is_chosen_and_reads_back_as_text(tmp_path, layer, shape, row):
+    source = export(tmp_path, layer, (randn(2, layer.in_channels, *shape),), ({0: ANY, 2: ANY},))
+    assert f"= conv.{row}(" in plan_of(source)
+    text = tmp_path / "lowered.trace"
+    symtracec(source, "--emit=trace", "--drop-guard=all", "-o", text)
+    compiled = compile_file(text)
+    for batch, length in [(1, 3), (3, 13)]:
+        assert_matches_eager(compiled, layer, randn(batch, layer.in_channels, length, *shape[1:]))
 
 
 class Layers(nn.ModuleList):

@@ -1,11 +1,11 @@
 // The rows of runtime/kernels/conv.
 #include <cmath>
 
-#include "compiler/backends/convolution_shape.h"
 #include "compiler/backends/cpu/kernel_call.h"
+#include "compiler/backends/cpu/rows/convolution_sizes.h"
 #include "compiler/backends/cpu/rows/rows.h"
+#include "compiler/backends/cpu/rows/winograd.h"
 #include "compiler/support/text.h"
-#include "compiler/trace/winograd.h"
 #include "runtime/kernels/conv/direct.h"
 #include "runtime/kernels/conv/narrow.h"
 #include "runtime/kernels/conv/taps.h"
@@ -13,70 +13,19 @@
 namespace symtrace {
 namespace {
 
-/// One image's convolution, at the example's sizes. A batch that varies is often 1, so no cost is
-/// spread over it.
-struct Sizes {
-  explicit Sizes(const Problem& p)
-      : shape(p.trace, p.operation),
-        lanes(p.lanes()),
-        groups(p.estimate(shape.geometry.groups)),
-        channels(p.estimate(shape.group_channels)),
-        filters(p.estimate(shape.group_filters())),
-        depth(p.estimate(shape.depth())),
-        pixels(p.estimate(product(shape.output))),
-        width(shape.spatial() == 0 ? 1 : p.estimate(shape.output.back())) {}
-
-  double vectors(double elements) const { return std::ceil(elements / lanes); }
-  double panel_vectors(double columns) const {
-    return vectors(std::ceil(columns / rt::kPanel) * rt::kPanel);
-  }
-
-  ConvolutionShape shape;
-  double lanes;
-  double groups;
-  double channels;
-  double filters;
-  double depth;
-  double pixels;
-  double width;
-};
-
-/// Weights come from memory, or from the last cache.
-constexpr double kCyclesPerWeight = 0.5;
-/// Of a multiply-add of vectors in a tile that is wide enough, and in one that is a vector wide.
-double tile_cycles(double vectors) {
-  return std::max(0.6 * vectors, 0.8);
-}
-
-Cost for_each_image(const Problem& problem, const Sizes& sizes, double cycles) {
-  return {arithmetic_of(problem), problem.estimate(sizes.shape.batch) * cycles};
-}
-
-Claim is_channels_last(const ConvolutionShape& shape) {
-  return !shape.is_planar && shape.spatial() >= 1 && shape.spatial() <= 3
-             ? Claim::yes()
-             : Claim::no("it takes channels-last images of one to three dimensions");
-}
-
 Claim patch_conditions(const Problem& problem) {
   const ConvolutionShape shape(problem.trace, problem.operation);
   return shape.geometry.groups == 1 ? is_channels_last(shape) : Claim::no("it takes one group");
 }
 
 Cost patch_cost(const Problem& problem) {
-  const Sizes s(problem);
+  const ConvolutionSizes s(problem);
   const double runs = s.depth / s.channels / problem.estimate(s.shape.kernel.back());
   const double copying = s.shape.is_pointwise() ? 0 : 12 * runs + 8 * s.vectors(s.depth);
   return for_each_image(
       problem, s,
       s.pixels * (copying + s.depth * tile_cycles(s.panel_vectors(s.filters)) + 4) +
           kCyclesPerWeight * s.depth * s.filters);
-}
-
-Claim has_whole_panels(const ConvolutionShape& shape) {
-  return shape.geometry.groups == 1 || mod(shape.group_filters(), rt::kPanel) == 0
-             ? Claim::yes()
-             : Claim::no("a group does not fill whole panels");
 }
 
 Claim tap_conditions(const Problem& problem) {
@@ -104,7 +53,7 @@ double share_inside(const Problem& problem, const ConvolutionShape& shape) {
 
 Cost tap_cost(const Problem& problem) {
   constexpr double kCyclesPerLine = 60;
-  const Sizes s(problem);
+  const ConvolutionSizes s(problem);
   const double vectors = s.panel_vectors(s.filters);
   // Rows that lie apart cost more with narrow vectors, and each line is a product of its own.
   const double tiles = (s.lanes == 16 ? 1.02 : 1.15) * (1 + 1 / s.width);
@@ -123,7 +72,7 @@ Claim depthwise_conditions(const Problem& problem) {
 }
 
 Cost depthwise_cost(const Problem& problem) {
-  const Sizes s(problem);
+  const ConvolutionSizes s(problem);
   // Along short filters with no dilation, each load serves several taps.
   const bool slides =
       problem.estimate(s.shape.kernel.back()) <= 7 && s.shape.geometry.dilations.back() == 1;
@@ -150,7 +99,7 @@ Claim narrow_conditions(const Problem& problem) {
 }
 
 Cost narrow_cost(const Problem& problem) {
-  const Sizes s(problem);
+  const ConvolutionSizes s(problem);
   const bool slides = s.shape.kernel.back() == 3 && s.shape.geometry.dilations.back() == 1;
   // The wider the stride, the fewer taps share each vector of the image.
   const double stride = problem.estimate(s.shape.geometry.strides.back());
@@ -160,88 +109,6 @@ Cost narrow_cost(const Problem& problem) {
                             kCyclesPerWeight * s.depth * s.groups * s.filters);
 }
 
-std::optional<rt::WinogradCut> cut_of(const ConvolutionShape& shape, int tile) {
-  return winograd_cut(tile, shape.kernel, shape.geometry.strides);
-}
-
-Claim fits_winograd(const ConvolutionShape& shape, int tile) {
-  const std::optional<rt::WinogradCut> cut = cut_of(shape, tile);
-  if (shape.is_planar || !cut || cut->axes[2].kernel <= cut->axes[2].stride) {
-    return Claim::no("it takes channels-last images, and windows that overlap along the width");
-  }
-  if (tile == 2 && std::ranges::any_of(cut->axes, [](const rt::WinogradAxis& axis) {
-        return axis.pieces() * axis.taps() != axis.kernel;
-      })) {
-    return Claim::no("it takes filters that fall into pieces of three taps");
-  }
-  if (shape.group_channels.constant().value_or(0) < 1 ||
-      mod(shape.group_channels, rt::kWinogradChannelGrain) != 0) {
-    return Claim::no(
-        fmt::format("it takes channels in multiples of {}", rt::kWinogradChannelGrain));
-  }
-  return has_whole_panels(shape);
-}
-
-template <int kTile>
-Claim winograd_conditions(const Problem& problem) {
-  constexpr int64_t kMostForLargeTiles = 256 * 256;
-  constexpr int64_t kMostForEachTile = 36 * 1024;
-  constexpr double kMostGrowth = 9;
-  constexpr double kFewWeights = 1 << 19;
-  const ConvolutionShape shape(problem.trace, problem.operation);
-  if (Claim claim = fits_winograd(shape, kTile);
-      claim.refusal || problem.operation.is<prim::Winograd>()) {
-    return claim;
-  }
-  if (problem.tuning.precision.is_strict) {
-    return Claim::no("--strict-math forbids it");
-  }
-  const rt::WinogradCut cut = *cut_of(shape, kTile);
-  if (kTile > 2 && cut.is_square() &&
-      problem.estimate(shape.group_channels * shape.group_filters()) > kMostForLargeTiles) {
-    return Claim::no("in so wide a layer it would lose too much to rounding");
-  }
-  const double weights = problem.estimate(shape.depth() * shape.filters);
-  if (problem.estimate(cut.points() * cut.pieces() * shape.group_channels * shape.filters) >
-      std::max(kMostGrowth * weights, kFewWeights)) {
-    return Claim::no("the transformed weights would be too large");
-  }
-  return problem.estimate(cut.points() * cut.pieces() * shape.group_channels) > kMostForEachTile
-             ? Claim::no("its scratch memory would outgrow the cache")
-             : Claim::yes();
-}
-
-/// How many tiles cover one image.
-double winograd_tiles(const Problem& problem, const ConvolutionShape& shape,
-                      const rt::WinogradCut& cut) {
-  double tiles = 1;
-  for (int axis = 0; axis < shape.spatial(); ++axis) {
-    const double output = problem.estimate(shape.output[axis]);
-    const double dilation = problem.estimate(shape.geometry.dilations[axis]);
-    const double span = dilation * cut.axes[axis + 3 - shape.spatial()].tile;
-    tiles *= std::floor(output / span) * dilation + std::min(dilation, std::fmod(output, span));
-  }
-  return tiles;
-}
-
-template <int kTile>
-Cost winograd_cost(const Problem& problem) {
-  constexpr double kCyclesPerPiece = 16;
-  const Sizes s(problem);
-  const rt::WinogradCut cut = *cut_of(s.shape, kTile);
-  const auto points = static_cast<double>(cut.points());
-  const auto pieces = static_cast<double>(cut.pieces());
-  const double per_vector = cut.is_square() && kTile > 2 ? 7 : 5;
-  const double transforms =
-      per_vector * (pieces * s.vectors(s.channels) + 0.7 * s.vectors(s.filters));
-  const double depth = pieces * s.channels;
-  const double product = 1.1 * depth * tile_cycles(s.panel_vectors(s.filters));
-  const double tile = points * (transforms + product) + kCyclesPerPiece * (pieces + 1);
-  return for_each_image(problem, s,
-                        s.groups * (winograd_tiles(problem, s.shape, cut) * tile +
-                                    kCyclesPerWeight * points * depth * s.filters));
-}
-
 Claim direct_conditions(const Problem& problem) {
   const int spatial = problem.result().rank() - 2;
   return spatial >= 1 && spatial <= 3 ? Claim::yes()
@@ -249,7 +116,7 @@ Claim direct_conditions(const Problem& problem) {
 }
 
 Cost direct_cost(const Problem& problem) {
-  const Sizes s(problem);
+  const ConvolutionSizes s(problem);
   const ConvolutionShape& shape = s.shape;
   const int last = shape.spatial() - 1;
   const double slices = last == 2 ? problem.estimate(shape.output[0]) : 1;
@@ -396,15 +263,10 @@ template <int kTile>
 KernelRow winograd(std::string_view name, std::string_view entry) {
   KernelRow row = patches(name, DType::F32, entry);
   row.encoding = Encoding::winograd(kTile);
-  row.conditions = winograd_conditions<kTile>;
-  row.cost = winograd_cost<kTile>;
+  row.conditions = [](const Problem& p) { return winograd_conditions(p, kTile); };
+  row.cost = [](const Problem& p) { return winograd_cost(p, kTile); };
+  row.scratch = [](const Problem& p) { return winograd_scratch(p, kTile); };
   row.separable_part = SeparablePart::None;
-  row.scratch = [](const Problem& p) {
-    const ConvolutionShape shape(p.trace, p.operation);
-    const rt::WinogradCut cut = *cut_of(shape, kTile);
-    return Expr(rt::winograd_scratch_bytes(cut.pieces() * *shape.group_channels.constant(), kTile,
-                                           cut.points()));
-  };
   return row;
 }
 
