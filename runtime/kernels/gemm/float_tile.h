@@ -17,11 +17,13 @@ void blocked_product(const Workers& workers, const MatMulArguments& arguments,
 
 /// The depth is summed in groups, each from zero, which keeps the error of a long sum small.
 struct SumGroups {
-  explicit SumGroups(int64_t depth) : depth(depth), count(ceil_div(depth, kBlockDepth)) {}
+  explicit SumGroups(int64_t depth, int64_t grain = kPanel)
+      : depth(depth), grain(grain), count(ceil_div(depth, kBlockDepth / grain * grain)) {}
 
-  Range operator[](int64_t index) const { return part_of(depth, kPanel, count, index); }
+  Range operator[](int64_t index) const { return part_of(depth, grain, count, index); }
 
   int64_t depth;
+  int64_t grain;
   int64_t count;
 };
 
@@ -30,6 +32,8 @@ struct SumGroups {
 ///   Storage      the type in which `at(arguments, column, depth)` finds a panel, or void if
 ///                panels exist only as copies
 ///   copy(arguments, matrix, to, column, depth)   writes part of a panel as [depth, kPanel] of T
+///   copy_scales(arguments, to, step, column, depth)   if the copy is of integers: writes a row of
+///                scales for each group of the packing, and those groups are then what is summed
 template <class T, class Panels>
 class FloatTile {
  public:
@@ -47,18 +51,19 @@ class FloatTile {
         matrix_(task.matrix),
         rows_(task.rows.count),
         width_(TileShape<T>::panels_for(rows_)),
-        groups_(arguments_.depth),
+        groups_(arguments_.depth, kIsScaled ? arguments_.packing.group : kPanel),
         streams_(streams(arguments_, rows_)),
         deepest_(rows_ <= kRows ? kBlockDepth : deepest_slice(product.l1_bytes)),
         interleaves_(rows_ > kRows && task.columns.count > kColumnsThatRepayCopying &&
                      !reads_second_cache(product.l1_bytes) && can_interleave<T>(rows_)),
         copied_(memory.take<T>(streams_ ? 0 : width_ * kPanel * deepest_)),
-        begun_(memory.take<T>(deepest_ < kBlockDepth ? rows_ * width_ * kPanel : 0)),
+        scales_(memory.take<float>(kIsScaled ? deepest_ / groups_.grain * width_ * kPanel : 0)),
+        begun_(memory.take<T>(!kIsScaled && deepest_ < kBlockDepth ? rows_ * width_ * kPanel : 0)),
         interleaved_(memory.take<T>(interleaves_ ? rows_ * kBlockDepth : 0)) {}
 
   Walk walk() const {
     return {.depth = groups_.depth,
-            .grain = kPanel,
+            .grain = groups_.grain,
             .parts = streams_ ? smaller(groups_.count, 1) : groups_.count,
             .unit = 1,
             .width = width_,
@@ -90,6 +95,7 @@ class FloatTile {
  private:
   using Storage = typename Panels::Storage;
   static constexpr bool kIsPacked = !std::is_void_v<Storage>;
+  static constexpr bool kIsScaled = requires { &Panels::copy_scales; };
   static constexpr int64_t kRows = TileShape<T>::kRows;
   static constexpr int64_t kColumnsThatRepayCopying = 4 * kPanel;
   static constexpr int64_t kMostTilesNearMemory = 5;
@@ -113,15 +119,15 @@ class FloatTile {
     }
     const int64_t step =
         is_near_memory ? 3 * width_ * kPanel : (width_ * kPanel + 2 * kRows) * 16 / 15;
-    const int64_t fitting = l1_bytes / (step * int64_t{sizeof(T)}) / kPanel * kPanel;
-    return smaller(larger(fitting, kPanel), kBlockDepth);
+    const int64_t fitting = smaller(l1_bytes / (step * int64_t{sizeof(T)}), kBlockDepth);
+    return larger(fitting / groups_.grain, 1) * groups_.grain;
   }
 
   template <class Visit>
   void for_each_slice(int64_t depth, const Visit& visit) const {
     const int64_t slices = depth <= deepest_ ? 1 : ceil_div(depth, deepest_);
     for (int64_t index = 0; index < slices; ++index) {
-      visit(part_of(depth, kPanel, slices, index));
+      visit(part_of(depth, groups_.grain, slices, index));
     }
   }
 
@@ -143,7 +149,7 @@ class FloatTile {
   /// A group that is too deep for the cache goes on from the sums that the slice before it left.
   void multiply_slice(const Pass<T>& pass, Range slice) const {
     const Range depth{pass.depth.first + slice.first, slice.count};
-    const bool is_last = slice.first + slice.count == pass.depth.count;
+    const bool is_last = kIsScaled || slice.first + slice.count == pass.depth.count;
     Strip<T> strip{.left = pass.left.data + slice.first * (interleaves_ ? rows_ : 1),
                    .left_row_step = pass.left.row_step,
                    .left_depth_step = 1,
@@ -152,7 +158,7 @@ class FloatTile {
                    .result = is_last ? pass.result : begun_,
                    .result_row_step = is_last ? pass.result_step : pass.panels * kPanel,
                    .depth = depth.count,
-                   .accumulate = is_last && pass.depth.first > 0,
+                   .accumulate = is_last && (kIsScaled ? depth : pass.depth).first > 0,
                    .upcoming = nullptr,
                    .begun = slice.first > 0 ? begun_ : nullptr};
     if constexpr (std::is_same_v<Storage, T>) {
@@ -166,8 +172,19 @@ class FloatTile {
                      pass.column + panel * kPanel, depth);
       }
     }
-    interleaves_ ? rt::multiply<Layout::Interleaved>(strip, rows_, pass.panels)
-                 : rt::multiply<Layout::Strided>(strip, rows_, pass.panels);
+    if constexpr (kIsScaled) {
+      for (int64_t panel = 0; panel < pass.panels; ++panel) {
+        Panels::copy_scales(arguments_, scales_ + panel * kPanel, pass.panels * kPanel,
+                            pass.column + panel * kPanel, depth);
+      }
+      strip.scales = scales_;
+      strip.group = groups_.grain;
+      interleaves_ ? multiply_scaled<Layout::Interleaved>(strip, rows_, pass.panels)
+                   : multiply_scaled<Layout::Strided>(strip, rows_, pass.panels);
+    } else {
+      interleaves_ ? rt::multiply<Layout::Interleaved>(strip, rows_, pass.panels)
+                   : rt::multiply<Layout::Strided>(strip, rows_, pass.panels);
+    }
   }
 
   const MatMulArguments& arguments_;
@@ -179,6 +196,7 @@ class FloatTile {
   int64_t deepest_;
   bool interleaves_;
   T* copied_;
+  float* scales_;
   T* begun_;
   T* interleaved_;
 };

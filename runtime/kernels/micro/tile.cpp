@@ -5,23 +5,9 @@
 namespace symtrace::rt {
 namespace {
 
-/// Left to itself, g++ 12 lets some products overwrite a factor, and then spills a sum.
-template <class V>
-[[gnu::always_inline]] inline void add_product(V& sum, V a, V b) {
-#if defined(__FMA__) && !defined(SYMTRACE_LANES)
-  if constexpr (std::is_same_v<V, Floats>) {
-    V total = sum;
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
-    sum = total;
-    return;
-  }
-#endif
-  sum = multiply_add(a, b, sum);
-}
-
 /// Multiplies `tiles` tiles of kRows rows, from row `first` on. Prefetches go out along the depth,
 /// `fetch_step` bytes further for each step, so that they spread over the whole strip.
-template <class Storage, Layout kLayout, int kRows, int kPanels>
+template <class Storage, Layout kLayout, bool kIsScaled, int kRows, int kPanels>
 [[gnu::flatten]] void multiply_tiles(const Strip<Storage>& strip, int64_t first, int64_t tiles,
                                      const char*& fetch_cursor, int64_t fetch_step) {
   using T = Sum<Storage>;
@@ -30,8 +16,7 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
   // A single tile streams a cache line of each f32 panel at each step; the others take less.
   constexpr int kStepsPerFetch =
       kLayout == Layout::Strided ? 4 / sizeof(Storage) + sizeof(Storage) / 8 : 2;
-  // Rows are interleaved where a strip is to stay in the first cache, and the next must not evict
-  // it.
+  // With interleaved rows a strip stays in the first cache, and the next must not evict it.
   constexpr int kLocality = kIsInterleaved ? 2 : 3;
   const int64_t panel_step = strip.right_panel_step;
   const int64_t left_step = kIsInterleaved ? 1 : strip.left_depth_step;
@@ -41,12 +26,7 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
   const bool is_dense = kRun * fetch_step > kAlignment;
   const char* fetch = fetch_cursor;
   for (int64_t top = first; top < first + tiles * kRows; top += kRows) {
-    Vector<T> sums[kRows][kVectors] = {};
-    if (kLayout != Layout::ByColumn && std::is_same_v<Storage, T> && strip.begun != nullptr) {
-      for_each_sum<kRows, kVectors>([&](int row, int v) {
-        sums[row][v] = load(strip.begun + ((top + row) * kVectors + v) * kLanes);
-      });
-    }
+    Vector<T> sums[kRows][kVectors];
     const T* left = strip.left + top * (kIsInterleaved ? round_up(strip.depth, kRun) : row_step);
     const Storage* right = strip.right;
     const auto step = [&] {
@@ -66,51 +46,85 @@ template <class Storage, Layout kLayout, int kRows, int kPanels>
       left += left_step;
       right += kPanel;
     };
-    for (int64_t runs = strip.depth / kRun; runs > 0; --runs) {
+    const auto add_steps = [&](int64_t depth) {
+      for (int64_t runs = depth / kRun; runs > 0; --runs) {
 #pragma GCC unroll 4
-      for (int64_t done = 0; done < kRun; ++done) {
-        if (kLayout != Layout::ByColumn && done % kStepsPerFetch == 0 && (done == 0 || is_dense)) {
+        for (int64_t done = 0; done < kRun; ++done) {
+          if (kLayout != Layout::ByColumn && done % kStepsPerFetch == 0 &&
+              (done == 0 || is_dense)) {
 #pragma GCC unroll 4
-          for (int panel = 0; panel < kPanels; ++panel) {
-            __builtin_prefetch(fetch + panel * panel_step * int64_t{sizeof(Storage)}, 0, kLocality);
+            for (int panel = 0; panel < kPanels; ++panel) {
+              __builtin_prefetch(fetch + panel * panel_step * int64_t{sizeof(Storage)}, 0,
+                                 kLocality);
+            }
+            fetch += (is_dense ? kStepsPerFetch : kRun) * fetch_step;
           }
-          fetch += (is_dense ? kStepsPerFetch : kRun) * fetch_step;
+          step();
         }
+        left += kIsInterleaved ? (kRows - 1) * kRun : 0;
+      }
+      for (int64_t rest = depth % kRun; rest > 0; --rest) {
         step();
       }
-      left += kIsInterleaved ? (kRows - 1) * kRun : 0;
+    };
+    const auto each_result = [&](const auto& body) {
+      T* line = strip.result + top * strip.result_row_step;
+      const int64_t line_step = strip.result_row_step;
+      const int64_t result_panel_step = kIsScaled ? kPanel : strip.result_panel_step;
+      for_each_sum<kRows, kVectors>([&](int row, int v) {
+        line = row > 0 && v == 0 ? opaque(line + line_step) : line;
+        body(sums[row][v], v, line + in_panels(v, result_panel_step));
+      });
+    };
+    const auto clear = [&] {
+      for_each_sum<kRows, kVectors>([&](int row, int v) { sums[row][v] = Vector<T>{}; });
+    };
+    if constexpr (kIsScaled) {
+      if (!strip.accumulate) {
+        each_result([](const Floats& /*sum*/, int /*v*/, float* at) { store(at, Floats{}); });
+      }
+      const float* scales = strip.scales;
+      for (int64_t rest = strip.depth; rest > 0; rest -= strip.group, scales += kPanels * kPanel) {
+        clear();
+        add_steps(smaller(rest, strip.group));
+        Floats factors[kVectors];
+        for_each_sum<1, kVectors>(
+            [&](int /*row*/, int v) { factors[v] = load(scales + v * kLanes); });
+        each_result([&](Floats sum, int v, float* at) {
+          store(at, multiply_add(sum, factors[v], load(at)));
+        });
+      }
+    } else {
+      clear();
+      if (kLayout != Layout::ByColumn && std::is_same_v<Storage, T> && strip.begun != nullptr) {
+        for_each_sum<kRows, kVectors>([&](int row, int v) {
+          sums[row][v] = load(strip.begun + ((top + row) * kVectors + v) * kLanes);
+        });
+      }
+      add_steps(strip.depth);
+      each_result([accumulate = strip.accumulate](Vector<T> sum, int /*v*/, T* at) {
+        store(at, accumulate ? load(at) + sum : sum);
+      });
     }
-    for (int64_t rest = strip.depth % kRun; rest > 0; --rest) {
-      step();
-    }
-    T* result = strip.result + top * strip.result_row_step;
-    const int64_t result_step = strip.result_row_step;
-    const int64_t result_panel_step = strip.result_panel_step;
-    const bool accumulate = strip.accumulate;
-    for_each_sum<kRows, kVectors>([&](int row, int v) {
-      result = row > 0 && v == 0 ? opaque(result + result_step) : result;
-      T* at = result + in_panels(v, result_panel_step);
-      store(at, accumulate ? load(at) + sums[row][v] : sums[row][v]);
-    });
   }
   fetch_cursor = fetch;
 }
 
-template <class Storage, Layout kLayout, int kRows = TileShape<Sum<Storage>>::kRows,
+template <class Storage, Layout kLayout, bool kIsScaled, int kRows = TileShape<Sum<Storage>>::kRows,
           int kPanels = TileShape<Sum<Storage>>::panels_for(kRows)>
 auto tile_function(int64_t rows, int64_t panels) {
   if constexpr (kRows >
                 (kLayout == Layout::Interleaved ? TileShape<Sum<Storage>>::kLeastInterleaved : 1)) {
     if (rows < kRows && kPanels == TileShape<Sum<Storage>>::panels_for(kRows)) {
-      return tile_function<Storage, kLayout, kRows - 1>(rows, panels);
+      return tile_function<Storage, kLayout, kIsScaled, kRows - 1>(rows, panels);
     }
   }
   if constexpr (kPanels > 1) {
     if (panels < kPanels) {
-      return tile_function<Storage, kLayout, kRows, kPanels - 1>(rows, panels);
+      return tile_function<Storage, kLayout, kIsScaled, kRows, kPanels - 1>(rows, panels);
     }
   }
-  return &multiply_tiles<Storage, kLayout, kRows, kPanels>;
+  return &multiply_tiles<Storage, kLayout, kIsScaled, kRows, kPanels>;
 }
 
 template <class T, int kRows = TileShape<T>::kRows>
@@ -133,19 +147,30 @@ void interleave_tile(T* to, const T* from, int64_t row_step, int64_t rows, int64
   }
 }
 
-}  // namespace
-
-template <Layout kLayout, class Storage>
-void multiply(const Strip<Storage>& strip, int64_t rows, int64_t panels) {
+template <Layout kLayout, bool kIsScaled, class Storage>
+void multiply_rows(const Strip<Storage>& strip, int64_t rows, int64_t panels) {
   const auto [tiles, short_rows, tall_tiles] = TileRows(rows, TileShape<Sum<Storage>>::kRows);
   const bool fetches = strip.upcoming != nullptr;
   const auto* fetch = reinterpret_cast<const char*>(fetches ? strip.upcoming : strip.right);
   const int64_t step = fetches ? ceil_div(kPanel * sizeof(Storage), tiles) : 0;
   if (tall_tiles > 0) {
-    tile_function<Storage, kLayout>(short_rows + 1, panels)(strip, 0, tall_tiles, fetch, step);
+    tile_function<Storage, kLayout, kIsScaled>(short_rows + 1, panels)(strip, 0, tall_tiles, fetch,
+                                                                       step);
   }
-  tile_function<Storage, kLayout>(short_rows, panels)(strip, tall_tiles * (short_rows + 1),
-                                                      tiles - tall_tiles, fetch, step);
+  tile_function<Storage, kLayout, kIsScaled>(short_rows, panels)(
+      strip, tall_tiles * (short_rows + 1), tiles - tall_tiles, fetch, step);
+}
+
+}  // namespace
+
+template <Layout kLayout, class Storage>
+void multiply(const Strip<Storage>& strip, int64_t rows, int64_t panels) {
+  multiply_rows<kLayout, false>(strip, rows, panels);
+}
+
+template <Layout kLayout>
+void multiply_scaled(const Strip<float>& strip, int64_t rows, int64_t panels) {
+  multiply_rows<kLayout, true>(strip, rows, panels);
 }
 
 template <class T>
@@ -167,6 +192,8 @@ template void multiply<Layout::Strided>(const Strip<double>&, int64_t, int64_t);
 template void multiply<Layout::Interleaved>(const Strip<float>&, int64_t, int64_t);
 template void multiply<Layout::Interleaved>(const Strip<double>&, int64_t, int64_t);
 template void multiply<Layout::ByColumn>(const Strip<float>&, int64_t, int64_t);
+template void multiply_scaled<Layout::Strided>(const Strip<float>&, int64_t, int64_t);
+template void multiply_scaled<Layout::Interleaved>(const Strip<float>&, int64_t, int64_t);
 template void interleave(float*, const float*, int64_t, int64_t, int64_t);
 template void interleave(double*, const double*, int64_t, int64_t, int64_t);
 

@@ -69,6 +69,20 @@ template <class V>
   return value;
 }
 
+/// Left to itself, g++ 12 lets some products overwrite a factor, and then spills a sum.
+template <class V>
+[[gnu::always_inline]] inline void add_product(V& sum, V a, V b) {
+#if defined(__FMA__) && !defined(SYMTRACE_LANES)
+  if constexpr (std::is_same_v<V, Floats>) {
+    V total = sum;
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+    sum = total;
+    return;
+  }
+#endif
+  sum = multiply_add(a, b, sum);
+}
+
 /// How the left factor lies. In the last two, a tile finds its rows at constant offsets.
 enum class Layout : uint8_t {
   Strided,
@@ -93,12 +107,19 @@ struct Strip {
   int64_t result_panel_step = kPanel;
   /// Sums to go on from, as [rows, panels * kPanel], or null for zeros.
   const Sum<Storage>* begun = nullptr;
+  /// For `multiply_scaled`, as [groups, panels * kPanel], and the depth of a group.
+  const float* scales = nullptr;
+  int64_t group = 0;
 };
 
 /// `panels` is at most panels_for(rows). Storage narrower than float is widened in registers, and
 /// is for the strided layout only. An interleaved factor needs `can_interleave`.
 template <Layout kLayout, class Storage>
 void multiply(const Strip<Storage>& strip, int64_t rows, int64_t panels);
+
+/// The same, but each group is summed from zero, and added to the result times its scales.
+template <Layout kLayout>
+void multiply_scaled(const Strip<float>& strip, int64_t rows, int64_t panels);
 
 /// How many steps of the depth lie together in an interleaved left factor.
 inline constexpr int64_t kRun = 4;

@@ -25,14 +25,14 @@ constexpr int half_with(int bits, int part) {
 }
 
 template <int kBits>
-[[gnu::always_inline]] inline Floats weight_in(Bits half, int part, Floats scale) {
+[[gnu::always_inline]] inline Floats weight_in(Bits half, int part) {
   if constexpr (kBits == 16) {
     return __builtin_bit_cast(Floats, half);
   } else {
     const int low = place_in_word(kBits, part) % 16;
     const auto base = static_cast<float>(1 << (23 - low));
     const uint32_t mask = ((1U << kBits) - 1) << low | __builtin_bit_cast(uint32_t, base);
-    return (__builtin_bit_cast(Floats, half & mask) - (base + stored_zero(kBits))) * scale;
+    return __builtin_bit_cast(Floats, half & mask) - (base + stored_zero(kBits));
   }
 }
 
@@ -40,21 +40,28 @@ template <int kBits>
 template <int kBits, int kRows, int kVectors>
 [[gnu::always_inline]] inline void multiply_word(Floats (&sums)[kRows][kVectors], const float* left,
                                                  int64_t left_step, const char* words,
-                                                 int64_t panel_bytes,
-                                                 const Floats (&scales)[kVectors]) {
+                                                 int64_t panel_bytes) {
   Bits halves[kVectors];
-  for_each_sum<32 / kBits, kVectors>([&](int part, int v) {
-    if (part == 0 || half_with(kBits, part) != half_with(kBits, part - 1)) {
-      // With 16 registers, none is left to hold a word for its next half.
-      words = kLanes < 16 && v == 0 ? opaque(words) : words;
-      const char* at = words + v / kVectorsPerPanel * panel_bytes;
-      halves[v] = pinned(half_of<kBits>(load_words(at + v % kVectorsPerPanel * sizeof(Words)),
-                                        half_with(kBits, part)));
-    }
-    const Floats weight = weight_in<kBits>(halves[v], part, scales[v]);
-    for_each_sum<kRows, 1>([&](int row, int /*v*/) {
-      sums[row][v] =
-          pinned(multiply_add(splat(left[row * left_step + part]), weight, sums[row][v]));
+  Floats weights[kVectors];
+  for_each_sum<32 / kBits, 1>([&](int part, int /*v*/) {
+    const bool begins_half = part == 0 || half_with(kBits, part) != half_with(kBits, part - 1);
+    // With 16 registers, none is left to hold a word for its next half.
+    words = begins_half && kLanes < 16 ? opaque(words) : words;
+    for_each_sum<1, kVectors>([&](int /*row*/, int v) {
+      const char* at =
+          words + v / kVectorsPerPanel * panel_bytes + v % kVectorsPerPanel * sizeof(Words);
+      if (begins_half) {
+        halves[v] = pinned(half_of<kBits>(load_words(at), half_with(kBits, part)));
+      }
+      weights[v] = weight_in<kBits>(halves[v], part);
+      if constexpr (kRows < kVectors) {
+        for_each_sum<kRows, 1>([&](int row, int /*v*/) {
+          add_product(sums[row][v], splat(left[row * left_step + part]), weights[v]);
+        });
+      }
+    });
+    for_each_sum < kRows<kVectors ? 0 : kRows, kVectors>([&](int row, int v) {
+      add_product(sums[row][v], splat(left[row * left_step + part]), weights[v]);
     });
   });
 }
@@ -71,28 +78,37 @@ template <int kBits, int kRows, int kPanels>
       panel + packing.words_offset() + strip.depth.first / kParts * Packing::kRowBytes;
   const float* const left = strip.left;
   const int64_t left_step = strip.left_step;
-  Floats sums[kRows][kVectors] = {};
-  for (int64_t at = strip.depth.first, group = at / packing.group; at < end; ++group) {
-    Floats scales[kVectors] = {};
-    for_each_sum<kBits == 16 ? 0 : 1, kVectors>([&](int /*row*/, int v) {
-      const char* const own = panel + v / kVectorsPerPanel * panel_bytes;
-      scales[v] =
-          load_scales(packing.scale_bytes, own, group * kPanel + v % kVectorsPerPanel * kLanes);
+  const int64_t result_panel_step = strip.spacing * kPanel;
+  const auto each_result = [&](const auto& body) {
+    float* line = opaque(strip.result + first_panel * result_panel_step);
+    for_each_sum<kRows, kVectors>([&](int row, int v) {
+      line = row > 0 && v == 0 ? opaque(line + strip.result_step) : line;
+      body(row, v, line + in_panels(v, result_panel_step));
     });
-    const int64_t stop = kBits == 16 ? end : smaller(end, (group + 1) * packing.group);
+  };
+  if (strip.depth.first == 0) {
+    each_result([](int /*row*/, int /*v*/, float* to) { store(to, Floats{}); });
+  }
+  for (int64_t at = strip.depth.first, group = at / packing.group; at < end; ++group) {
+    Floats sums[kRows][kVectors] = {};
+    const int64_t stop = kBits == 16 ? end : smaller(end, at + packing.group);
     for (; at < stop; at += kParts, words += Packing::kRowBytes) {
       for_each_sum<kPanels, 1>([&](int index, int /*v*/) {
         __builtin_prefetch(words + index * panel_bytes + kStreamLead / kPanels);
       });
-      multiply_word<kBits>(sums, left + at, left_step, words, panel_bytes, scales);
+      multiply_word<kBits>(sums, left + at, left_step, words, panel_bytes);
     }
+    Floats scales[kVectors];
+    for_each_sum<1, kVectors>([&](int /*row*/, int v) {
+      const char* const own = panel + v / kVectorsPerPanel * panel_bytes;
+      scales[v] = kBits == 16 ? splat(1.0F)
+                              : load_scales(packing.scale_bytes, own,
+                                            group * kPanel + v % kVectorsPerPanel * kLanes);
+    });
+    each_result([&](int row, int v, float* to) {
+      store(to, multiply_add(sums[row][v], scales[v], load(to)));
+    });
   }
-  const int64_t result_panel_step = strip.spacing * kPanel;
-  float* const result = strip.result + first_panel * result_panel_step;
-  for_each_sum<kRows, kVectors>([&](int row, int v) {
-    float* to = result + row * strip.result_step + in_panels(v, result_panel_step);
-    store(to, strip.depth.first > 0 ? load(to) + sums[row][v] : sums[row][v]);
-  });
 }
 
 /// To save code, a tile is as wide as it can be, or one panel.
@@ -126,22 +142,15 @@ template <int kBits>
   constexpr int kParts = 32 / kBits;
   const int64_t next_strip = panels_for(kTileRows) * packing.panel_bytes();
   const char* words = panel + packing.words_offset() + depth.first / kParts * Packing::kRowBytes;
-  const int64_t end = depth.first + depth.count;
-  for (int64_t at = depth.first, group = at / packing.group; at < end; ++group) {
-    Floats scales[kVectorsPerPanel] = {};
-    for (int v = 0; v < kVectorsPerPanel && kBits != 16; ++v) {
-      scales[v] = load_scales(packing.scale_bytes, panel, group * kPanel + v * kLanes);
-    }
-    for (const int64_t stop = smaller(end, (group + 1) * packing.group); at < stop; at += kParts) {
-      __builtin_prefetch(words + next_strip, 0, 2);
-      for_each_sum<kVectorsPerPanel, kParts>([&](int v, int part) {
-        const Bits half =
-            half_of<kBits>(load_words(words + v * sizeof(Words)), half_with(kBits, part));
-        store(to + part * kPanel + v * kLanes, weight_in<kBits>(half, part, scales[v]));
-      });
-      words += Packing::kRowBytes;
-      to += kParts * kPanel;
-    }
+  for (int64_t done = 0; done < depth.count; done += kParts) {
+    __builtin_prefetch(words + next_strip, 0, 2);
+    for_each_sum<kVectorsPerPanel, kParts>([&](int v, int part) {
+      const Bits half =
+          half_of<kBits>(load_words(words + v * sizeof(Words)), half_with(kBits, part));
+      store(to + part * kPanel + v * kLanes, weight_in<kBits>(half, part));
+    });
+    words += Packing::kRowBytes;
+    to += kParts * kPanel;
   }
 }
 

@@ -1,5 +1,6 @@
 // Widens quantised weights to f32: into a panel for many rows, or in the registers of a tile for a
-// few. Both make the same weights and sums, to the bit.
+// few. Integers are summed as they are, and a
+// group's scale multiplies its sum. Both ways give the same bits.
 #pragma once
 
 #include "runtime/kernels/micro/tile.h"
@@ -14,7 +15,7 @@ void widen_panel(const Packing& packing, const char* panel, float* to, Range dep
 /// Enough sums to hide the latency of FMA, and few enough to leave registers for the widening.
 constexpr int64_t widened_panels_for(int64_t rows) {
   const int64_t fitting = kAccumulators * 2 / 3 / kVectorsPerPanel / rows;
-  return fitting >= 4 && kVectorsPerPanel == 1 ? 4 : (fitting >= 2 ? 2 : 1);
+  return fitting >= 4 ? (kVectorsPerPanel == 1 ? 4 : 3) : (fitting >= 2 ? 2 : 1);
 }
 
 /// A few rows, and the panels that stream past them. They are `spacing` panels apart.
@@ -25,7 +26,7 @@ struct WidenedStrip {
   const Packing& packing;
   const char* panel;
   int64_t spacing;
-  /// Its sums are added to the result, unless it is the first.
+  /// Whole groups. Its sums are added to the result, unless it is the first.
   Range depth;
   float* result;
   int64_t result_step;

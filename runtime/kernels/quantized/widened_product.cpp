@@ -18,6 +18,21 @@ struct WidenedPanels {
   }
 };
 
+template <int kBits>
+struct IntegerPanels : WidenedPanels<kBits> {
+  static void copy_scales(const MatMulArguments& arguments, float* to, int64_t step, int64_t column,
+                          Range depth) {
+    const Packing& packing = arguments.packing;
+    const char* const panel = panel_at(arguments, column);
+    const int64_t end = ceil_div(depth.first + depth.count, packing.group);
+    for (int64_t group = depth.first / packing.group; group < end; ++group, to += step) {
+      for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
+        store(to + lane, load_scales(packing.scale_bytes, panel, group * kPanel + lane));
+      }
+    }
+  }
+};
+
 /// The block driver's tile for a few rows, which widens the weights in registers.
 template <int kBits>
 class WideningTile {
@@ -31,7 +46,7 @@ class WideningTile {
       : arguments_(product.arguments),
         rows_(task.rows.count),
         tiles_(ceil_div(rows_, kTileRows)),
-        groups_(arguments_.depth),
+        groups_(arguments_.depth, kBits == 16 ? kPanel : arguments_.packing.group),
         padded_(memory.take<float>(rows_ * padded_step())) {}
 
   Walk walk() const {
@@ -88,8 +103,9 @@ void multiply_widening(const Workers& workers, const MatMulArguments& arguments,
                        LeftFactor<float> left) {
   const bool streams = arguments.rows <= kMostWideningRows && arguments.depth > 0 &&
                        fits_left_buffer(arguments.rows, arguments.depth);
+  using Panels = std::conditional_t<kBits == 16, WidenedPanels<kBits>, IntegerPanels<kBits>>;
   streams ? multiply_blocks<WideningTile<kBits>>(workers, arguments, left)
-          : multiply_blocks<FloatTile<float, WidenedPanels<kBits>>>(workers, arguments, left);
+          : multiply_blocks<FloatTile<float, Panels>>(workers, arguments, left);
 }
 
 }  // namespace

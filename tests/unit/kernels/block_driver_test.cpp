@@ -56,6 +56,13 @@ struct PackedRight {
   Fenced<char> weights;
 };
 
+/// Groups that a model's own scales may have.
+template <int kBits>
+void check_widened(MatMulArguments arguments, const Fenced<float>& right, int64_t group) {
+  const PackedRight packed(arguments, right, kBits, group);
+  check_rows(widened_product<kBits>, arguments);
+}
+
 template <int kBits>
 void check_quantized(MatMulArguments arguments, const Fenced<float>& right, int64_t group) {
   const PackedRight packed(arguments, right, kBits, group);
@@ -88,6 +95,7 @@ TEST_CASE("a row of a product has the same bits in any block") {
     check_rows(strided_product<float>, arguments);
     check_quantized<4>(arguments, right, 32);
     check_quantized<8>(arguments, right, 64);
+    check_widened<8>(arguments, right, pick(random, {96, 384}));
     check_quantized<16>(arguments, right, 16);
     arguments.right = {halves.data(), DType::BF16};
     check_rows(packed_product<BFloat16>, arguments);
