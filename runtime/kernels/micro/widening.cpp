@@ -5,9 +5,9 @@ namespace {
 
 using Bits = Vector<uint32_t>;
 
-/// An integer becomes the low digits of a float's mantissa, which saves converting it. This has the
-/// bits of every exponent that is needed, so one mask picks an integer and its exponent.
-constexpr uint32_t kExponents = 0x9eU << 23U;
+/// An integer becomes the low digits of a float's mantissa, which saves converting it. With these
+/// bits set, one mask picks an integer and its exponent.
+constexpr uint32_t kExponents = 0xffU << 23U;
 
 /// One half of each word, as `weight_in` wants it.
 template <int kBits>
@@ -30,9 +30,10 @@ template <int kBits>
     return __builtin_bit_cast(Floats, half);
   } else {
     const int low = place_in_word(kBits, part) % 16;
-    const auto base = static_cast<float>(1 << (23 - low));
+    const float base = static_cast<float>(1 << (23 - low)) * kWidenedUnit<kBits>;
     const uint32_t mask = ((1U << kBits) - 1) << low | __builtin_bit_cast(uint32_t, base);
-    return __builtin_bit_cast(Floats, half & mask) - (base + stored_zero(kBits));
+    return __builtin_bit_cast(Floats, half & mask) -
+           (base + stored_zero(kBits) * kWidenedUnit<kBits>);
   }
 }
 
@@ -101,9 +102,8 @@ template <int kBits, int kRows, int kPanels>
     Floats scales[kVectors];
     for_each_sum<1, kVectors>([&](int /*row*/, int v) {
       const char* const own = panel + v / kVectorsPerPanel * panel_bytes;
-      scales[v] = kBits == 16 ? splat(1.0F)
-                              : load_scales(packing.scale_bytes, own,
-                                            group * kPanel + v % kVectorsPerPanel * kLanes);
+      scales[v] =
+          widened_scales<kBits>(packing, own, group * kPanel + v % kVectorsPerPanel * kLanes);
     });
     each_result([&](int row, int v, float* to) {
       store(to, multiply_add(sums[row][v], scales[v], load(to)));

@@ -27,7 +27,7 @@ struct IntegerPanels : WidenedPanels<kBits> {
     const int64_t end = ceil_div(depth.first + depth.count, packing.group);
     for (int64_t group = depth.first / packing.group; group < end; ++group, to += step) {
       for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
-        store(to + lane, load_scales(packing.scale_bytes, panel, group * kPanel + lane));
+        store(to + lane, widened_scales<kBits>(packing, panel, group * kPanel + lane));
       }
     }
   }
