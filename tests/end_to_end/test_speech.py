@@ -135,6 +135,15 @@ def test_a_stop_ends_the_whole_recording(model, beams):
     assert beams > 1 or made.text == whole.partition(stop)[0]
 
 
+def test_a_passage_that_is_cut_short_ends_with_the_recording(model):
+    [letter] = model.tokenize("a", special_tokens=False)
+    times = dict.fromkeys(range(ZERO + 1, ZERO + 51), -99)
+    options = {"timestamps": True, "logit_bias": times | {ZERO: 50, letter: 30}}
+    for cut in {"max_new_tokens": 3}, {"stop": "aa"}:
+        [passage] = model.generate(RECORDINGS[1], details=True, **cut, **options).segments
+        assert (passage["start"], passage["end"]) == (0, 0.43)
+
+
 def test_a_seed_gives_one_text_among_others(model):
     options = {"temperature": 1.0, "tokens": True}
     alone = model.generate(LONG, seed=1, **options)

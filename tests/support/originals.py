@@ -152,11 +152,18 @@ def assert_speech(ours, source, recordings, max_new_tokens=None, **options):
         assert found.tokens == tokens + [tokenizer.eos_token_id] * (found.finish_reason == "end")
         assert found.text == tokenizer.decode(tokens, skip_special_tokens=True)
         if options.get("timestamps"):
-            assert found.segments == [
-                {name: round(float(segment[name]), 2) for name in ("start", "end")}
-                | {"text": tokenizer.decode(segment["tokens"], skip_special_tokens=True)}
-                for segment in made["segments"][0]
-            ]
+            zero, seconds = (
+                model.generation_config.no_timestamps_token_id + 1,
+                len(each) // 160 / 100,
+            )
+            wanted = []
+            for segment in made["segments"][0]:
+                start, end = (round(float(segment[name]), 2) for name in ("start", "end"))
+                if not (segment["tokens"] > zero).any():  # the original lets it end in the padding
+                    end = max(start, min(end, seconds))
+                text = tokenizer.decode(segment["tokens"], skip_special_tokens=True)
+                wanted.append({"start": start, "end": end, "text": text})
+            assert found.segments == wanted
 
 
 def generated(source, prompt, **options):

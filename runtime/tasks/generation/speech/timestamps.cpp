@@ -75,6 +75,9 @@ Division Timestamps::divide(Tokens written, size_t first_frame, size_t frames) c
         std::find_if(written.rbegin(), written.rend(), [&](Token at) { return has(at); });
     const bool is_closed = last != written.rend() && *last != zero;
     add(0, written.size(), 0, is_closed ? *last - zero : timestamps_in(frames));
+    if (Passage& only = division.passages.back(); !is_closed) {
+      only.end = std::clamp(duration, only.start, only.end);
+    }
   } else if (has(written.back()) && !has(written[written.size() - 2])) {  // the rest is silent
     add(first, written.size(), written[first] - zero, written.back() - zero);
   } else {  // the last passage is unfinished, and the next window begins with it

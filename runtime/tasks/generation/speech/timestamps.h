@@ -20,6 +20,8 @@ struct Timestamps {
   Token end = 0;
   /// The latest of a window's first timestamp, counted from `zero`.
   std::optional<size_t> latest_first;
+  /// Of the recording, in seconds. A passage that no timestamp closes ends there at the latest.
+  double duration = std::numeric_limits<double>::infinity();
 
   bool has(Token token) const { return token >= zero; }
   /// Bans what may not follow `written`, the window's tokens so far.

@@ -227,8 +227,10 @@ std::unique_ptr<Transcript> Whisper::transcribe(std::span<const float> samples,
       is_long || options.timestamps.value_or(parts.speech["return_timestamps"].boolean_or(false));
   if (parts.no_timestamps) {
     const std::vector<Token>& ends = order.policy->end_ids;
+    const size_t hundredths = samples.size() * 100 / parts.rate;
     plan.timestamps = {*parts.no_timestamps + 1, ends.empty() ? 0 : std::max(ends[0], 0),
-                       number_in<size_t>(parts.speech["max_initial_timestamp_index"])};
+                       number_in<size_t>(parts.speech["max_initial_timestamp_index"]),
+                       static_cast<double>(hundredths) / 100};
   } else if (plan.writes_timestamps) {
     refuse(
         "{} timestamps, for which the model's generation_config.json has no "
