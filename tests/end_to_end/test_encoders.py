@@ -77,6 +77,7 @@ def test_tokens_are_those_of_the_original(tiny, embedder):
         ("sentences", lambda model: model.encode([], prompt="", prompt_name="query"), "got both"),
         ("sentences", lambda model: model.encode("a", prompt_name="query\0"), "prompt_name: got"),
         ("sentences", lambda model: model.detokenize([1, -2]), "token 1: got -2"),
+        ("sentences", lambda model: model.detokenize([1, 99999]), "token 1: got 99999, which"),
         ("sentences", lambda model: model.detokenize([2**31]), "token 0: got 2147483648"),
         ("sentences", lambda model: model.detokenize([[1]]), r"token 0: got \[1\]"),
         ("sentences", lambda model: model.detokenize("a"), "got a str, expected a list of ids"),

@@ -7,6 +7,7 @@
 #include "runtime/tasks/encoders/ctc.h"
 #include "runtime/tasks/encoders/image_encoder.h"
 #include "runtime/tasks/encoders/text_encoder.h"
+#include "runtime/tasks/generation/generator.h"
 
 using namespace symtrace::tasks;
 using enum TaskKind;
@@ -151,6 +152,21 @@ const Text& tokenizer_of(const symtrace_pretrained* model) {
   return *text;
 }
 
+/// A decoder's scores may be padded beyond its tokenizer. It can write those ids, which spell
+/// nothing.
+void refuse_unknown_ids(const symtrace_pretrained& model, Tokens ids) {
+  const Tokenizer& tokenizer = tokenizer_of(&model).tokenizer();
+  const auto* generator = dynamic_cast<const Generator*>(model.task.get());
+  const size_t scored = generator != nullptr ? generator->vocabulary() : 0;
+  for (size_t at = 0; at < ids.size(); ++at) {
+    if (static_cast<size_t>(ids[at]) >= scored && tokenizer.token_of(ids[at]).empty() &&
+        tokenizer.id_of("") != ids[at]) {
+      refuse("token {}: got {}, which the tokenizer does not know; the model's ids end at {}", at,
+             ids[at], std::max(scored, tokenizer.size()) - 1);
+    }
+  }
+}
+
 }  // namespace
 
 symtrace_status symtrace_encode_texts(const symtrace_pretrained* model, const symtrace_text* texts,
@@ -239,6 +255,9 @@ symtrace_status symtrace_pretrained_detokenize(const symtrace_pretrained* model,
     }
     const auto* speller = dynamic_cast<CtcSpeller*>(required(model, "the model").task.get());
     auto made = std::make_unique<Results>(1, 0);
+    if (speller == nullptr) {
+      refuse_unknown_ids(*model, ids);
+    }
     made->set_text(0, speller != nullptr
                           ? speller->spell(ids)
                           : tokenizer_of(model).decode(ids, keeps_special_tokens == 0));
