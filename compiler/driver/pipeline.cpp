@@ -143,6 +143,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
     return claimant_traits(executors, trace, operation).is_tuned;
   };
   const bool optimizes = any_has(executors, &ExecutorTraits::specializes);
+  const bool is_for_gpu = any_has(executors, &ExecutorTraits::runs_on_gpu);
   advance(Trace(trace));
   advance(remove_batching(trace));
   advance(remove_mutation(trace));
@@ -172,14 +173,15 @@ Trace lower_trace(Trace trace, const Executors& executors,
     advance_if_changed(convolve_before_enlarging(trace, is_tuned));
   }
   if (optimizes) {
-    advance_if_changed(merge_products(trace, is_tuned, remarks));
+    advance_if_changed(merge_products(trace, is_tuned, is_for_gpu, remarks));
   }
   // Before layouts spread, so that the permutations around planar convolutions cancel.
   advance(arrange_images(trace, executors));
   advance(choose_layouts(trace));
   advance(simplify(trace));
   if (any_has(executors, &ExecutorTraits::needs_staged_reductions)) {
-    advance(stage_reductions(trace));  // after layouts, which say what lies side by side
+    // After layouts, which say what lies side by side.
+    advance(stage_reductions(trace, is_for_gpu));
   }
   advance_if_changed(postpone_updates(trace));
   advance(prepare_weights(trace, executors));

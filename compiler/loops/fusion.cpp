@@ -38,9 +38,12 @@ class Fuser {
 
   /// Works backwards, so that each kernel has asked for what it loads before that is reached.
   Fusion run() {
-    for (const auto& [value, use] : library_) {
-      if (use.takes_epilogue) {
-        attach_epilogue(value);
+    // Pairs come first, since anything but their own epilogue would read them in short runs.
+    for (const bool pairs : {true, false}) {
+      for (const auto& [value, use] : library_) {
+        if (use.takes_epilogue && halves_of(value).empty() != pairs) {
+          attach_epilogue(value);
+        }
       }
     }
     Fusion fusion;
@@ -137,12 +140,38 @@ class Fuser {
            users_[value].size() == 1 && producer(*users_[value].begin()).is<prim::Concat>();
   }
 
+  /// The two slices that part a product's alternating columns, if nothing else reads it.
+  std::vector<Value> halves_of(Value product) {
+    if (!library_.at(product).takes_pairs || users_[product].size() != 1) {
+      return {};
+    }
+    const Value pairs = *users_[product].begin();
+    const std::vector<Value> halves(users_[pairs].begin(), users_[pairs].end());
+    const Shape& matrix = trace_.type(product).shape;
+    const auto is_half = [&](int index) {
+      return producer(halves[index]).primitive == Primitive(prim::Slice{2, index, 1, 1}) &&
+             !stored_.contains(halves[index]);
+    };
+    const bool matches =
+        matrix.size() == 2 && producer(pairs).is<prim::Reshape>() &&
+        trace_.type(pairs).shape ==
+            Shape{matrix[0], floor_div(matrix[1], 2 * kPairedColumns), 2, kPairedColumns} &&
+        mod(matrix[1], 2 * kPairedColumns) == 0 && !stored_.contains(pairs) && halves.size() == 2 &&
+        is_half(0) && is_half(1);
+    return matches ? halves : std::vector<Value>();
+  }
+
   /// Follows a product through the pointwise operations that keep each element in its place, up to
   /// the last value that all of them flow into.
   void attach_epilogue(Value product) {
     Value root = product;
     std::set<Value> chain = {product};
-    std::set<Value> waiting = users_[product];
+    const std::vector<Value> halves = halves_of(product);
+    std::set<Value> waiting = halves.empty() ? users_[product] : std::set<Value>();
+    for (const Value half : halves) {
+      chain.insert({producer(half).operands[0], half});
+      waiting.insert(users_[half].begin(), users_[half].end());
+    }
     for (Value last = product;
          !waiting.empty() && !stored_.contains(last) && chain.size() < kMostMembers / 4;) {
       last = waiting.extract(waiting.begin()).value();
@@ -164,6 +193,7 @@ class Fuser {
     FusionGroup group{.root = root, .shares_among_rows = shares_among_rows_};
     if (const auto found = products_.find(root); found != products_.end()) {
       group.product = found->second;
+      group.halves = root != found->second ? halves_of(found->second) : std::vector<Value>();
       group.column_axes = library_.at(found->second).column_axes;
     }
     std::set<Value> exclusive;

@@ -29,6 +29,8 @@ struct LibraryUse {
   int column_axes = 1;
   /// Whether the epilogue's blocks may start or end in the middle of a panel.
   bool has_ragged_blocks = false;
+  /// Whether its blocks keep to `Epilogue::column_grain`, so that an epilogue can read pairs.
+  bool takes_pairs = false;
 };
 
 struct Kernel {

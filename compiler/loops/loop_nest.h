@@ -5,6 +5,9 @@
 
 namespace symtrace {
 
+/// Two products can share an epilogue if they are one whose columns alternate in runs of this many.
+inline constexpr int64_t kPairedColumns = 16;
+
 /// 0 <= counter < extent.
 struct Loop {
   Expr counter;
@@ -49,6 +52,9 @@ struct LoopNest {
   Expr output_offset;
   /// Whether the last loop suits vectors better than the loops of the reductions do.
   bool last_loop_is_inner = false;
+  /// Whether it is an epilogue over pairs of columns. It then has two Products, whose `expr` is 0
+  /// and 1.
+  bool reads_pairs = false;
   /// It is right only where these sizes fit in 64 bits, which the host code checks.
   Shape must_fit;
   /// Symbols, each with its value, that the host defines for this nest and the kernel's later ones.

@@ -54,14 +54,20 @@ class NestBuilder {
   }
 
   LoopNest epilogue() {
+    nest_.reads_pairs = !group_.halves.empty();
     const Shape shape = space_.shape_of(*group_.product);
-    const Shape matrix = {product(sublist(shape, 0, -group_.column_axes)),
-                          product(sublist(shape, -group_.column_axes))};
+    const Shape matrix = {
+        product(sublist(shape, 0, -group_.column_axes)),
+        floor_div(product(sublist(shape, -group_.column_axes)), nest_.reads_pairs ? 2 : 1)};
     const Coordinates at = {open(nest_.loops, matrix[0]), open(nest_.loops, matrix[1])};
-    nest_.nodes.push_back({.kind = Kind::Product,
-                           .dtype = trace_.type(*group_.product).dtype,
-                           .source = *group_.product,
-                           .counters = at});
+    given_ = nest_.reads_pairs ? group_.halves : std::vector{*group_.product};
+    for (const Value value : given_) {
+      nest_.nodes.push_back({.kind = Kind::Product,
+                             .dtype = trace_.type(value).dtype,
+                             .source = *group_.product,
+                             .expr = std::ssize(nest_.nodes),
+                             .counters = at});
+    }
     const Coordinates live = {matrix[0] == 1 ? 0 : at[0], matrix[1] == 1 ? 0 : at[1]};
     nest_.result =
         element(group_.root, space_.reshaped(live, matrix, space_.shape_of(group_.root)));
@@ -85,8 +91,8 @@ class NestBuilder {
   size_t element(Value value, const Coordinates& at) {
     // A norm reads its input three times, and from the cache. More than that would compound.
     constexpr size_t kMostVisits = 3;
-    if (value == group_.product) {
-      return 0;  // every path to it keeps the element's place
+    if (const auto found = std::ranges::find(given_, value); found != given_.end()) {
+      return found - given_.begin();  // every path to it keeps the element's place
     }
     auto& visits = visits_[value];
     for (const auto& [earlier, node] : visits) {
@@ -408,6 +414,7 @@ class NestBuilder {
   IndexSpace space_;
   LoopNest nest_;
   Shape corner_;
+  std::vector<Value> given_;  // what the first nodes of an epilogue are
   std::map<Value, std::vector<std::pair<Coordinates, size_t>>> visits_;
 };
 

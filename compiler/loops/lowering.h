@@ -16,6 +16,8 @@ struct FusionGroup {
   std::set<Value> free;
   /// A product that a library kernel computes. The members are then its epilogue.
   std::optional<Value> product;
+  /// If the epilogue is over pairs of columns: the two slices that part them.
+  std::vector<Value> halves;
   /// As in LibraryUse.
   int column_axes = 1;
   /// Whether the back end can hoist a node out of a second loop, besides the inner one.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/loops/loop_nest.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/rewriter.h"
@@ -24,12 +25,25 @@ struct Layer {
   std::map<const Operation*, size_t> absorbed;
 };
 
-using Group = std::vector<Layer>;
+struct Group {
+  std::vector<Layer> layers;
+  /// Whether they are two whose columns alternate, so that one epilogue can combine them.
+  bool is_pair = false;
+};
+
+/// A layer that the model has merged itself, whose two halves meet as gate and up projections do.
+struct Halved {
+  Layer layer;
+  /// The pointwise operations from the product to the slices, such as its bias.
+  std::vector<const Operation*> tail;
+  std::vector<const Operation*> slices;
+};
 
 class GroupFinder {
  public:
-  GroupFinder(const Trace& trace, const std::function<bool(const Operation&)>& is_mine)
-      : trace_(trace), is_mine_(is_mine), folded_(folded_values(trace)) {
+  GroupFinder(const Trace& trace, const std::function<bool(const Operation&)>& is_mine,
+              bool is_for_gpu)
+      : trace_(trace), is_mine_(is_mine), is_for_gpu_(is_for_gpu), folded_(folded_values(trace)) {
     for (const Value value : trace.returned()) {
       results_.insert(value);
     }
@@ -45,19 +59,25 @@ class GroupFinder {
   }
 
   const std::vector<Group>& groups() const { return groups_; }
+  const std::vector<Halved>& halved() const { return halved_; }
   /// How many share their input, but are better off alone.
   size_t left_alone() const { return left_alone_; }
 
  private:
-  /// A group ends at an attention. Otherwise the keys of every layer that attends to one encoder
-  /// would be held at once.
+  using Sharing = std::map<Value, std::vector<Layer>>;  // by their input
+
+  /// On a CPU a group ends at an attention. Otherwise the keys of every layer that attends to one
+  /// encoder would be held at once.
   void search(const Region& region) {
-    std::map<Value, Group> open;
+    Sharing open;
     for (const auto& operation : region.operations) {
-      if (std::optional<Layer> layer = layer_of(*operation)) {
-        open[operation->operands[0]].push_back(std::move(*layer));
-      } else if (operation->is<prim::Attention, prim::RaggedAttention, prim::PagedAttention,
-                               prim::MatMul>()) {
+      const std::optional<Layer> layer = layer_of(*operation);
+      if (std::optional<Halved> halved = layer && !is_for_gpu_ ? as_halved(*layer) : std::nullopt) {
+        halved_.push_back(std::move(*halved));
+      } else if (layer) {
+        open[operation->operands[0]].push_back(*layer);
+      } else if (!is_for_gpu_ && operation->is<prim::Attention, prim::RaggedAttention,
+                                               prim::PagedAttention, prim::MatMul>()) {
         close(std::exchange(open, {}));
       }
       for (const Region& inner : operation->regions) {
@@ -67,30 +87,108 @@ class GroupFinder {
     close(open);
   }
 
-  void close(const std::map<Value, Group>& open) {
-    for (const auto& [input, sharing] : open) {
-      if (sharing.size() == 1) {
+  void close(const Sharing& open) {
+    for (auto [input, layers] : open) {
+      if (layers.size() == 1) {
         continue;
       }
-      std::vector<Group> kinds;
-      for (Layer layer : sharing) {
-        const auto same = [&](const Group& group) {
-          return group[0].packing == layer.packing && group[0].dtype == layer.dtype &&
-                 trace_.type(group[0].weights).dtype == trace_.type(layer.weights).dtype;
-        };
-        if (is_mine_(*layer.product) && !is_tied(layer) && is_read_in_place(absorb_tail(layer))) {
-          const auto kind = std::find_if(kinds.begin(), kinds.end(), same);
-          (kind != kinds.end() ? *kind : kinds.emplace_back()).push_back(layer);
-        }
+      left_alone_ += layers.size();
+      std::erase_if(
+          layers, [&](const Layer& layer) { return !is_mine_(*layer.product) || is_tied(layer); });
+      if (!is_for_gpu_) {
+        take_pairs(layers);
       }
-      left_alone_ += sharing.size();
-      for (Group& group : kinds) {
-        if (group.size() > 1) {
-          left_alone_ -= group.size();
-          groups_.push_back(std::move(group));
-        }
+      take_side_by_side(layers);
+    }
+  }
+
+  void add(Group group) {
+    left_alone_ -= group.layers.size();
+    groups_.push_back(std::move(group));
+  }
+
+  bool are_alike(const Layer& a, const Layer& b) const {
+    return a.packing == b.packing && a.dtype == b.dtype &&
+           trace_.type(a.weights).dtype == trace_.type(b.weights).dtype;
+  }
+
+  /// Gate and up projections, which are next to one another among the layers of their input.
+  void take_pairs(std::vector<Layer>& layers) {
+    for (size_t index = 0; index + 1 < layers.size();) {
+      const Group pair{{layers[index], layers[index + 1]}, true};
+      const Value first = pair.layers[0].product->results[0];
+      const Value second = pair.layers[1].product->results[0];
+      if (are_alike(pair.layers[0], pair.layers[1]) && trace_.type(first) == trace_.type(second) &&
+          mod(trace_.type(first).shape[1], kPairedColumns) == 0 && meet(first, second)) {
+        add(pair);
+        layers.erase(layers.begin() + index, layers.begin() + index + 2);
+      } else {
+        ++index;
       }
     }
+  }
+
+  void take_side_by_side(const std::vector<Layer>& layers) {
+    std::vector<Group> kinds;
+    for (Layer layer : layers) {
+      // A GPU's products of floats have no epilogue to lose.
+      if (is_read_in_place(absorb_tail(layer)) || (is_for_gpu_ && !layer.packing)) {
+        const auto kind = std::ranges::find_if(
+            kinds, [&](const Group& group) { return are_alike(group.layers[0], layer); });
+        (kind != kinds.end() ? *kind : kinds.emplace_back()).layers.push_back(layer);
+      }
+    }
+    for (Group& group : kinds) {
+      if (group.layers.size() > 1) {
+        add(std::move(group));
+      }
+    }
+  }
+
+  std::optional<Halved> as_halved(const Layer& layer) {
+    constexpr size_t kLongestTail = 6;
+    Halved halved{layer};
+    Value value = layer.product->results[0];
+    const Expr columns = trace_.type(value).shape[1];
+    const auto is_pointwise = [&](const Operation* user) {
+      return user->is<prim::Map, prim::Convert, prim::Reshape>() &&
+             trace_.type(user->results[0]).rank() > 0 &&
+             trace_.type(user->results[0]).shape.back() == columns;
+    };
+    while (!results_.contains(value) && users_[value].size() == 1 &&
+           is_pointwise(users_[value][0]) && halved.tail.size() < kLongestTail) {
+      value = halved.tail.emplace_back(users_[value][0])->results[0];
+    }
+    halved.slices = users_[value];
+    const Expr half = floor_div(columns, 2);
+    const auto takes = [&](Expr start) {
+      const Primitive part = prim::Slice{trace_.type(value).rank() - 1, start, half, 1};
+      return halved.slices[0]->primitive == part || halved.slices[1]->primitive == part;
+    };
+    const bool matches = mod(columns, 2 * kPairedColumns) == 0 && !results_.contains(value) &&
+                         halved.slices.size() == 2 && takes(0) && takes(half) &&
+                         meet(halved.slices[0]->results[0], halved.slices[1]->results[0]) &&
+                         is_mine_(*layer.product) && !is_tied(layer);
+    return matches ? std::optional(halved) : std::nullopt;
+  }
+
+  /// Whether both flow, element by element, into one value, and nothing else reads what is between.
+  bool meet(Value first, Value second) {
+    constexpr int kFurthest = 48;  // within what fusion puts in an epilogue
+    std::set<Value> waiting = {first, second};
+    for (int step = 0; step < kFurthest && waiting.size() > 1; ++step) {
+      const Value value = waiting.extract(waiting.begin()).value();
+      if (results_.contains(value) || users_[value].empty()) {
+        return false;
+      }
+      for (const Operation* user : users_[value]) {
+        if (!user->is<prim::Map, prim::Convert, prim::Reshape>()) {
+          return false;
+        }
+        waiting.insert(user->results[0]);
+      }
+    }
+    return waiting.size() == 1;
   }
 
   std::optional<Layer> layer_of(const Operation& operation) const {
@@ -215,20 +313,25 @@ class GroupFinder {
 
   const Trace& trace_;
   const std::function<bool(const Operation&)>& is_mine_;
+  bool is_for_gpu_;
   std::unordered_set<Value> folded_;
   std::unordered_set<Value> results_;
   std::unordered_map<Value, std::vector<const Operation*>> users_;
   std::vector<Group> groups_;
+  std::vector<Halved> halved_;
   size_t left_alone_ = 0;
 };
 
 class Merger : public Rewriter {
  public:
-  Merger(const Trace& source, const std::vector<Group>& groups) : Rewriter(source) {
+  Merger(const Trace& source, const GroupFinder& found) : Rewriter(source) {
     builder().share_repeats();
-    for (const Group& group : groups) {
-      groups_[group[0].product] = &group;
-      for (const Layer& layer : group) {
+    for (const Halved& halved : found.halved()) {
+      halved_[halved.slices[0]] = halved_[halved.slices[1]] = &halved;
+    }
+    for (const Group& group : found.groups()) {
+      groups_[group.layers[0].product] = &group;
+      for (const Layer& layer : group.layers) {
         absorbed_.insert(layer.absorbed.begin(), layer.absorbed.end());
       }
     }
@@ -237,42 +340,95 @@ class Merger : public Rewriter {
  private:
   Tensors rewrite(const Operation& operation, const Tensors& operands) override {
     if (const auto found = groups_.find(&operation); found != groups_.end()) {
-      merge(*found->second, operands[0]);
+      merge(*found->second);
     }
     if (const auto found = columns_.find(&operation); found != columns_.end()) {
       return {found->second};
+    }
+    if (const auto found = halved_.find(&operation); found != halved_.end()) {
+      return {half_of(*found->second, *operation.as<prim::Slice>())};
     }
     const auto found = absorbed_.find(&operation);
     return found != absorbed_.end() ? Tensors{operands[found->second]} : keep(operation, operands);
   }
 
-  void merge(const Group& group, Tensor input) {
-    const Layer& first = group[0];
+  /// [columns, depth]. A linear layer's lie so, and joining them copies whole runs of memory.
+  Tensor weights_of(const Layer& layer) {
+    const Tensor own = lookup_ahead(layer.weights);
+    return layer.packing ? own : emit_simplified(builder(), prim::Permute{{1, 0}}, {own});
+  }
+
+  /// The product of `layer`, by other weights.
+  Tensor multiply(const Layer& layer, Tensor weights) {
+    const Tensor right =
+        layer.packing ? builder().emit(*layer.packing, {weights}) : transpose(weights, 0, 1);
+    return builder().emit(layer.product->primitive, {lookup(layer.product->operands[0]), right});
+  }
+
+  void merge(const Group& group) {
+    const Layer& first = group.layers[0];
     Tensors weights;
-    for (const Layer& layer : group) {
-      const Tensor own = lookup_ahead(layer.weights);
-      // A linear layer's lie with a column in each row, so this joins whole runs of memory.
-      weights.push_back(layer.packing ? own
-                                      : emit_simplified(builder(), prim::Permute{{1, 0}}, {own}));
+    for (const Layer& layer : group.layers) {
+      weights.push_back(weights_of(layer));
       if (layer.bias) {
         lookup_ahead(*layer.bias);
       }
     }
     builder().set_origin(first.product->origin);
-    const Tensor all = concat(weights, 0);
-    const Tensor right =
-        first.packing ? builder().emit(*first.packing, {all}) : transpose(all, 0, 1);
-    const Tensor result = convert(
-        with_tails(builder().emit(first.product->primitive, {input, right}), group), first.dtype);
+    const Tensor all = group.is_pair ? alternating(weights[0], weights[1]) : concat(weights, 0);
+    const Tensor result = convert(with_tails(multiply(first, all), group.layers), first.dtype);
     Expr start = 0;
-    for (size_t index = 0; index < group.size(); ++index) {
-      columns_[group[index].product] = slice(result, 1, start, weights[index].size(0));
-      start = start + weights[index].size(0);
+    for (size_t index = 0; index < weights.size(); ++index) {
+      const Expr columns = weights[index].size(0);
+      columns_[group.layers[index].product] = group.is_pair
+                                                  ? one_of_pair(result, static_cast<int>(index))
+                                                  : slice(result, 1, start, columns);
+      start = start + columns;
     }
   }
 
+  /// Each half emits the whole product, and the builder keeps one.
+  Tensor half_of(const Halved& halved, const prim::Slice& part) {
+    const Layer& layer = halved.layer;
+    builder().set_origin(layer.product->origin);
+    const Tensor weights = weights_of(layer);
+    const Tensor all =
+        alternating(slice(weights, 0, 0, part.length), slice(weights, 0, part.length, part.length));
+    Tensor half = one_of_pair(multiply(layer, all), part.start == 0 ? 0 : 1);
+    Value whole = layer.product->results[0];
+    for (const Operation* step : halved.tail) {
+      builder().set_origin(step->origin);
+      const Shape& shape = source().type(step->results[0]).shape;
+      const prim::Slice same{static_cast<int>(shape.size()) - 1, part.start, part.length, 1};
+      Tensors operands;
+      for (const Value operand : step->operands) {
+        operands.push_back(operand == whole ? half
+                                            : emit_simplified(builder(), same, {lookup(operand)}));
+      }
+      half = step->is<prim::Reshape>() ? reshape(half, replaced(shape, same.axis, part.length))
+                                       : builder().emit(step->primitive, operands);
+      whole = step->results[0];
+    }
+    return half;
+  }
+
+  /// Takes runs of rows from each of two matrices in turn.
+  static Tensor alternating(Tensor first, Tensor second) {
+    const Shape runs = {floor_div(first.size(0), kPairedColumns), kPairedColumns, first.size(1)};
+    return reshape(concat({reshape(first, runs), reshape(second, runs)}, 1),
+                   {2 * first.size(0), first.size(1)});
+  }
+
+  /// In the form that fusion looks for.
+  static Tensor one_of_pair(Tensor product, int index) {
+    const Expr rows = product.size(0);
+    const Expr runs = floor_div(product.size(1), 2 * kPairedColumns);
+    return reshape(slice(reshape(product, {rows, runs, 2, kPairedColumns}), 2, index, 1),
+                   {rows, runs * kPairedColumns});
+  }
+
   /// A layer without a bias gets -0, and one without a factor 1, which change no bit.
-  Tensor with_tails(Tensor product, const Group& group) {
+  Tensor with_tails(Tensor product, const std::vector<Layer>& group) {
     Tensors biases;
     Tensors factors;
     for (const Layer& layer : group) {
@@ -289,7 +445,8 @@ class Merger : public Rewriter {
                : product;
   }
 
-  std::map<const Operation*, const Group*> groups_;  // by their first product
+  std::map<const Operation*, const Group*> groups_;   // by their first product
+  std::map<const Operation*, const Halved*> halved_;  // by each of their slices
   std::map<const Operation*, size_t> absorbed_;
   std::map<const Operation*, Tensor> columns_;
 };
@@ -298,25 +455,29 @@ class Merger : public Rewriter {
 
 std::optional<Trace> merge_products(const Trace& trace,
                                     const std::function<bool(const Operation&)>& is_mine,
-                                    Remarks& remarks) {
-  const GroupFinder finder(trace, is_mine);
+                                    bool is_for_gpu, Remarks& remarks) {
+  const GroupFinder finder(trace, is_mine, is_for_gpu);
   size_t merged = 0;
   for (const Group& group : finder.groups()) {
-    merged += group.size();
+    merged += group.layers.size();
   }
   if (merged > 0) {
     remarks.push_back(
         {kTopic, counted(merged, "product"),
          fmt::format("{}, each with one pass over its input", finder.groups().size())});
   }
+  if (!finder.halved().empty()) {
+    remarks.push_back({kTopic, counted(finder.halved().size(), "product"),
+                       "merged by the model; one epilogue combines their halves"});
+  }
+  const bool changes = merged > 0 || !finder.halved().empty();
   if (finder.left_alone() > 0) {
     remarks.push_back({kTopic, counted(finder.left_alone(), "product"),
                        "apart, since merging would cost a pass or a copy"});
-  } else if (merged == 0) {
+  } else if (!changes) {
     remarks.push_back({kTopic, "none", "no two products by weights share an input"});
   }
-  return merged > 0 ? std::optional(Merger(trace, finder.groups()).run("merge products"))
-                    : std::nullopt;
+  return changes ? std::optional(Merger(trace, finder).run("merge products")) : std::nullopt;
 }
 
 }  // namespace symtrace

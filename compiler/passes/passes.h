@@ -51,18 +51,19 @@ void decline_to_unpad(const std::string& reason, bool skips_padding, Remarks& re
 std::optional<Trace> convolve_before_enlarging(
     const Trace& trace, const std::function<bool(const Operation&)>& is_mine);
 
-/// Makes one product of those by weights that share an input, and that `is_mine` picks.
+/// Makes one product of those by weights that share an input, and that `is_mine` picks. On a GPU
+/// the launches that this saves are worth a pass over the result. On a CPU it must cost none.
 std::optional<Trace> merge_products(const Trace& trace,
                                     const std::function<bool(const Operation&)>& is_mine,
-                                    Remarks& remarks);
+                                    bool is_for_gpu, Remarks& remarks);
 
 /// Moves permutations past the operations that use them. Every buffer is row-major, so this is
 /// what keeps images channels-last from one convolution to the next.
 Trace choose_layouts(const Trace& trace);
 
-/// Writes a large reduction with few results as two, so that all the CPU's threads share the first.
-/// The parts do not depend on the number of threads.
-Trace stage_reductions(const Trace& trace);
+/// Writes a large reduction with few results as two, so that all of a CPU's threads, or many of a
+/// GPU's blocks, share the first. The parts do not depend on the number of threads.
+Trace stage_reductions(const Trace& trace, bool is_for_gpu);
 
 /// Moves the update of a cache past the checks that come before its first reader. Only an update
 /// that no refusal can follow is done in place. Gives nothing if there is no such check.

@@ -1,6 +1,7 @@
 #include <algorithm>
+#include <bit>
 
-#include "compiler/loops/loop_nest.h"
+#include "compiler/loops/long_reductions.h"
 #include "compiler/passes/passes.h"
 #include "compiler/trace/rewriter.h"
 #include "compiler/trace/tensor_ops.h"
@@ -18,37 +19,45 @@ double estimate_of(Tensor x, const Axes& axes) {
   return x.builder->trace().estimate(product(permuted(x.shape(), axes)));
 }
 
-/// Reduces all of `axes` but the first, which it only shortens to a few parts.
-Tensor reduce_to_parts(Tensor x, Combiner how, Axes axes) {
-  constexpr int64_t kMostParts = 24;
-  constexpr int64_t kFewestParts = 8;
+/// Into how many parts an axis is cut.
+struct Parts {
+  /// The most in this range that divide the axis, if any does.
+  int64_t most;
+  int64_t fewest;
+  int64_t otherwise;
+};
+
+/// Reduces all of `axes` but the first, which it only shortens to some parts. An axis of size 1
+/// follows those.
+Tensor reduce_to_parts(Tensor x, Combiner how, Axes axes, Parts wanted) {
   Builder& builder = *x.builder;
   const int cut = axes[0];
   const Expr extent = x.size(cut);
-  Shape shape = x.shape();
   for (int& axis : axes) {
-    shape[axis++] = 1;
+    ++axis;
   }
-  int64_t parts = kMostParts;
-  while (parts >= kFewestParts && known_divisor(extent) % parts != 0) {
+  int64_t parts = wanted.most;
+  while (parts >= wanted.fewest && known_divisor(extent) % parts != 0) {
     --parts;
   }
   Tensor pieces;
-  if (parts >= kFewestParts) {
+  if (parts >= wanted.fewest) {
     const Shape split = {parts, floor_div(extent, parts)};
     pieces =
         reshape(x, joined(joined(sublist(x.shape(), 0, cut), split), sublist(x.shape(), cut + 1)));
   } else {
     // Slices would give `x` two users, and so it would be stored. The last element is repeated.
-    parts = kFewestParts;
+    parts = wanted.otherwise;
     const Expr length = ceil_div(extent, parts);
     const Tensor place =
         iota_along(builder, parts, 0, 2) * length + iota_along(builder, length, 1, 2);
     pieces = gather(x, cut, {minimum(place, max(extent - 1, 0))});
     const Shape spread = joined(place.shape(), Shape(x.rank() - cut - 1, 1));
-    pieces = how == Combiner::Sum ? where(reshape(place, spread) < extent, pieces, 0) : pieces;
+    if (how == Combiner::Sum || how == Combiner::Product) {
+      pieces = where(reshape(place, spread) < extent, pieces, how == Combiner::Sum ? 0 : 1);
+    }
   }
-  return reshape(reduce(pieces, how, axes), replaced(shape, cut, parts));
+  return reduce(pieces, how, axes);
 }
 
 struct FirstStage {
@@ -100,19 +109,12 @@ Tensor with_own_deviations(Tensor x) {
   return opposite * opposite;
 }
 
-std::optional<Tensor> in_stages(Builder& /*builder*/, const Operation& operation,
-                                const Tensors& operands) {
+/// `axes` are in order, and none has size 1.
+std::optional<Tensor> in_stages_for_cpu(Tensor x, Combiner how, const Axes& axes) {
   constexpr double kShortRun = 128;
   constexpr double kLeastRows = 64;
-  const auto* whole = operation.as<prim::Reduce>();
-  if (whole == nullptr || whole->how == Combiner::Product) {
-    return std::nullopt;
-  }
-  const Tensor x = operands[0];
-  Axes axes = whole->axes;
-  std::erase_if(axes, [&](int axis) { return x.size(axis) == 1; });
-  std::sort(axes.begin(), axes.end());
-  if (axes.empty()) {
+  constexpr Parts kParts{.most = 24, .fewest = 8, .otherwise = 8};
+  if (how == Combiner::Product) {
     return std::nullopt;
   }
   // The groups of a channels-last image: each channel is reduced first, so vectors span groups.
@@ -131,15 +133,55 @@ std::optional<Tensor> in_stages(Builder& /*builder*/, const Operation& operation
   }
   const FirstStage first = shared.value_or(FirstStage{rows});
   const Tensor terms = with_own_deviations(x);
-  return reduce(first.cuts ? reduce_to_parts(terms, whole->how, first.axes)
-                           : reduce(terms, whole->how, first.axes),
-                whole->how, axes);
+  const Tensor parts =
+      first.cuts ? remove_axes(reduce_to_parts(terms, how, first.axes, kParts), {first.axes[0] + 1})
+                 : reduce(terms, how, first.axes);
+  return reduce(parts, how, axes);
+}
+
+std::optional<Tensor> in_stages_for_gpu(Tensor x, Combiner how, const Axes& axes) {
+  constexpr int64_t kManyBlocks = 1024;
+  constexpr int64_t kShortestPart = 512;
+  const Trace& trace = x.builder->trace();
+  Shape result = x.shape();
+  std::for_each(axes.begin(), axes.end(), [&](int axis) { result[axis] = 1; });
+  const Expr extent = product(permuted(x.shape(), axes));
+  if (!is_long_and_narrow(trace, x.builder->facts(), extent, product(result))) {
+    return std::nullopt;
+  }
+  const auto results =
+      static_cast<uint64_t>(std::clamp(trace.estimate(product(result)), 1.0, 256.0));
+  int64_t parts = kManyBlocks / static_cast<int64_t>(std::bit_ceil(results));
+  if (extent.is_static() || !product(result).is_static()) {
+    parts =
+        static_cast<int64_t>(std::clamp<double>(trace.estimate(extent) / kShortestPart, 2, parts));
+  }
+  // The reduced axes become one, where the last of them lies.
+  Axes before = axis_range(0, axes.back());
+  std::erase_if(before, [&](int axis) { return std::ranges::count(axes, axis) > 0; });
+  const Axes after = axis_range(axes.back() + 1, x.rank());
+  const Tensor lines =
+      reshape(permute(with_own_deviations(x), joined(joined(before, axes), after)),
+              {product(permuted(x.shape(), before)), extent, product(permuted(x.shape(), after))});
+  const Tensor first = reduce_to_parts(lines, how, {1}, {parts, parts / 2 + 1, parts});
+  return reshape(reduce(first, how, {1}), result);
 }
 
 }  // namespace
 
-Trace stage_reductions(const Trace& trace) {
-  return rewrite(trace, "stage reductions", in_stages);
+Trace stage_reductions(const Trace& trace, bool is_for_gpu) {
+  const auto rule = [&](Builder& /*builder*/, const Operation& operation,
+                        const Tensors& operands) -> std::optional<Tensor> {
+    const auto* whole = operation.as<prim::Reduce>();
+    Axes axes = whole != nullptr ? whole->axes : Axes();
+    std::erase_if(axes, [&](int axis) { return operands[0].size(axis) == 1; });
+    std::sort(axes.begin(), axes.end());
+    if (axes.empty()) {
+      return std::nullopt;
+    }
+    return (is_for_gpu ? in_stages_for_gpu : in_stages_for_cpu)(operands[0], whole->how, axes);
+  };
+  return rewrite(trace, "stage reductions", rule);
 }
 
 }  // namespace symtrace

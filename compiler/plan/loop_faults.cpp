@@ -226,7 +226,7 @@ Fault fault_in_rounding(const Trace& trace, const Step& step) {
                : Fault("its units of work are not the rows that are to be rounded");
   }
   // The blocks of a product of integers start at every largest group.
-  return trace.type(maker.library_call->results[0]).shape.back() == shape[1] &&
+  return maker.nests[0].loops[1].extent == shape[1] &&
                  rt::kLargestGroup % quantize.as<prim::Quantize>()->group == 0
              ? std::nullopt
              : Fault("its blocks split the groups that are to be rounded");

@@ -1,4 +1,4 @@
-"""Padding and unread rows are skipped, and products are merged, only where no result changes."""
+"""Padding and unread rows are skipped only where no result changes."""
 
 import re
 
@@ -176,27 +176,6 @@ def test_a_live_infinity_stays_out_of_the_skipped_rows(tmp_path, reader):
 def test_skip_padding_says_when_it_cannot_act(tmp_path, demo_export):
     done = symtracec(demo_export, "-o", tmp_path / "model.so", "--skip-padding")
     assert "--skip-padding changes nothing, since" in done.stdout + done.stderr
-
-
-def test_products_merge_unless_an_epilogue_or_a_copy_would_become_a_pass(tmp_path):
-    class Model(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.layers = nn.ModuleList(nn.Linear(WIDTH, 24, bias=index != 1) for index in range(7))
-
-        def forward(self, x, y, z):
-            q, k, v = (layer(x)[None, None] for layer in self.layers[:3])
-            attended = F.scaled_dot_product_attention(q * 0.5, k, v)
-            gated = F.silu(self.layers[3](y)) * self.layers[4](y)
-            return attended, gated, self.layers[5](z), self.layers[6](z)
-
-    model = Model()
-    path = export(tmp_path, model, tuple(torch.randn(3, 5, WIDTH)), [{0: Dim("n")}] * 3)
-    compiled, topics, _ = explained(path)
-    assert "3 products: 1," in topics["merged products"]
-    assert "4 products: apart" in topics["merged products"]
-    for rows in (1, 5, 70):
-        assert_matches_eager(compiled, model, *torch.randn(3, rows, WIDTH))
 
 
 class Served(nn.Module):

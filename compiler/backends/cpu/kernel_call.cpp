@@ -77,6 +77,11 @@ void KernelCall::write(const std::string& head, std::string_view closer,
       host_.body().line("const ThenQuantize<{}> then_rounding{{{}, rounding}};", storage, value);
       value = "then_rounding.epilogue()";
     }
+    if (name == "epilogue" && kernel_.nests[0].reads_pairs) {
+      host_.include("gemm/pairs.h");
+      host_.body().line("const InPairs in_pairs{{{}}};", value);
+      value = "in_pairs.epilogue()";
+    }
   }
   CodeWriter& out = host_.body();
   out.open("{}", head);

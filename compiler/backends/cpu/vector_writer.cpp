@@ -168,7 +168,10 @@ std::string VectorWriter::value_of(size_t index) {
     return reduce(index);
   }
   if (node.kind == Kind::Product) {
-    return fmt::format("load(product + ({} - begin), lanes)", scalar(nest_.loops[1].counter));
+    const std::string column = scalar(nest_.loops[1].counter) + " - begin";
+    return nest_.reads_pairs ? fmt::format("load(product + place_in_pairs({}, {}), lanes)", column,
+                                           scalar(node.expr))
+                             : fmt::format("load(product + ({}), lanes)", column);
   }
   if (node.kind == Kind::Map && node.function == Function::Power && is_float(node.dtype) &&
       nest_.nodes[node.operands[0]].kind == Kind::Scalar &&

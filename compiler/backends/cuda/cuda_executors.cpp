@@ -88,7 +88,10 @@ class CudaExecutor : public GpuExecutor {
   explicit CudaExecutor(Tuning tuning) : GpuExecutor("cuda", std::move(tuning)) {}
 
   ExecutorTraits traits() const override {
-    return {.runs_on_gpu = true, .is_tuned = true, .specializes = true};
+    return {.runs_on_gpu = true,
+            .is_tuned = true,
+            .specializes = true,
+            .needs_staged_reductions = true};
   }
   bool schedules(std::string_view claimant) const override {
     return claimant == "cuda" || claimant == "cublas" || claimant == "cudnn";
@@ -100,7 +103,7 @@ class CudaExecutor : public GpuExecutor {
   }
 
   Trace prepare(Trace trace, const Picks& is_mine) const override {
-    return split_reductions(inline_concatenations(GpuExecutor::prepare(std::move(trace), is_mine)));
+    return inline_concatenations(GpuExecutor::prepare(std::move(trace), is_mine));
   }
 
   void schedule(const Assignment& given, Schedule& schedule) const override {

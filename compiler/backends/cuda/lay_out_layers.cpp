@@ -1,4 +1,4 @@
-// Lays out the weights of layers, and merges those that share their input.
+// Lays out the weights of layers.
 #include "compiler/backends/cuda/layers.h"
 
 #include "compiler/trace/rewriter.h"
@@ -48,10 +48,7 @@ class LayerPlanner : public Rewriter {
         Layer layer = finder.after(*operation, true, /*takes_wide_bias=*/true);
         layer = layer.bias && !constants_.contains(*layer.bias) ? finder.after(*operation, false)
                                                                 : layer;
-        auto& group = groups_[{operation->operands[0], layer.bias.has_value(),
-                               trace.type(layer.result).dtype}];
-        group.push_back(layer);
-        group_of_[layer.result] = &group;
+        layers_[layer.result] = layer;
       }
     }
   }
@@ -131,51 +128,17 @@ class LayerPlanner : public Rewriter {
 
   void begin() override { builder().share_repeats(); }
 
-  /// A later layer's weights are needed before the pass has reached them.
-  Tensor constant(Value value) {
-    std::set<Value> order;
-    for (std::vector<Value> pending = {value}; !pending.empty();) {
-      const Value next = pending.back();
-      pending.pop_back();
-      if (order.insert(next).second) {
-        pending = joined(std::move(pending), source().producer(next)->operands);
-      }
+  Tensor multiplied(const Layer& layer) {
+    const TensorType& type = source().type(layer.result);
+    builder().set_origin(layer.product->origin);
+    const Tensor weights = by_column(lookup(layer.product->operands[1]));
+    Tensor result = builder().emit(prim::MatMul{},
+                                   {lookup(layer.product->operands[0]), seen_transposed(weights)});
+    if (layer.bias) {
+      const Tensor bias = convert(lookup(*layer.bias), weights.dtype());
+      result = result + widen(seen_transposed(reshape(bias, {weights.size(0), 1})));
     }
-    std::map<Value, Tensor> copies;
-    for (const Value each : order) {
-      Tensors operands;
-      for (const Value operand : source().producer(each)->operands) {
-        operands.push_back(copies.at(operand));
-      }
-      copies[each] = builder().emit(source().producer(each)->primitive, operands);
-    }
-    return copies.at(value);
-  }
-
-  /// Each layer of a group emits the whole, and the builder keeps one.
-  Tensor merged(const std::vector<Layer>& group, Value wanted) {
-    Tensors weights;
-    Tensors biases;
-    Expr start = 0;
-    Expr columns = 0;
-    for (const Layer& layer : group) {
-      weights.push_back(by_column(constant(layer.product->operands[1])));
-      if (layer.bias) {
-        const Tensor bias = convert(constant(*layer.bias), weights.back().dtype());
-        biases.push_back(reshape(bias, {weights.back().size(0), 1}));
-      }
-      start = layer.result == wanted ? columns : start;
-      columns = columns + weights.back().size(0);
-    }
-    const TensorType& type = source().type(wanted);
-
-    builder().set_origin(group[0].product->origin);
-    Tensor all = builder().emit(prim::MatMul{}, {lookup(group[0].product->operands[0]),
-                                                 seen_transposed(concat(weights, 0))});
-    all =
-        convert(biases.empty() ? all : all + widen(seen_transposed(concat(biases, 0))), type.dtype);
-    builder().set_origin(source().producer(wanted)->origin);
-    return reshape(slice(all, 1, start, type.shape.back()), type.shape);
+    return reshape(convert(result, type.dtype), type.shape);
   }
 
   Tensors rewrite(const Operation& operation, const Tensors& operands) override {
@@ -185,18 +148,16 @@ class LayerPlanner : public Rewriter {
     if (operation.results.size() == 1 && affines_.contains(operation.results[0])) {
       return {folded(affines_.at(operation.results[0]))};
     }
-    const auto group =
-        operation.results.size() == 1 ? group_of_.find(operation.results[0]) : group_of_.end();
-    return group != group_of_.end() ? Tensors{merged(*group->second, group->first)}
-                                    : keep(operation, operands);
+    const auto layer =
+        operation.results.size() == 1 ? layers_.find(operation.results[0]) : layers_.end();
+    return layer != layers_.end() ? Tensors{multiplied(layer->second)} : keep(operation, operands);
   }
 
   std::set<Value> constants_;
   bool for_cudnn_;
   std::set<const Operation*> convolutions_;
   std::map<Value, Affine> affines_;  // by their last values
-  std::map<std::tuple<Value, bool, DType>, std::vector<Layer>> groups_;
-  std::map<Value, const std::vector<Layer>*> group_of_;
+  std::map<Value, Layer> layers_;    // by their results
 };
 
 }  // namespace

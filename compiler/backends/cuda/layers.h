@@ -52,8 +52,8 @@ class LayerFinder {
 };
 
 /// Stores the weights of the products that `is_mine` picks as [columns, depth], which suits our own
-/// kernels too, and merges the layers that share their input. `for_cudnn` makes convolutions give
-/// their operands' type, and with `folds_scales` their weights take over a batch norm.
+/// kernels too. `for_cudnn` makes convolutions give their operands' type, and with `folds_scales`
+/// their weights take over a batch norm.
 Trace lay_out_layers(const Trace& trace, const std::function<bool(const Operation&)>& is_mine,
                      bool for_cudnn, bool folds_scales);
 

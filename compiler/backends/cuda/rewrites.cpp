@@ -1,8 +1,8 @@
 #include "compiler/backends/cuda/rewrites.h"
 
 #include <algorithm>
-#include <bit>
 
+#include "compiler/loops/long_reductions.h"
 #include "compiler/trace/rewriter.h"
 #include "compiler/trace/tensor_ops.h"
 
@@ -36,72 +36,6 @@ Tensor chosen_from(const Tensors& pieces, int axis, Expr extent) {
   return convert(*result, pieces[0].dtype());
 }
 
-/// From here on one block takes longer than a second launch.
-constexpr int64_t kLongReduction = 1 << 15;
-constexpr int64_t kFewResults = 64;
-
-/// Proofs decide where they can, since an example is often far smaller than what follows.
-bool is_long_and_narrow(const Trace& trace, const Facts& facts, Expr elements, Expr results) {
-  return facts.range(results).high <= kFewResults
-             ? facts.range(elements).high >= kLongReduction
-             : trace.estimate(elements) >= kLongReduction &&
-                   modest_estimate(trace, results) <= kFewResults;
-}
-
-/// [outer, extent, inner] as [outer, parts, length, inner], filled up with what changes no result.
-Tensor in_parts(Tensor x, Combiner how, int64_t most_parts) {
-  Builder& builder = *x.builder;
-  const Expr extent = x.size(1);
-  for (int64_t parts = most_parts; parts > most_parts / 2; --parts) {
-    if (known_divisor(extent) % parts == 0) {
-      return reshape(x, {x.size(0), parts, floor_div(extent, parts), x.size(2)});
-    }
-  }
-  const Expr length = ceil_div(extent, most_parts);
-  const Tensor place =
-      iota_along(builder, most_parts, 0, 2) * length + iota_along(builder, length, 1, 2);
-  const Tensor pieces = gather(x, 1, {minimum(place, max(extent - 1, 0))});
-  return how == Combiner::Max || how == Combiner::Min
-             ? pieces
-             : where(insert_axis(place, 2) < extent, pieces, how == Combiner::Sum ? 0 : 1);
-}
-
-std::optional<Tensor> in_two_stages(Builder& builder, const Operation& operation,
-                                    const Tensors& operands) {
-  constexpr int64_t kManyBlocks = 1024;
-  constexpr int64_t kShortestPart = 512;
-  const auto* whole = operation.as<prim::Reduce>();
-  if (whole == nullptr || whole->axes.empty() || whole->how > Combiner::Min) {
-    return std::nullopt;
-  }
-  const Tensor x = operands[0];
-  Axes reduced = whole->axes;
-  std::sort(reduced.begin(), reduced.end());
-  Shape result = x.shape();
-  std::for_each(reduced.begin(), reduced.end(), [&](int axis) { result[axis] = 1; });
-  const Expr extent = product(permuted(x.shape(), reduced));
-  const Trace& trace = builder.trace();
-  if (!is_long_and_narrow(trace, builder.facts(), extent, product(result))) {
-    return std::nullopt;
-  }
-  const auto results =
-      static_cast<uint64_t>(std::clamp(trace.estimate(product(result)), 1.0, 256.0));
-  int64_t parts = kManyBlocks / static_cast<int64_t>(std::bit_ceil(results));
-  if (extent.is_static() || !product(result).is_static()) {
-    parts =
-        static_cast<int64_t>(std::clamp<double>(trace.estimate(extent) / kShortestPart, 2, parts));
-  }
-  // The reduced axes become one, where the last of them lies.
-  Axes before = axis_range(0, reduced.back());
-  std::erase_if(before, [&](int axis) { return std::ranges::count(reduced, axis) > 0; });
-  const Axes after = axis_range(reduced.back() + 1, x.rank());
-  const Tensor lines =
-      reshape(permute(x, joined(joined(before, reduced), after)),
-              {product(permuted(x.shape(), before)), extent, product(permuted(x.shape(), after))});
-  const Tensor first = reduce(in_parts(lines, whole->how, parts), whole->how, {2});
-  return reshape(reduce(first, whole->how, {1}), result);
-}
-
 }  // namespace
 
 Trace inline_concatenations(const Trace& trace) {
@@ -131,10 +65,6 @@ Trace inline_concatenations(const Trace& trace) {
     return chosen_from(pieces, concat->axis, trace.type(operation.results[0]).shape[concat->axis]);
   };
   return rewrite(trace, "inline concatenations", rule);
-}
-
-Trace split_reductions(const Trace& trace) {
-  return rewrite(trace, "split reductions", in_two_stages);
 }
 
 std::set<Value> stages_to_store(const Assignment& assignment) {

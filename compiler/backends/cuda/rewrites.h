@@ -9,12 +9,8 @@ namespace symtrace {
 /// a rotary embedding. It then costs no launch.
 Trace inline_concatenations(const Trace& trace);
 
-/// Writes a reduction that has few results, and that may be long, as two. Many blocks share the
-/// first.
-Trace split_reductions(const Trace& trace);
-
-/// What must be stored if fusion is not to put such stages, or all the elements that their result
-/// is spread over, back into one block.
+/// What must be stored if fusion is not to put the stages of a long reduction, or all the elements
+/// that their result is spread over, back into one block.
 std::set<Value> stages_to_store(const Assignment& assignment);
 
 }  // namespace symtrace

@@ -106,6 +106,13 @@ LibraryUse any_strides(const Problem& problem) {
   return use;
 }
 
+LibraryUse blocked_use(const Problem& problem) {
+  static_assert(kPairedColumns == rt::kPanel);
+  LibraryUse use = any_strides(problem);
+  use.takes_pairs = true;
+  return use;
+}
+
 LibraryUse thin_use(const Problem& problem) {
   LibraryUse use = any_strides(problem);
   const size_t matrix = has_few_columns(problem.result()) ? 0 : 1;
@@ -159,7 +166,7 @@ KernelRow blocked(std::string_view name, DTypes types, Encoding encoding, std::s
           .conditions = has_few_batch_axes,
           .cost = encoding.is_plain() ? blocked_cost<false> : blocked_cost<true>,
           .scratch = scratch_of<rt::kProductScratchBytes / 4>,
-          .use = any_strides,
+          .use = blocked_use,
           .entry = entry,
           .header = "gemm/gemm.h",
           .write = write_product};

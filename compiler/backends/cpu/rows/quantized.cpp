@@ -45,7 +45,8 @@ Claim fills_steps(const Problem& problem) {
 }
 
 LibraryUse dense_operands(const Problem& problem) {
-  LibraryUse use{.takes_epilogue = true};
+  LibraryUse use{.takes_epilogue = true,
+                 .takes_pairs = problem.operation.is<prim::QuantizedMatMul>()};
   for (const Value operand : problem.operation.operands) {
     use.operands.push_back({operand, true});
   }
@@ -138,8 +139,8 @@ Claim has_byte_matrices(const Problem& problem) {
 KernelRow byte_matrices(const DotForm& form) {
   KernelRow row = multiplying(Pattern::Product, 8, {DType::I32});
   row.encoding = {};
-  row.conditions = form.extension == rt::Extension::AvxVnni ? has_byte_matrices<true>
-                                                            : has_byte_matrices<false>;
+  row.conditions =
+      form.extension == rt::Extension::AvxVnni ? has_byte_matrices<true> : has_byte_matrices<false>;
   row.use = [](const Problem& problem) {
     const auto has_rows = [](const Shape& strides) { return strides[1] == 1; };
     return LibraryUse{.operands = {{bytes_behind(problem, 0).value(), false, has_rows},
