@@ -136,7 +136,9 @@ void multiply_block(const Product& product, LeftFactor<T> left, const BlockTask&
   constexpr int64_t kPartsBetweenStops = 8;
   const MatMulArguments& arguments = product.arguments;
   fetch_all(arguments.epilogue.arguments, 2 * kAlignment);
-  const auto [matrix, rows, columns] = task;
+  const int64_t matrix = task.matrix;
+  const Range rows = task.rows;
+  const Range columns = task.columns;
   const int64_t panels = ceil_div(columns.count, kPanel);
   // An odd number of panels keeps a tile's rows out of each other's cache sets.
   const int64_t result_step = (panels | 1) * kPanel;
