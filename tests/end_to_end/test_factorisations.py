@@ -118,6 +118,24 @@ def test_eigenvalues(tmp_path):
     assert compiled(a)[0][0].isnan().any(1).tolist() == [index == 3 for index in range(len(a))]
 
 
+def test_clustered_values_converge(tmp_path):
+    def model(a):
+        return linalg.svdvals(a), linalg.eigvalsh(a)
+
+    def clustered(order):
+        """Near the identity by every small distance, with some values negated or made zero."""
+        spread = torch.logspace(-18, -10, 600, dtype=torch.float64)[:, None]
+        values = 1 + spread * randn(600, order)
+        values[::3] *= torch.randint(-1, 2, (200, order))
+        vectors = linalg.qr(randn(600, order, order).double()).Q
+        return vectors * values[:, None] @ vectors.mT
+
+    compiled, _ = compiled_twice(tmp_path, model, (clustered(5),))
+    for order in (2, 3, 8, 50):
+        a = clustered(order)
+        torch.testing.assert_close(compiled(a), model(a), rtol=0, atol=1e-13)
+
+
 def test_systems(tmp_path):
     def call(batch, order, columns):
         a = randn(batch, order, order).double() + order * torch.eye(order)

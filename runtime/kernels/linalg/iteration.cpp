@@ -43,7 +43,9 @@ bool iterate(Band band, const Sweep& sweep) {
     const double noise = std::max(greatest * kEpsilon, kLeastNoise);
     bool splits = false;
     for (int64_t at = first; at < last; ++at) {
-      if (fn::abs(beside[at]) <= noise) {
+      // Among equal values, the shift's own rounding keeps a few units of noise from shrinking.
+      const double least = std::min(fn::abs(band.diagonal[at]), fn::abs(band.diagonal[at + 1]));
+      if (fn::abs(beside[at]) <= std::max(noise, 32 * kEpsilon * least)) {
         beside[at] = 0;
         splits = true;
       }
