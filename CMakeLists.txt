@@ -2,15 +2,21 @@ cmake_minimum_required(VERSION 3.21)
 project(symtrace VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SYMTRACE_COMPILER "Build the tools; without them only the runtime is built" ON)
-include(CMakeDependentOption)
-cmake_dependent_option(SYMTRACE_TASKS "Without the tools, still build libsymtrace_tasks" OFF
-                       "NOT SYMTRACE_COMPILER" ON)
 option(SYMTRACE_TESTS "Build the unit tests and the samples (needs Catch2)" OFF)
 option(SYMTRACE_PYTHON "Build the Python package (needs nanobind)" OFF)
+include(CMakeDependentOption)
+cmake_dependent_option(SYMTRACE_MINIMAL "Leave out the task engine, and the kernels for other CPUs" OFF
+                       "SYMTRACE_COMPILER;NOT SYMTRACE_TESTS;NOT SYMTRACE_PYTHON" OFF)
+cmake_dependent_option(SYMTRACE_TASKS "Without the tools, still build libsymtrace_tasks" OFF
+                       "NOT SYMTRACE_COMPILER" ON)
+if(SYMTRACE_MINIMAL)
+  set(SYMTRACE_TASKS OFF)
+endif()
 set(SYMTRACE_LIBTORCH "" CACHE PATH "LibTorch's folder, for TorchScript and the aten executor")
 option(SYMTRACE_EMULATOR "Build the emulated GPU even without the unit tests" OFF)
 set(SYMTRACE_SANITIZE "" CACHE STRING "Sanitizers for all but the code of models, such as thread")
 option(SYMTRACE_FUZZERS "Build the fuzzers (needs clang)" OFF)
+option(SYMTRACE_UNITY "Compile several sources as one, which is quicker but for a single edit" ON)
 option(SYMTRACE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -29,7 +35,8 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # Without these it would pass on every source that has a precompiled header.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros
+                                  "${CCACHE}")
 endif()
 
 # g++ 12 reports moves of any std::variant as maybe uninitialised.
@@ -46,6 +53,8 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 include(cmake/ModelFlags.cmake)
+include(cmake/ThisCpu.cmake)
+include(cmake/Unity.cmake)
 include(cmake/AddModel.cmake)
 add_subdirectory(runtime)
 if(SYMTRACE_COMPILER)

@@ -3,15 +3,19 @@ BUILD ?= build
 ENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/symtrace/python
 PYTHON := $(ENV)/bin/python
 ACTIVATE := . $(BUILD)/activate &&
+TOOLS := symtracec symtrace-run symtrace_static
 
 .PHONY: all demo dev test sweep pretrained ship fuzz package wheel bench lint format clean packages
 .NOTPARALLEL:
 
 all: packages
-	cmake -B $(BUILD) -G Ninja
-	cmake --build $(BUILD) --target symtracec symtrace-run symtrace_static
+	cmake -B $(BUILD) -G Ninja -DSYMTRACE_MINIMAL=OFF
+	cmake --build $(BUILD) --target $(TOOLS)
 
-demo: all
+# A new build folder gets only what the sample needs. The other targets add the rest to it.
+demo: packages
+	cmake -B $(BUILD) -G Ninja $$(test -e $(BUILD)/bin/symtrace-run || echo -DSYMTRACE_MINIMAL=ON)
+	cmake --build $(BUILD) --target $(TOOLS)
 	scripts/demo.sh $(BUILD)
 
 dev: packages

@@ -30,3 +30,8 @@ symtrace_precompile(symtrace_trace algorithm cmath filesystem compiler/trace/bui
 foreach(layer arrays ops frontend passes loops plan backends weights emit toolchain report driver)
   symtrace_precompile(symtrace_${layer} REUSE_FROM symtrace_trace)
 endforeach()
+
+get_directory_property(layers BUILDSYSTEM_TARGETS)
+foreach(layer IN LISTS layers)
+  symtrace_unite(${layer})
+endforeach()

@@ -62,6 +62,14 @@ def read_source(entry: dict[str, str], folder: Path) -> Source:
     return Source(path, tuple(words[1:output]), folder / digest.hexdigest(), names)
 
 
+def each_source(entry: dict[str, str]) -> list[dict[str, str]]:
+    """The build compiles several sources as one, which only includes them."""
+    path = Path(entry["file"])
+    if path.parent.name != "Unity":
+        return [entry]
+    return [entry | {"file": name} for name in re.findall(r'#include "(.*)"', path.read_text())]
+
+
 def in_batches(sources: list[Source]) -> list[list[Source]]:
     batches: list[list[Source]] = []
     for source in sources:
@@ -115,7 +123,8 @@ def main() -> int:
     # A kernel is built for several instruction sets; the last is enough.
     entries = {
         path: entry
-        for entry in json.loads((build / "compile_commands.json").read_text())
+        for compiled in json.loads((build / "compile_commands.json").read_text())
+        for entry in each_source(compiled)
         if (path := Path(entry["file"])).is_relative_to(ROOT)
         and not path.is_relative_to(build)
         and (not named or path in named)

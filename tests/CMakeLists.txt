@@ -27,19 +27,10 @@ add_dependencies(test_compiler symtrace_support_files)
 
 # The kernels are tested for each instruction set that this CPU has, and with AVX-512's lane count
 # and tile shape if it lacks that.
-include(CheckCXXSourceRuns)
-set(CMAKE_REQUIRED_INCLUDES "${PROJECT_SOURCE_DIR}")
 foreach(target IN LISTS SYMTRACE_TARGETS)
   string(MAKE_C_IDENTIFIER "${target}" name)
-  check_cxx_source_runs("
-    #include <cstring>
-    #include \"${PROJECT_SOURCE_DIR}/runtime/common/target.cpp\"
-    int main() {
-      using namespace symtrace::rt;
-      for (Target each : kTargets) if (runs_here(each) && !std::strcmp(name_of(each), \"${target}\")) return 0;
-      return 1;
-    }" CPU_RUNS_${name})
-  if(CPU_RUNS_${name})
+  symtrace_cpu_runs(${target} runs)
+  if(runs)
     symtrace_test(test_kernels_${name} kernels symtrace_kernels_${target})
     set(best_kernels symtrace_kernels_${target})
   endif()

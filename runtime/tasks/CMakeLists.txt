@@ -2,6 +2,7 @@
 function(task_layer name)
   symtrace_layer(${name} USES ${ARGN})
   target_compile_options(symtrace_${name} PRIVATE $<$<CONFIG:Release>:-O2> -ffunction-sections -fdata-sections)
+  symtrace_unite(symtrace_${name})
   if(name STREQUAL base)
     symtrace_precompile(symtrace_base nlohmann/json.hpp fmt/format.h filesystem functional mutex span)
   else()

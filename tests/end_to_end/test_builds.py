@@ -187,6 +187,18 @@ def test_cmake_rebuilds_a_model_when_it_must_and_only_then(
     assert build() == ([], 0)
 
 
+def test_the_demo_builds_a_part_of_what_make_does(tmp_path):
+    def compiles(*options):
+        succeed("cmake", "-S", ROOT, "-B", tmp_path, "-GNinja", *options)
+        listed = succeed("ninja", "-C", tmp_path, "-t", "commands", "symtracec", "symtrace-run")
+        return {line for line in listed.stdout.splitlines() if " -c " in line}
+
+    few, every = compiles("-DSYMTRACE_MINIMAL=ON"), compiles("-DSYMTRACE_MINIMAL=OFF")
+    assert ["refuses_folders" in line for line in few - every] == [True]
+    assert len(set(re.findall(r"symtrace_kernels_[\w-]+", " ".join(few)))) == 1
+    assert "runtime/tasks" in " ".join(every) and "runtime/tasks" not in " ".join(few)
+
+
 def test_make_and_pkg_config(prefix, samples, demo_library):
     options = {
         "cwd": samples / "linking",
