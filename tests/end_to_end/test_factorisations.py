@@ -142,7 +142,16 @@ def test_systems(tmp_path):
         return a, randn(batch, order, columns).double()
 
     compiled, alone = compiled_twice(tmp_path, systems, call(3, 7, 5))
-    for size in [(2, 2, 3), (9, 3, 7), (2, 4, 1), (3, 4, 9), (5, 9, 3), (2, 25, 17), (1, 141, 99), (4, 200, 2)]:
+    for size in [
+        (2, 2, 3),
+        (9, 3, 7),
+        (2, 4, 1),
+        (3, 4, 9),
+        (5, 9, 3),
+        (2, 25, 17),
+        (1, 141, 99),
+        (4, 200, 2),
+    ]:
         a, b = call(*size)
         assert_matches_eager(compiled, systems, a, b)
         assert same_bits(compiled(a, b), alone(a, b))
