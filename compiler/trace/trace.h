@@ -129,6 +129,8 @@ struct WeightData {
   /// Whether a checkpoint would hold it, and the names of the weights that are tied to it.
   bool is_in_state_dict = false;
   std::vector<std::string> aliases;
+  /// The type of the elements at `data`, if that is a narrower float than `type` has.
+  std::optional<DType> stored;
 };
 
 /// What every pass leaves as it is.
