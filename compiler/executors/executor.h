@@ -28,6 +28,12 @@ class Executor {
   /// Its part of the kernel table.
   virtual std::span<const KernelRow> rows() const { return {}; }
   virtual Claim claim(const Trace& trace, const Operation& operation) const = 0;
+  /// What an operation would take on the processor most likely to run it, if it has such figures.
+  /// It is 0 with a kernel that the user prefers.
+  virtual std::optional<double> cycles(const Trace& /*trace*/,
+                                       const Operation& /*operation*/) const {
+    return std::nullopt;
+  }
   /// Chooses how the operations that `is_mine` picks hold their images, before layouts spread.
   virtual Trace arrange(Trace trace,
                         const std::function<bool(const Operation&)>& /*is_mine*/) const {

@@ -1,5 +1,6 @@
 #include "compiler/ops/composites.h"
 
+#include "compiler/ops/byte_composites.h"
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/resampling.h"
 #include "compiler/ops/sequence_composites.h"
@@ -151,6 +152,9 @@ Tensor only_result(const Operation& composite, const Tensors& operands) {
 
 Tensors decompose(const Operation& composite, const Tensors& operands) {
   if (Tensors results = decompose_sequence(composite, operands); !results.empty()) {
+    return results;
+  }
+  if (Tensors results = decompose_byte_image(composite, operands); !results.empty()) {
     return results;
   }
   return {only_result(composite, operands)};

@@ -116,6 +116,9 @@ class WithoutChecks : public Executor {
     }
     return claim;
   }
+  std::optional<double> cycles(const Trace& trace, const Operation& operation) const override {
+    return inner_->cycles(trace, operation);
+  }
   Trace arrange(Trace trace, const std::function<bool(const Operation&)>& is_mine) const override {
     return inner_->arrange(std::move(trace), is_mine);
   }

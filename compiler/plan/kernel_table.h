@@ -54,6 +54,9 @@ enum class Pattern : uint8_t {
   Dequantize,
   QuantizedProduct,
   QuantizedConvolution,
+  RoundToBytes,
+  FitToBytes,
+  ByteConvolution,
   // No single operation has these. A back end makes such steps itself.
   Separable,  // a depthwise convolution with its neighbours
   Loops,      // fused operations that have a loop form

@@ -54,8 +54,12 @@ std::string_view kind_of(const Step& step) {
       return "product";
     case Pattern::Convolution:
     case Pattern::QuantizedConvolution:
+    case Pattern::ByteConvolution:
     case Pattern::Separable:
       return "convolution";
+    case Pattern::RoundToBytes:
+    case Pattern::FitToBytes:
+      return name_of(Pattern::Quantize);
     case Pattern::Attention:
     case Pattern::PagedAttention:
     case Pattern::StoreInPages:

@@ -45,7 +45,8 @@ struct Step {
   Precision precision;
   /// Why it runs far below the machine's limit, if it does.
   std::string slowness;
-  /// A Quantize of what the last kernel stores, done on each part while that is in the cache.
+  /// A Quantize of what the last kernel stores, done on each part while that is in the cache. For
+  /// a RoundToBytes the kernel stores nothing, and leaves each part in the worker's scratch.
   std::optional<ScheduledKernel> rounding;
   /// The rows of the steps that it has taken in.
   std::vector<const KernelRow*> merged_rows;

@@ -124,6 +124,9 @@ class ProductRules : public RuleContext {
   Types rule(const prim::Dequantize& lookup);
   Types rule(const prim::QuantizedMatMul& product);
   Types rule(const prim::QuantizedConvolution& convolution);
+  Types rule(const prim::RoundToBytes& rounding);
+  Types rule(const prim::FitToBytes& fitting);
+  Types rule(const prim::ByteConvolution& convolution);
 
  private:
   void holds_pages(const TensorType& cache, Expr bits, const Shape& heads_and_widths);

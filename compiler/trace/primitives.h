@@ -246,10 +246,10 @@ struct Quantize {
   SYMTRACE_PRIMITIVE(Quantize, "quantize", group, rotates, weight_bits);
 };
 
-/// Packs weights of [columns, depth] in 4, 8 or 16 bits, as u8[panels, bytes]. One operand is of
-/// floats, which it rounds. Otherwise they are (integers, zero points[, scales]), where the last
-/// two are f32, with an element for each of some equal blocks. It then keeps the differences, which
-/// must fit. Only the next three primitives read its result.
+/// Packs weights of [columns, depth] in 4, 5, 6, 8 or 16 bits, as u8[panels, bytes]. One operand is
+/// of floats, which it rounds. Otherwise they are (integers, zero points[, scales]), where the last
+/// two are f32, or the scales bf16, with an element for each of some equal blocks. It then keeps
+/// the differences, which must fit. Only the next three primitives read its result.
 struct PackQuantized {
   int bits = 0;
   int group = 0;
@@ -316,6 +316,43 @@ struct QuantizedConvolution {
   Shape dilations;
   SYMTRACE_PRIMITIVE(QuantizedConvolution, "quantized_convolution", kernel, strides, padding_before,
                      padding_after, dilations);
+};
+
+// Images of u8. runtime/common/byte_images.h describes their tables, and what a loss counts.
+
+/// (f32 [batch, ..., channels], table). Gives the bytes, and each image's loss as i64[batch]. An
+/// image of under four channels gains channels of zeros.
+struct RoundToBytes {
+  /// Whether an image that uses only a small part of the range counts as lost.
+  bool notes_faint = false;
+  SYMTRACE_PRIMITIVE(RoundToBytes, "round_to_bytes", notes_faint);
+};
+
+/// (f32 [batch, ..., channels], f32 factors [channels]). Rounds their products to bytes that span
+/// each image's own range. It also gives f32[batch, 2]: each image's step and its byte for zero.
+struct FitToBytes {
+  SYMTRACE_PRIMITIVE(FitToBytes, "fit_to_bytes");
+};
+
+/// (image of u8, filters of i8 as `pack_filters` lays them out, f32 [batch, channels] with the
+/// bytes that fill the padding). Gives the sums of a Convolution as i32. With a table, and perhaps
+/// an image of u8 to add, it rounds them instead, and has the results of a RoundToBytes.
+struct ByteConvolution {
+  Shape kernel;
+  Shape strides;
+  Shape padding_before;
+  Shape padding_after;
+  Shape dilations;
+  Expr groups;
+  Expr filters;
+  /// Whether the two weights in each half of a word add up to at most 128 either way.
+  bool has_small_pairs = false;
+  SYMTRACE_PRIMITIVE(ByteConvolution, "byte_convolution", kernel, strides, padding_before,
+                     padding_after, dilations, groups, filters, has_small_pairs);
+
+  Convolution geometry() const {
+    return {strides, padding_before, padding_after, dilations, groups};
+  }
 };
 
 /// ([rows, depth], [depth, groups * columns], i64[groups]). The rows from one end up to the next
@@ -510,7 +547,9 @@ using Primitive =
                  prim::Spectrum, prim::Quantize, prim::PackQuantized, prim::Dequantize,
                  prim::QuantizedMatMul, prim::QuantizedConvolution, prim::RaggedAttention,
                  // From version 3 on.
-                 prim::StoreInPages, prim::PagedAttention>;
+                 prim::StoreInPages, prim::PagedAttention,
+                 // From version 4 on.
+                 prim::RoundToBytes, prim::FitToBytes, prim::ByteConvolution>;
 
 /// An attribute of a primitive, to read or to set.
 using Field =

@@ -24,7 +24,8 @@ bool Operation::is_view() const {
 bool Operation::is_composite() const {
   return is<prim::Convolution, prim::GroupedMatMul, prim::Attention, prim::Softmax, prim::Normalize,
             prim::Unpack, prim::Resample, prim::Sort, prim::Search, prim::Bag, prim::Spectrum,
-            prim::QuantizedConvolution, prim::RaggedAttention>();
+            prim::QuantizedConvolution, prim::RaggedAttention, prim::RoundToBytes, prim::FitToBytes,
+            prim::ByteConvolution>();
 }
 
 bool Operation::is_hosted() const {
