@@ -241,6 +241,10 @@ int main(int argc, char** argv) {
   app.add_option("--load-weights", flags.checkpoints,
                  "Rebuild MODEL, a .weights file, from this .safetensors; may be repeated")
       ->allow_extra_args(false);
+  // Hidden, since only `symtrace export` writes exports that leave their weights in such files.
+  app.add_option("--checkpoint", options.import.checkpoint_files)
+      ->allow_extra_args(false)
+      ->group("");
   app.add_option("--name", options.name, "Let programs link to the model, under this name");
   app.add_option("--header", options.header,
                  "Write a C and C++ header with the named inputs and outputs");

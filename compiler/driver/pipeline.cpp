@@ -199,6 +199,7 @@ Compiled compile(const CompileOptions& options) {
   }
   const std::vector<ModelSource> sources = find_models(options.models);
   std::vector<fs::path> inputs = joined(options.libraries, options.operator_libraries);
+  inputs = joined(std::move(inputs), options.import.checkpoint_files);
   for (const ModelSource& source : sources) {
     inputs.push_back(source.file);
   }

@@ -25,6 +25,8 @@ struct ImportOptions {
   bool renames_may_miss = false;
   /// The CPU that PyTorch packed 4-bit weights for: avx512, avx2 or default. Empty if not given.
   std::string int4_packing;
+  /// The files in which an export may say that its weights lie.
+  std::vector<std::filesystem::path> checkpoint_files;
 };
 
 /// What differs between the imports of one file.

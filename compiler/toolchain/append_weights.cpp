@@ -5,6 +5,7 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -40,12 +41,14 @@ class File {
     check(pwrite(number_, records.data(), bytes, static_cast<off_t>(offset)) == bytes);
   }
 
-  void copy(uint64_t offset, const File& from, uint64_t bytes) const {
+  /// Gives the blocks of `from` back as it goes, if its file system can do that, so that the disk
+  /// never holds the bytes twice.
+  void take(uint64_t offset, const File& from, uint64_t bytes) const {
+    constexpr uint64_t kAtOnce = 256 << 20;
     check(lseek(number_, static_cast<off_t>(offset), SEEK_SET) >= 0);
-    while (bytes > 0) {
-      const ssize_t sent = sendfile(number_, from.number_, nullptr, bytes);
-      check(sent > 0);
-      bytes -= sent;
+    for (off_t done = 0; static_cast<uint64_t>(done) < bytes;) {
+      check(sendfile(number_, from.number_, &done, std::min(bytes - done, kAtOnce)) > 0);
+      fallocate(from.number_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, done);
     }
   }
 
@@ -103,7 +106,7 @@ void embed_weights(const std::filesystem::path& library, const std::filesystem::
   }
   file.write(header.e_phoff, segments);
   file.write(header.e_shoff, sections);
-  file.copy(offset, File(weights, O_RDONLY), bytes);
+  file.take(offset, File(weights, O_RDWR), bytes);
 }
 
 void seal_code(const std::filesystem::path& library) {

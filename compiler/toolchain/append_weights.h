@@ -17,7 +17,8 @@ inline constexpr uint64_t kMostLinkedBytes = 8 << 20;
 /// others.
 inline constexpr uint64_t kWeightsAddress = uint64_t{1} << 26U;
 
-/// Appends the contents of `weights` to `library`, and makes them that section. Throws SystemError.
+/// Moves the contents of `weights` to the end of `library`, and makes them that section. Throws
+/// SystemError.
 void embed_weights(const std::filesystem::path& library, const std::filesystem::path& weights);
 
 /// Fills rt::kCodeSealSection of a library that is otherwise finished. Throws SystemError.

@@ -1,12 +1,10 @@
 #include "compiler/toolchain/toolchain.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
 
 #include "compiler/support/digest.h"
 #include "compiler/support/files.h"
+#include "compiler/support/parallel.h"
 #include "compiler/support/text.h"
 #include "compiler/toolchain/append_weights.h"
 #include "compiler/trace/types.h"
@@ -20,22 +18,6 @@ namespace fs = std::filesystem;
 
 Words words(std::string_view text) {
   return split(text, ' ');
-}
-
-void in_parallel(size_t count, const std::function<void(size_t)>& work) {
-  std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> workers;
-  while (workers.size() <
-         std::min<size_t>(count, std::max(std::thread::hardware_concurrency(), 1U))) {
-    workers.push_back(std::async(std::launch::async, [&] {
-      for (size_t index = next++; index < count; index = next++) {
-        work(index);
-      }
-    }));
-  }
-  for (std::future<void>& worker : workers) {
-    worker.get();
-  }
 }
 
 std::vector<fs::path> list_support(const fs::path& folder) {

@@ -75,10 +75,8 @@ WeightData converted(const WeightData& weight, DType dtype) {
       convert(builder.emit(prim::Weight{"", weight.type.dtype, weight.type.shape}), dtype);
   builder.add_output({.kind = Port::Kind::Tensor, .tensor = result.value});
   const auto bytes = std::make_shared<std::string>();
-  evaluate_folded(builder.finish(""), [&](Value value, std::span<const char> made) {
-    if (value == result.value) {
-      bytes->assign(made.data(), made.size());
-    }
+  evaluate_folded(builder.finish(""), [&](Value, std::span<const char> made) {
+    bytes->assign(made.data(), made.size());
   });
   return dense_weight(bytes, bytes->data(), {dtype, weight.type.shape});
 }

@@ -1,60 +1,168 @@
 #include "compiler/weights/folding.h"
 
+#include <deque>
+
 #include "compiler/backends/reference/reference_executor.h"
+#include "compiler/support/parallel.h"
 #include "compiler/trace/builder.h"
-#include "runtime/common/strided.h"
 
 namespace symtrace {
 namespace {
 
-std::vector<int64_t> constants(const Shape& list) {
-  std::vector<int64_t> values;
-  for (const Expr expr : list) {
-    values.push_back(expr.constant().value());
-  }
-  return values;
+using Deliver = std::function<void(Value, int64_t, std::span<const char>)>;
+
+/// A band and those that it is made from fit in a core's cache.
+constexpr int64_t kBandBytes = 256 << 10;
+
+/// A value that is not held is computed again for each reader. This bounds the repeats.
+constexpr int kMostFusedOperations = 64;
+
+/// Calls `work` for bands that cover `value`. `widest` is the size of the largest value that is
+/// computed along with it.
+void for_each_band(const FoldedValue& value, int64_t widest,
+                   const std::function<void(Band)>& work) {
+  const int64_t rows = value.all_rows().count;
+  const int64_t bands = value.has_bands() ? std::max<int64_t>(widest / kBandBytes, 1) : 1;
+  const int64_t height = std::max<int64_t>((rows + bands - 1) / bands, 1);
+  in_parallel(std::max<int64_t>((rows + height - 1) / height, 1), [&](size_t index) {
+    const int64_t first = static_cast<int64_t>(index) * height;
+    work({first, std::min(height, rows - first)});
+  });
 }
 
-size_t size_in_bytes(const TensorType& type) {
-  return static_cast<size_t>(type.bytes().constant().value());
+Bytes whole_of(const FoldedValue& value, int64_t widest) {
+  if (value.is_alias() && value.operands().empty()) {
+    return value.read(value.all_rows());
+  }
+  const std::shared_ptr<char[]> whole(new char[value.bytes()]);
+  for_each_band(value, widest, [&](Band band) {
+    value.write(band, whole.get() + band.first * value.row_bytes());
+  });
+  return whole;
 }
 
-Bytes evaluate(const Trace& trace, const Operation& operation, const std::map<Value, Bytes>& live) {
-  if (const auto* weight = operation.as<prim::Weight>()) {
-    return read_weight(trace.metadata->weights.at(weight->key));
-  }
-  if (operation.is<prim::Reshape>()) {
-    return live.at(operation.operands[0]);
-  }
-  Bytes result(new char[size_in_bytes(trace.type(operation.results[0]))]);
-  std::vector<rt::reference::Tensor> tensors;
-  for (const Value value : joined(operation.results, operation.operands)) {
-    const TensorType& type = trace.type(value);
-    const char* data = tensors.empty() ? result.get() : live.at(value).get();
-    const std::vector<int64_t> shape = constants(type.shape);
-    std::copy(shape.begin(), shape.end(),
-              tensors.emplace_back(rt::reference::Tensor{data, type.dtype, type.rank(), {}}).shape);
-  }
-  const ReferenceCall call = reference_call(trace, operation).value();
-  const std::vector<int64_t> attributes = constants(call.attributes);
-  const rt::reference::Arguments arguments{tensors.data(), std::ssize(tensors), attributes.data(),
-                                           call.real.number().value()};
-  if (!operation.is<prim::PackQuantized>()) {
-    call.kernel(arguments);
-  } else if (!rt::reference::try_pack_quantized(arguments)) {
-    if (operation.operands.size() == 1) {
-      throw BadInput(
-          "a weight is past 1e32, the most that {} bits can stand for; leave its layer in floats "
-          "with --keep-float",
-          operation.as<prim::PackQuantized>()->bits);
+class Evaluation {
+ public:
+  Evaluation(const Trace& trace, bool wants_whole) : trace_(trace) {
+    for (const auto& operation : trace.computation.operations) {
+      if (operation->results.size() != 1 ||
+          !(operation->is<prim::Weight>() || reference_call(trace, *operation))) {
+        throw InvalidTrace("'{}' cannot prepare weights", name_of(operation->primitive));
+      }
     }
-    throw BadInput(
-        "a quantised weight, less its zero point, does not fit the {} bits that the library has "
-        "for it; compile it from a new export",
-        operation.as<prim::PackQuantized>()->bits);
+    for (const Value output : trace.returned()) {
+      Node& node = add_with_sources(output);
+      node.is_output = true;
+      node.is_held = node.is_held || wants_whole;
+    }
+    std::ranges::for_each(nodes_, fuse_operands);
   }
-  return result;
-}
+
+  void run(const Deliver& deliver) {
+    for (Node& node : nodes_) {
+      if (node.is_held) {
+        const bool is_renamed = node.rows.is_alias() && node.fused == 1;
+        node.rows.hold(is_renamed ? node.rows.read(node.rows.all_rows())
+                                  : whole_of(node.rows, node.widest));
+      }
+      const auto deliver_band = [&](Band band) {
+        const int64_t row_bytes = node.rows.row_bytes();
+        deliver(node.value, band.first * row_bytes,
+                {node.rows.read(band).get(), static_cast<size_t>(band.count * row_bytes)});
+      };
+      if (node.is_output) {
+        node.is_held ? deliver_band(node.rows.all_rows())
+                     : for_each_band(node.rows, node.widest, deliver_band);
+      }
+      release_after(node);
+    }
+  }
+
+ private:
+  struct Node {
+    Value value;
+    FoldedValue rows;
+    std::vector<Node*> operands;
+    bool is_output = false;
+    /// Whether it is computed once and whole. If not, each reader computes the bands that it needs.
+    bool is_held = false;
+    /// Of what runs to compute a band: the operations, the largest value, and the held ones read.
+    int fused = 1;
+    int64_t widest = 0;
+    std::set<Node*> sources;
+    int readers_left = 0;
+
+    bool runs() const { return is_held || is_output; }
+  };
+
+  /// Depth first, so that a weight is read just before its use, and dropped soon after.
+  Node& add_with_sources(Value wanted) {
+    for (std::vector<Value> pending = {wanted}; !by_value_.contains(wanted);) {
+      const Operation& operation = *trace_.producer(pending.back());
+      const auto missing = std::ranges::find_if(
+          operation.operands, [&](Value operand) { return !by_value_.contains(operand); });
+      if (missing != operation.operands.end()) {
+        pending.push_back(*missing);
+      } else {
+        add(operation);
+        pending.pop_back();
+      }
+    }
+    return *by_value_.at(wanted);
+  }
+
+  void add(const Operation& operation) {
+    std::vector<Node*> operands;
+    std::vector<FoldedValue*> their_rows;
+    for (const Value operand : operation.operands) {
+      their_rows.push_back(&operands.emplace_back(by_value_.at(operand))->rows);
+    }
+    const auto* weight = operation.as<prim::Weight>();
+    Node& node = nodes_.emplace_back(
+        Node{operation.results[0],
+             weight != nullptr ? FoldedValue(trace_.metadata->weights.at(weight->key))
+                               : FoldedValue(trace_, operation, their_rows),
+             operands});
+    by_value_[node.value] = &node;
+    const FoldedValue& rows = node.rows;
+    node.is_held = !rows.has_bands() || rows.bytes() <= kBandBytes || rows.row_bytes() > kBandBytes;
+    for (size_t operand = 0; operand < operands.size(); ++operand) {
+      operands[operand]->is_held = operands[operand]->is_held || !rows.reads_bands_of(operand);
+    }
+  }
+
+  static void fuse_operands(Node& node) {
+    node.widest = node.rows.bytes();
+    for (Node* operand : node.operands) {
+      if (operand->is_held) {
+        node.sources.insert(operand);
+      } else {
+        node.sources.insert(operand->sources.begin(), operand->sources.end());
+        node.fused += operand->fused;
+        node.widest = std::max(node.widest, operand->widest);
+      }
+    }
+    node.is_held = node.is_held || node.fused > kMostFusedOperations;
+    for (Node* source : node.sources) {
+      source->readers_left += node.runs() ? 1 : 0;
+    }
+  }
+
+  static void release_after(Node& node) {
+    for (Node* source : node.sources) {
+      if (node.runs() && --source->readers_left == 0) {
+        source->rows.hold(nullptr);
+      }
+    }
+    if (node.readers_left == 0) {
+      node.rows.hold(nullptr);
+    }
+  }
+
+  const Trace& trace_;
+  std::deque<Node> nodes_;
+  std::map<Value, Node*> by_value_;
+};
 
 /// Adds to `recipe` the operations that make `value`.
 Tensor copy_into(Builder& recipe, const Trace& trace, Value value,
@@ -91,8 +199,8 @@ std::pair<double, double> range_of_folded(const Trace& trace, Value value) {
   const Value wanted = copy_into(recipe, trace, value, copies).value;
   recipe.add_output({.kind = Port::Kind::Tensor, .tensor = wanted});
   std::pair<double, double> range;
-  evaluate_folded(recipe.finish(""), [&](Value each, std::span<const char> bytes) {
-    if (each == wanted && !bytes.empty()) {
+  evaluate_folded(recipe.finish(""), [&](Value, std::span<const char> bytes) {
+    if (!bytes.empty()) {
       rt::with_storage_type(trace.type(value).dtype,
                             [&]<class Storage>(Storage) { range = extremes<Storage>(bytes); });
     }
@@ -101,50 +209,19 @@ std::pair<double, double> range_of_folded(const Trace& trace, Value value) {
 }
 
 Bytes read_weight(const WeightData& weight) {
-  std::vector<int64_t> shape = constants(weight.type.shape);
-  std::vector<int64_t> strides = weight.strides;
-  const DLTensor tensor{const_cast<void*>(weight.data),
-                        {kDLCPU, 0},
-                        weight.type.rank(),
-                        rt::info(weight.type.dtype).dlpack,
-                        shape.data(),
-                        strides.data(),
-                        0};
-  if (rt::is_dense(tensor)) {
-    return {weight.owner, static_cast<const char*>(weight.data)};
-  }
-  const std::shared_ptr<char[]> dense(new char[size_in_bytes(weight.type)]);
-  rt::copy_strided(dense.get(), nullptr, weight.data, strides.data(), shape.data(),
-                   weight.type.rank(), rt::size_of(weight.type.dtype));
-  return dense;
+  const FoldedValue value(weight);
+  return whole_of(value, value.bytes());
 }
 
 void evaluate_folded(const Trace& trace,
                      const std::function<void(Value, std::span<const char>)>& deliver) {
-  std::map<Value, int> uses_left;
-  for (const auto& operation : trace.computation.operations) {
-    if (operation->results.size() != 1 ||
-        !(operation->is<prim::Weight, prim::Reshape>() || reference_call(trace, *operation))) {
-      throw InvalidTrace("'{}' cannot prepare weights", name_of(operation->primitive));
-    }
-    for (const Value operand : operation->operands) {
-      ++uses_left[operand];
-    }
-  }
-  std::map<Value, Bytes> live;
-  for (const auto& operation : trace.computation.operations) {
-    const Value result = operation->results[0];
-    const Bytes bytes = evaluate(trace, *operation, live);
-    deliver(result, {bytes.get(), size_in_bytes(trace.type(result))});
-    if (uses_left[result] > 0) {
-      live[result] = bytes;
-    }
-    for (const Value operand : operation->operands) {
-      if (--uses_left[operand] == 0) {
-        live.erase(operand);
-      }
-    }
-  }
+  Evaluation(trace, true).run([&](Value value, int64_t /*offset*/, std::span<const char> bytes) {
+    deliver(value, bytes);
+  });
+}
+
+void evaluate_in_parts(const Trace& trace, const Deliver& deliver) {
+  Evaluation(trace, false).run(deliver);
 }
 
 }  // namespace symtrace

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstring>
 #include <fstream>
+#include <mutex>
 #include <set>
 
 #include "compiler/support/files.h"
@@ -49,11 +50,15 @@ int64_t aligned_bytes(const TensorType& type) {
   return (ceil_div(type.bytes(), rt::kAlignment) * rt::kAlignment).constant().value();
 }
 
-void close_written(std::ofstream& file, const std::filesystem::path& path) {
-  file.close();
+void insist_written(const std::ofstream& file, const std::filesystem::path& path) {
   if (!file) {
     throw SystemError("cannot write '{}': {}", path.string(), std::strerror(errno));
   }
+}
+
+void close_written(std::ofstream& file, const std::filesystem::path& path) {
+  file.close();
+  insist_written(file, path);
 }
 
 }  // namespace
@@ -160,10 +165,13 @@ void write_image(const Trace& recipe, int64_t bytes, const std::filesystem::path
     places.emplace(output.tensor, offset);
   }
   std::ofstream file(path, std::ios::binary);
-  evaluate_folded(recipe, [&](Value value, std::span<const char> contents) {
+  std::mutex turn;
+  evaluate_in_parts(recipe, [&](Value value, int64_t offset, std::span<const char> contents) {
+    const std::lock_guard lock(turn);
     for (auto [at, end] = places.equal_range(value); at != end; ++at) {
-      file.seekp(start + at->second).write(contents.data(), std::ssize(contents));
+      file.seekp(start + at->second + offset).write(contents.data(), std::ssize(contents));
     }
+    insist_written(file, path);
   });
   close_written(file, path);
   std::filesystem::resize_file(path, start + bytes);

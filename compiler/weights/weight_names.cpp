@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "compiler/support/text.h"
 #include "compiler/weights/folding.h"
@@ -16,7 +17,15 @@ int64_t bytes_of(const WeightData& weight) {
   return weight.type.bytes().constant().value();
 }
 
+WeightData as_stored(WeightData weight) {
+  weight.type.dtype = std::exchange(weight.stored, std::nullopt).value();
+  return weight;
+}
+
 bool are_equal(const WeightData& a, const WeightData& b) {
+  if (a.stored && a.stored == b.stored && a.type == b.type) {
+    return are_equal(as_stored(a), as_stored(b));
+  }
   return a.type == b.type &&
          (bytes_of(a) == 0 ||
           std::memcmp(read_weight(a).get(), read_weight(b).get(), bytes_of(a)) == 0);

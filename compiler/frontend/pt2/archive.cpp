@@ -131,7 +131,8 @@ std::vector<std::filesystem::path> programs_in(const ZipArchive& zip) {
   return programs;
 }
 
-Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std::string& name)
+Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std::string& name,
+                       const std::vector<std::filesystem::path>& checkpoint_files)
     : path_(file->path()), zip_(std::make_shared<ZipArchive>(file)) {
   std::vector<std::filesystem::path> programs = programs_in(*zip_);
   std::erase_if(programs, [&](const auto& each) { return !name.empty() && each.stem() != name; });
@@ -162,6 +163,12 @@ Pt2Archive::Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std:
   }
   if (const auto cpu = root / "extra" / "symtrace_cpu.json"; zip_->contains(cpu)) {
     read_json(cpu)->get_to(cpu_capability_);
+  }
+  if (const auto places = root / "extra" / "symtrace_places.json"; zip_->contains(places)) {
+    places_ = read_json(places);
+    for (const std::filesystem::path& each : checkpoint_files) {
+      checkpoint_[each.filename()] = std::make_shared<const MappedFile>(each);
+    }
   }
   example_ = root / "data" / "sample_inputs" / (stem + ".pt");
   for (const std::string kind : {"constants", "weights"}) {
@@ -261,7 +268,36 @@ void Pt2Archive::index_pickled(const std::string& name, bool is_state_dict,
   }
 }
 
+WeightData Pt2Archive::weight_in_checkpoint(const std::string& key, const Json& place) const {
+  const auto name = place.at("file").get<std::string>();
+  const auto file = checkpoint_.find(name);
+  if (file == checkpoint_.end()) {
+    throw BadInput("'{}' does not hold the weight '{}'; give the file '{}' with --checkpoint",
+                   path_.string(), one_line(key), one_line(name));
+  }
+  const std::string_view bytes = file->second->bytes();
+  const auto start = place.at("start").get<size_t>();
+  const auto sizes = place.at("sizes").get<std::vector<int64_t>>();
+  const auto strides = place.at("strides").get<std::vector<int64_t>>();
+  const std::optional<DType> dtype = parse_dtype(place.at("dtype").get<std::string>());
+  if (!dtype || compute_type(*dtype) != DType::F32 || start > bytes.size() ||
+      !fits(sizes, strides, 0, (bytes.size() - start) / static_cast<size_t>(rt::size_of(*dtype)))) {
+    throw BadInput("'{}' does not have the weight '{}' where '{}' says",
+                   file->second->path().string(), one_line(key), path_.string());
+  }
+  return {.owner = file->second,
+          .storage = bytes.data() + start,
+          .data = bytes.data() + start,
+          .strides = strides,
+          .type = {DType::F32, Shape(sizes.begin(), sizes.end())},
+          .is_in_state_dict = true,
+          .stored = is_half(*dtype) ? dtype : std::nullopt};
+}
+
 WeightData Pt2Archive::weight(const std::string& key) const {
+  if (places_ != nullptr && places_->contains(key)) {
+    return weight_in_checkpoint(key, places_->at(key));
+  }
   const auto found = weights_.find(key);
   if (found == weights_.end()) {
     throw BadInput("'{}' is incomplete: it lacks the weight '{}'", path_.string(), one_line(key));

@@ -14,8 +14,10 @@ using Json = nlohmann::json;
 class Pt2Archive {
  public:
   /// Throws BadInput if the zip archive holds something else, and says what.
-  /// `name` picks one of several programs.
-  explicit Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std::string& name = "");
+  /// `name` picks one of several programs. `symtrace export` leaves weights in the checkpoint,
+  /// and says where. Only `checkpoint_files` are read, so an archive can name no other file.
+  explicit Pt2Archive(const std::shared_ptr<const MappedFile>& file, const std::string& name = "",
+                      const std::vector<std::filesystem::path>& checkpoint_files = {});
 
   const Json& program() const { return *program_; }
 
@@ -50,12 +52,15 @@ class Pt2Archive {
   /// Without a key, the pickle is a dict of weights.
   void index_pickled(const std::string& name, bool is_state_dict, const std::string& key = "");
   void index(const std::string& key, const Stored& stored);
+  WeightData weight_in_checkpoint(const std::string& key, const Json& place) const;
   void check_byte_order(ZipArchive& zip, const std::filesystem::path& root) const;
 
   std::filesystem::path path_;
   std::shared_ptr<ZipArchive> zip_;
   std::shared_ptr<const Json> program_;
   std::map<std::string, Stored> weights_;
+  std::shared_ptr<const Json> places_;  // of the weights that are in the checkpoint, if any
+  std::map<std::string, std::shared_ptr<const MappedFile>> checkpoint_;
   std::map<std::string, std::string> size_names_;
   std::set<std::string> declared_sizes_;
   std::string cpu_capability_;

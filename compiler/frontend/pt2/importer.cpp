@@ -42,7 +42,7 @@ class ProgramImporter {
  public:
   ProgramImporter(const std::shared_ptr<const MappedFile>& file, const ImportOptions& options,
                   const ImportRequest& request)
-      : archive_(file, options.program),
+      : archive_(file, options.program, options.checkpoint_files),
         module_(checked_schema(archive_.program()).at("graph_module")),
         graph_(module_.at("graph")),
         structure_(module_),
