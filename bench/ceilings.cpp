@@ -163,6 +163,8 @@ double streaming_speed(const Workers& workers, const float* memory, const Stream
 void report_streams(const Workers& workers, const float* memory) {
   constexpr int kRounds = 5;
   const Streamed forms[] = {{"int8", best_dot_product<8>(), 8, true},
+                            {"int6", best_dot_product<6>(), 6, true},
+                            {"int5", best_dot_product<5>(), 5, true},
                             {"int4", best_dot_product<4>(), 4, true},
                             {"int8, f32 activations", widened_product<8>, 8, false},
                             {"int4, f32 activations", widened_product<4>, 4, false}};

@@ -58,7 +58,9 @@ struct Flags {
 
 const std::map<std::string, WeightFormat> kWeightFormats = {
     {"f32", WeightFormat::AsSaved}, {"bf16", WeightFormat::BFloat16}, {"int8", WeightFormat::Int8},
-    {"i8", WeightFormat::Int8},     {"int4", WeightFormat::Int4},     {"i4", WeightFormat::Int4}};
+    {"i8", WeightFormat::Int8},     {"int6", WeightFormat::Int6},     {"i6", WeightFormat::Int6},
+    {"int5", WeightFormat::Int5},   {"i5", WeightFormat::Int5},       {"int4", WeightFormat::Int4},
+    {"i4", WeightFormat::Int4}};
 const std::map<std::string, ActivationFormat> kActivationFormats = {
     {"f32", ActivationFormat::AsSaved},
     {"bf16", ActivationFormat::BFloat16},
@@ -212,7 +214,7 @@ int main(int argc, char** argv) {
   app.add_flag("--strict-math", options.precision.is_strict,
                "Use no method that changes where a NaN spreads, such as Winograd's convolution");
   app.add_option("--weights", flags.weights,
-                 "Store large weights as bf16, int8 or int4, which changes the results")
+                 "Store large weights as bf16, int8, int6, int5 or int4, which changes the results")
       ->transform(CLI::IsMember(&symtrace::kWeightFormats, symtrace::plainly));
   app.add_option("--activations", flags.activations,
                  "Compute products and convolutions in bf16 or int8, which changes the results")

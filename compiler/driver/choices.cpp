@@ -43,8 +43,8 @@ void check_precision(const Precision& precision) {
       (precision.activations == ActivationFormat::BFloat16) !=
           (precision.weights == WeightFormat::BFloat16)) {
     throw BadInput(
-        "--activations bf16 goes with --weights bf16, and --activations int8 with --weights int8 "
-        "or int4");
+        "--activations bf16 goes with --weights bf16, and --activations int8 with --weights int8, "
+        "int6, int5 or int4");
   }
 }
 

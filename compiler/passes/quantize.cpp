@@ -144,6 +144,9 @@ class Quantizer {
     if (precision_.weights == WeightFormat::Int4) {
       return 4;
     }
+    if (precision_.weights == WeightFormat::Int5 || precision_.weights == WeightFormat::Int6) {
+      return precision_.weights == WeightFormat::Int5 ? 5 : 6;
+    }
     return precision_.weights == WeightFormat::Int8 ||
                    precision_.activations == ActivationFormat::Int8
                ? 8
@@ -247,8 +250,9 @@ class Quantizer {
     const bool scores = layer.is<prim::MatMul>() && *shape[1].constant() >= kVocabulary * depth;
     // In 4 bits, the values of SmolLM2's attention, a fortieth of its weights, cause a third of its
     // error.
-    if (asked_bits() == 4 && !scores && !value_projections_.contains(&layer)) {
-      return {4, rt::Run::kLength};  // a rotation would lose what a group's own range gains
+    if (asked_bits() < 8 && !scores && !value_projections_.contains(&layer)) {
+      return {asked_bits(),
+              rt::Run::kLength};  // a rotation would lose what a group's own range gains
     }
     const bool pads_less = rt::ceil_div(depth, rt::Run::kLength) % 2 != 0;
     return {8, static_cast<int>(pads_less ? rt::Run::kLength : rt::kLargestGroup), rounds()};

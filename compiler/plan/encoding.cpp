@@ -67,10 +67,13 @@ std::string to_string(const Encoding& encoding) {
   if (encoding.is_plain()) {
     return "plain";
   }
-  return fmt::format("{}{} panels(n={}{})",
-                     encoding.tile == 0 ? "" : fmt::format("winograd(tile={}) ", encoding.tile),
-                     encoding.bits == 4 ? "i4" : name_of(encoding.element), encoding.width,
-                     encoding.bits == 0 ? "" : fmt::format(", k={}", 32 / encoding.bits));
+  const std::string element = encoding.bits % 8 == 0 ? std::string(name_of(encoding.element))
+                                                     : fmt::format("i{}", encoding.bits);
+  return fmt::format(
+      "{}{} panels(n={}{})",
+      encoding.tile == 0 ? "" : fmt::format("winograd(tile={}) ", encoding.tile), element,
+      encoding.width,
+      encoding.bits == 0 ? "" : fmt::format(", k={}", rt::weights_in_word(encoding.bits)));
 }
 
 Tensor encode(Tensor weights, const Encoding& encoding) {

@@ -9,6 +9,10 @@
 namespace symtrace {
 namespace {
 
+bool is_integer_width(int bits) {
+  return bits == 4 || bits == 8 || rt::is_split(bits);
+}
+
 bool is_group(int64_t group, bool rounds) {
   return group > 0 && group % rt::Run::kLength == 0 &&
          group <= (rounds ? rt::kLargestGroup : kLargestKeptGroup);
@@ -189,8 +193,9 @@ RuleContext::Types ProductRules::rule(const prim::Quantize& quantize) {
   insist(in_[0].rank() == 2 && in_[0].shape[1].is_static() &&
              (!rounds || compute_type(in_[0].dtype) == DType::F32),
          "no matrix of f32, f16, bf16 or i8 with a fixed width");
-  insist(is_group(quantize.group, rounds) && (rounds || !quantize.rotates) &&
-             (quantize.weight_bits == 4 || quantize.weight_bits == 8),
+  // Sums of 16 bits with split weights count on bounds that only rounding keeps.
+  insist(is_group(quantize.group, rounds) && is_integer_width(quantize.weight_bits) &&
+             (rounds || (!quantize.rotates && !rt::is_split(quantize.weight_bits))),
          "attributes that no product takes");
   return {{DType::U8, {in_[0].shape[0], run_bytes(in_[0].shape[1], quantize.group)}}};
 }
@@ -201,7 +206,8 @@ RuleContext::Types ProductRules::rule(const prim::PackQuantized& pack) {
   for (size_t index = 0; index < in_.size(); ++index) {
     const TensorType& type = in_[index];
     insist(type.rank() == 2 && type.count().constant().value_or(0) > 0, "no fixed matrix");
-    insist(index > 0 ? type.dtype == DType::F32 : rounds == is_float(type.dtype),
+    insist(index > 0 ? type.dtype == DType::F32 || (index == 2 && type.dtype == DType::BF16)
+                     : rounds == is_float(type.dtype),
            "element types that it does not take");
     const Expr block = floor_div(in_[0].shape[1], type.shape[1]);
     insist(
@@ -209,9 +215,10 @@ RuleContext::Types ProductRules::rule(const prim::PackQuantized& pack) {
             (index == 0 || type.shape[1] == 1 || (pack.group > 0 && mod(block, pack.group) == 0)),
         "blocks that are not whole groups");
   }
-  insist(pack.bits == 16 ? pack.group == kGroupOfBFloat16 && !pack.rotates
-                         : (pack.bits == 4 || pack.bits == 8) && is_group(pack.group, rounds) &&
-                               (rounds || !pack.rotates),
+  insist(pack.bits == 16
+             ? pack.group == kGroupOfBFloat16 && !pack.rotates
+             : is_integer_width(pack.bits) && is_group(pack.group, rounds || pack.rotates) &&
+                   (rounds || !pack.rotates || mod(in_[0].shape[1], pack.group) == 0),
          "attributes that no product takes");
   return {{DType::U8,
            {ceil_div(in_[0].shape[0], rt::Packing::kColumns),

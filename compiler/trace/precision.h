@@ -7,7 +7,7 @@
 
 namespace symtrace {
 
-enum class WeightFormat : uint8_t { AsSaved, BFloat16, Int8, Int4 };
+enum class WeightFormat : uint8_t { AsSaved, BFloat16, Int8, Int6, Int5, Int4 };
 enum class ActivationFormat : uint8_t { AsSaved, BFloat16, Int8 };
 
 struct Precision {

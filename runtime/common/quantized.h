@@ -4,14 +4,13 @@
 // the same order. So the compiler and every CPU round to the same integers.
 #pragma once
 
-#include "runtime/common/element.h"
+#include "runtime/common/packed_words.h"
 #include "runtime/common/sizes.h"
 
 namespace symtrace::rt {
 
 /// A matrix of weights, in panels of kColumns columns. A panel starts with a row of scales for each
-/// group of the depth. Rows of 32-bit words follow, each word with consecutive weights of a column:
-/// two bf16, four bytes, or eight nibbles of which the first four are the bytes' low halves.
+/// group of the depth. Rows of words follow, with one word for each column.
 struct Packing {
   static constexpr int64_t kColumns = 16;
   static constexpr int64_t kRowBytes = 4 * kColumns;
@@ -22,11 +21,12 @@ struct Packing {
   int64_t scale_bytes = 0;
   int64_t depth = 0;
 
-  int64_t per_word() const { return 32 / bits; }
   int64_t groups() const { return ceil_div(depth, group); }
   int64_t padded_depth() const { return groups() * group; }
   int64_t words_offset() const { return round_up(groups() * kColumns * scale_bytes, kRowBytes); }
-  int64_t panel_bytes() const { return words_offset() + padded_depth() / per_word() * kRowBytes; }
+  /// In a panel, of the word with the weights from `at` on. Split ones have this every 32.
+  int64_t offset_of(int64_t at) const { return words_offset() + at * bits / 32 * kRowBytes; }
+  int64_t panel_bytes() const { return offset_of(padded_depth()); }
 
   float scale_at(const char* panel, int64_t index) const {
     if (scale_bytes == sizeof(float)) {
@@ -35,16 +35,6 @@ struct Packing {
     return scale_bytes == 0 ? 1 : widen(reinterpret_cast<const BFloat16*>(panel)[index]);
   }
 };
-
-/// The lowest bit of one of a word's weights.
-constexpr int place_in_word(int64_t bits, int part) {
-  return bits == 4 ? part % 4 * 8 + part / 4 * 4 : part * static_cast<int>(bits);
-}
-
-/// What is added to an integer weight, since x86 multiplies unsigned bytes by signed ones.
-constexpr int32_t stored_zero(int64_t bits) {
-  return 1 << (bits - 1);
-}
 
 /// Consecutive activations of a row, with all that a tile needs to multiply them. Zero bytes are a
 /// run of zeros.
@@ -182,8 +172,9 @@ template <class I, class V, class Store>
 template <class I, int kBits, class V, class Store>
 [[gnu::always_inline]] inline void write_words(const V* x, int64_t count, V scale,
                                                const Store& store) {
-  constexpr int kPerWord = 32 / kBits;
+  constexpr int kPerWord = weights_in_word(kBits);
   const V inverse = 1 / scale;
+  I split[kBits] = {};
   for (int64_t index = 0; index < count / kPerWord; ++index, x += kPerWord) {
     I word{};
 #pragma GCC unroll 8
@@ -191,8 +182,61 @@ template <class I, int kBits, class V, class Store>
       const V rounded = x[part] * inverse + (kRounder + stored_zero(kBits));
       word |= (__builtin_bit_cast(I, rounded) & ((1 << kBits) - 1)) << place_in_word(kBits, part);
     }
-    store(index, word);
+    if constexpr (is_split(kBits)) {
+      const auto own = static_cast<int>(index % kWordsInSplit);
+      for (int stored = 0; stored < kBits; ++stored) {
+        const Piece piece = piece_of(kBits, own, stored);
+        split[stored] = (own == 0 ? I{} : split[stored]) | (word & piece.mask) << piece.shift;
+        if (own == kWordsInSplit - 1) {
+          store(index / kWordsInSplit * kBits + stored, split[stored]);
+        }
+      }
+    } else {
+      store(index, word);
+    }
   }
+}
+
+/// Calls `body.operator()<kBits>()`.
+template <class Body>
+[[gnu::always_inline]] inline void with_weight_bits(int64_t bits, const Body& body) {
+  switch (bits) {
+    case 4:
+      return body.template operator()<4>();
+    case 5:
+      return body.template operator()<5>();
+    case 6:
+      return body.template operator()<6>();
+    case 8:
+      return body.template operator()<8>();
+    default:
+      return body.template operator()<16>();
+  }
+}
+
+/// One group of the column at `place` in a panel, before its scale.
+inline void read_weights(float* to, const Packing& packing, const char* panel, int64_t place,
+                         int64_t group) {
+  const auto* words =
+      reinterpret_cast<const uint32_t*>(panel + packing.offset_of(group * packing.group)) + place;
+  const float* const end = to + packing.group;
+  with_weight_bits(packing.bits, [&]<int kBits>() {
+    constexpr int kPerWord = weights_in_word(kBits);
+    const auto stored = [&](int index) { return words[index * Packing::kColumns]; };
+    for (; to < end; words += (is_split(kBits) ? kBits : 1) * Packing::kColumns) {
+#pragma GCC unroll 8
+      for (int index = 0; index < (is_split(kBits) ? kWordsInSplit : 1); ++index) {
+        const uint32_t word = is_split(kBits) ? joined_word<kBits>(index, stored) : stored(0);
+#pragma GCC unroll 8
+        for (int part = 0; part < kPerWord; ++part) {
+          const auto bits =
+              static_cast<uint16_t>(word >> place_in_word(kBits, part) & ((1U << kBits) - 1));
+          *to++ =
+              kBits == 16 ? widen(BFloat16{bits}) : static_cast<float>(bits - stored_zero(kBits));
+        }
+      }
+    }
+  });
 }
 
 /// How a matrix of activations becomes runs.
@@ -202,7 +246,8 @@ struct Rounding {
   int64_t weight_bits;
 
   int64_t runs(int64_t depth) const { return round_up(depth, group) / Run::kLength; }
-  Bounds bounds() const { return weight_bits == 8 ? Bounds::NormsAndPairs : Bounds::None; }
+  /// Half a run of any bytes, times weights of up to 5 bits, fits in 16 bits as it is.
+  Bounds bounds() const { return weight_bits > 5 ? Bounds::NormsAndPairs : Bounds::None; }
 };
 
 }  // namespace symtrace::rt

@@ -143,9 +143,6 @@ struct GroupedProduct {
 
 /// As Packing in runtime/common/quantized.h, which is not for NVRTC.
 inline constexpr int kPanel = 16;
-constexpr int bit_of_weight(int bits, int part) {
-  return bits == 4 ? part % 4 * 8 + part / 4 * 4 : part * bits;
-}
 
 struct Packed {
   const void* data;

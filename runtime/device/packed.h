@@ -1,7 +1,8 @@
-// Weights of 4, 8 or 16 bits, in the panels of runtime/common/quantized.h. They are widened as they
+// Weights of 4 to 16 bits, in the panels of runtime/common/quantized.h. They are widened as they
 // are read.
 #pragma once
 
+#include "runtime/common/packed_words.h"
 #include "runtime/device/tiles.h"
 
 namespace symtrace::rt::device {
@@ -9,17 +10,36 @@ namespace symtrace::rt::device {
 template <int kBits>
 class PackedColumn {
  public:
-  static constexpr int kPerWord = 32 / kBits;
+  static constexpr int kPerWord = weights_in_word(kBits);
 
   PackedColumn(const Packed& packed, int64_t column)
       : packed_(packed),
         panel_(static_cast<const char*>(packed.data) + column / kPanel * packed.panel_bytes),
         place_(static_cast<int>(column % kPanel)) {}
 
-  /// The word that holds the weight at `depth`. Those of the panel's later columns follow it.
-  const uint32_t* word(int64_t depth) const {
-    return reinterpret_cast<const uint32_t*>(panel_ + packed_.words_offset) +
-           depth / kPerWord * kPanel + place_;
+  /// The word that holds the weight at `depth`, and those of the panel's next columns.
+  template <int kCount>
+  Pack<uint32_t, kCount> words(int64_t depth) const {
+    const auto* const first =
+        reinterpret_cast<const uint32_t*>(panel_ + packed_.words_offset) + place_;
+    const int64_t word = depth / kPerWord;
+    if constexpr (!is_split(kBits)) {
+      return load_pack<kCount>(first + word * kPanel);
+    } else {
+      Pack<uint32_t, kCount> joined;
+#pragma unroll
+      for (int lane = 0; lane < kCount; ++lane) {
+        joined.lanes[lane] =
+            joined_word<kBits>(static_cast<int>(word % kWordsInSplit), [&](int stored) {
+              return first[(word / kWordsInSplit * kBits + stored) * kPanel + lane];
+            });
+      }
+      return joined;
+    }
+  }
+
+  uint32_t word(int64_t depth) const {
+    return words<1>(depth).lanes[0];
   }
 
   /// Of this column, or of one that many after it in the panel.
@@ -35,9 +55,9 @@ class PackedColumn {
   }
 
   static float weight(uint32_t word, int part, float scale) {
-    const uint32_t bits = word >> bit_of_weight(kBits, part) & ((1U << kBits) - 1);
+    const uint32_t bits = word >> place_in_word(kBits, part) & ((1U << kBits) - 1);
     return kBits == 16 ? widen(BFloat16{static_cast<uint16_t>(bits)})
-                       : static_cast<float>(static_cast<int>(bits) - (1 << (kBits - 1))) * scale;
+                       : static_cast<float>(static_cast<int>(bits) - stored_zero(kBits)) * scale;
   }
 
  private:
@@ -58,12 +78,12 @@ struct PackedLine {
     Chunk<T> loaded{};
     if (first < length) {
       const float scale = column.scale(first);
-      const uint32_t* const words = column.word(first);
+      uint32_t word = 0;
       const int skipped = kChunk<T> < Column::kPerWord ? first % Column::kPerWord : 0;
 #pragma unroll
       for (int lane = 0; lane < kChunk<T>; ++lane) {
-        const float weight = Column::weight(words[lane / Column::kPerWord * kPanel],
-                                            skipped + lane % Column::kPerWord, scale);
+        word = lane % Column::kPerWord == 0 ? column.word(first + lane) : word;
+        const float weight = Column::weight(word, skipped + lane % Column::kPerWord, scale);
         loaded.lanes[lane] = narrow<T>(first + lane < length ? weight : 0);
       }
     }
@@ -91,7 +111,7 @@ void multiply_thin(const PackedProduct<kBits>& problem, const Epilogue& epilogue
 #pragma unroll 2
     for (int64_t depth = thread / kAcross * Column::kPerWord; depth < a.depth;
          depth += kLoopThreads / kAcross * Column::kPerWord) {
-      const Pack<uint32_t, kOwn> words = load_pack<kOwn>(column.word(depth));
+      const Pack<uint32_t, kOwn> words = column.template words<kOwn>(depth);
       const float scales[kOwn] = {column.scale(depth, 0), column.scale(depth, 1),
                                   column.scale(depth, 2), column.scale(depth, 3)};
 #pragma unroll
@@ -143,7 +163,7 @@ void look_up(const PackedLookup& a) {
     int64_t pick = unit;
     const int64_t depth = peel(pick, a.depth);
     const Column column(a.weights, wrapped_index(a.indices[pick], a.columns));
-    a.result[unit] = Column::weight(*column.word(depth), static_cast<int>(depth % Column::kPerWord),
+    a.result[unit] = Column::weight(column.word(depth), static_cast<int>(depth % Column::kPerWord),
                                     column.scale(depth));
   }
 }

@@ -32,9 +32,10 @@ Packing packing_from(const int64_t* attributes) {
   return {attributes[0], attributes[1], attributes[2], attributes[3]};
 }
 
-Reals as_nibble(Reals x) {
-  x = x < -8 ? Reals{} - 8 : x;
-  return (x > 7 ? Reals{} + 7 : x) + kRounder - kRounder;
+/// The nearest integer from -limit to limit - 1.
+Reals as_integer(Reals x, float limit) {
+  x = x < -limit ? Reals{} - limit : x;
+  return (x > limit - 1 ? Reals{} + (limit - 1) : x) + kRounder - kRounder;
 }
 
 /// The next bf16 away from zero, unless it is one or is NaN.
@@ -43,8 +44,8 @@ Reals as_bfloat16(Reals x) {
   return __builtin_bit_cast(Reals, (x == x ? bits + 0xffff : bits) & ~0xffff);
 }
 
-/// Of a few scales that take the largest value near to -8, the one that loses least.
-Reals nibble_scale(const Reals* x, int64_t count) {
+/// Of a few scales that take the largest value near to -limit, the one that loses least.
+Reals best_scale(const Reals* x, int64_t count, float limit) {
   constexpr float kLeast = 0x1p-63F;
   Reals extreme = Reals{} + kLeast;
   Reals poison{};
@@ -54,12 +55,12 @@ Reals nibble_scale(const Reals* x, int64_t count) {
   }
   Reals best = extreme;
   Reals best_gain{};
-  for (const float reach : {-7.2F, -7.8F, -8.4F, -9.0F}) {
-    const Reals inverse = reach / extreme;
+  for (const float short_by : {0.8F, 0.2F, -0.4F, -1.0F}) {
+    const Reals inverse = (short_by - limit) / extreme;
     Reals cross{};
     Reals squares{};
     for (int64_t at = 0; at < count; ++at) {
-      const Reals whole = as_nibble(x[at] * inverse);
+      const Reals whole = as_integer(x[at] * inverse, limit);
       cross += whole * x[at];
       squares += whole * whole;
     }
@@ -73,6 +74,8 @@ Reals nibble_scale(const Reals* x, int64_t count) {
 /// A product multiplies a group's integer sum by the weights' scale before the activations'. From
 /// about ten times this size on, that can overflow although the result would not.
 constexpr float kLargestRounded = 1e32F;
+
+constexpr float kLargestSquaredNorm = 181 * 181;
 
 /// One group of four columns.
 class GroupPacker {
@@ -124,32 +127,36 @@ class GroupPacker {
       scale = as_bfloat16(scale * unit);
       store_words(scale / unit);
     } else {
-      scale = as_bfloat16(nibble_scale(x_, packing_.group) * unit);
+      scale = as_bfloat16(best_scale(x_, packing_.group, limit_) * unit);
       const Reals inverse = 1 / (scale / unit);
       for (int64_t at = 0; at < packing_.group; ++at) {
-        x_[at] = as_nibble(x_[at] * inverse);
+        x_[at] = as_integer(x_[at] * inverse, limit_);
       }
       store_words(Reals{} + 1);
     }
-    for (int lane = 0; lane < kAtOnce; ++lane) {
-      scales<BFloat16>()[lane] = narrow<BFloat16>(scale[lane]);
-    }
+    store_scales(scale);
     return (misfits[0] | misfits[1] | misfits[2] | misfits[3]) == 0;
   }
 
-  /// False if an integer, less its zero point, does not fit.
-  bool keep_integers() {
-    const auto limit = static_cast<float>(stored_zero(packing_.bits));
+  /// False if an integer, less its zero point, does not fit, or if rotated bytes break their
+  /// Bounds.
+  bool keep_integers(bool are_rotated) {
     const Reals zero = parameter(arguments_.tensors[2]);
     Integers misfits = zero + kRounder - kRounder != zero;
     for (int64_t at = 0; at < count_; ++at) {
       x_[at] -= zero;
-      misfits |= ~((x_[at] >= -limit) & (x_[at] < limit));
+      misfits |= ~((x_[at] >= -limit_) & (x_[at] < limit_));
+    }
+    for (int64_t run = 0; run < count_ && are_rotated && packing_.bits == 8; run += Run::kLength) {
+      Reals squares[2] = {};
+      for (int64_t at = run; at < run + Run::kLength; ++at) {
+        squares[at / 2 % 2] += x_[at] * x_[at];
+      }
+      misfits |= (squares[0] > kLargestSquaredNorm) | (squares[1] > kLargestSquaredNorm);
     }
     store_words(Reals{} + 1);
     if (packing_.scale_bytes != 0) {
-      const Reals scale = parameter(arguments_.tensors[3]);
-      __builtin_memcpy(scales<float>(), &scale, sizeof scale);
+      store_scales(parameter(arguments_.tensors[3]));
     }
     return (misfits[0] | misfits[1] | misfits[2] | misfits[3]) == 0;
   }
@@ -173,14 +180,25 @@ class GroupPacker {
            column_ % Packing::kColumns;
   }
 
+  void store_scales(Reals scale) const {
+    for (int lane = 0; lane < kAtOnce; ++lane) {
+      if (packing_.scale_bytes == sizeof(float)) {
+        scales<float>()[lane] = scale[lane];
+      } else {
+        scales<BFloat16>()[lane] = narrow<BFloat16>(scale[lane]);
+      }
+    }
+  }
+
   void store_word(int64_t index, Integers word) const {
     __builtin_memcpy(first_word_ + index * Packing::kRowBytes, &word, sizeof word);
   }
 
   void store_words(Reals scale) const {
     const auto store = [&](int64_t index, Integers word) { store_word(index, word); };
-    packing_.bits == 8 ? write_words<Integers, 8>(x_, packing_.group, scale, store)
-                       : write_words<Integers, 4>(x_, packing_.group, scale, store);
+    with_weight_bits(packing_.bits, [&]<int kBits>() {
+      write_words<Integers, kBits>(x_, packing_.group, scale, store);
+    });
   }
 
   const Arguments& arguments_;
@@ -190,8 +208,9 @@ class GroupPacker {
   int64_t count_;
   int64_t columns_;
   char* panel_;
-  char* first_word_ = panel_ + packing_.words_offset() + column_ % Packing::kColumns * 4 +
-                      group_ * packing_.group / packing_.per_word() * Packing::kRowBytes;
+  char* first_word_ =
+      panel_ + packing_.offset_of(group_ * packing_.group) + column_ % Packing::kColumns * 4;
+  float limit_ = static_cast<float>(stored_zero(packing_.bits));
   Reals x_[kMostInGroup];
 };
 
@@ -204,19 +223,7 @@ class Column {
         panel_(elements<char>(packed) + column / Packing::kColumns * packing.panel_bytes()) {}
 
   /// Before the scale.
-  void read(float* to, int64_t group) const {
-    const int64_t per_word = packing_.per_word();
-    const auto* words = reinterpret_cast<const uint32_t*>(panel_ + packing_.words_offset()) +
-                        group * packing_.group / per_word * Packing::kColumns + lane_;
-    for (const float* end = to + packing_.group; to < end; words += Packing::kColumns) {
-      for (int part = 0; part < per_word; ++part) {
-        const auto bits = static_cast<uint16_t>(*words >> place_in_word(packing_.bits, part) &
-                                                ((1U << packing_.bits) - 1));
-        *to++ = packing_.bits == 16 ? widen(BFloat16{bits})
-                                    : static_cast<float>(bits - stored_zero(packing_.bits));
-      }
-    }
-  }
+  void read(float* to, int64_t group) const { read_weights(to, packing_, panel_, lane_, group); }
 
   float scale(int64_t group) const {
     return packing_.scale_at(panel_, group * Packing::kColumns + lane_);
@@ -263,7 +270,7 @@ bool try_pack_quantized(const Arguments& arguments) {
       } else if (arguments.tensor_count == 2) {
         fits = packer.round(arguments.attributes[4] != 0) && fits;
       } else {
-        fits = packer.keep_integers() && fits;
+        fits = packer.keep_integers(arguments.attributes[4] != 0) && fits;
       }
     }
   }

@@ -131,7 +131,7 @@ class Narrowed(nn.Module):
 
 @pytest.mark.parametrize(
     ("weights", "dtype", "error"),
-    [slow("bf16", torch.float32, 0.005), ("int8", BF16, 0.02), ("int4", torch.float32, 0.15)],
+    [slow("bf16", torch.float32, 0.005), ("int8", BF16, 0.02), slow("int6", BF16, 0.05), ("int5", torch.float32, 0.08), ("int4", torch.float32, 0.15),],
 )
 def test_narrow_weights(tmp_path, cuda, weights, dtype, error):
     """The reference executor has the same rounded weights, and so holds the kernels closely."""
@@ -220,7 +220,7 @@ def test_no_attention_spills(tmp_path, dtype, width, flags):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("weights", ["int8", "int4"])
+@pytest.mark.parametrize("weights", ["int8", "int6", "int5", "int4"])
 @pytest.mark.parametrize("dtype", [BF16, torch.float16])
 def test_no_product_of_narrow_weights_spills(tmp_path, dtype, weights):
     path = export(tmp_path, Narrowed().to(dtype), (torch.arange(9),), ({0: ANY},))

@@ -131,6 +131,8 @@ def samples():
         paged("pages of a prompt", "attention", range(260)),
         packed("bf16 weights", "gemm.bf16", "bf16", 0.003, linear, x),
         packed("int8 weights and few rows", "gemm.i8", "int8", 0.01, linear, x[:3].clone()),
+        packed("int6 weights", "gemm.i6", "int6", 0.025, linear, x),
+        packed("int5 weights and few rows", "gemm.i5", "int5", 0.05, linear, x[:3].clone()),
         packed("int4 weights", "gemm.i4", "int4", 0.1, linear, x),
         packed("tied table", "dequantize", "int8", 0.01, Tied(70, 64), picks),
         library("cuBLASLt", "cublas.matmul", linear, x),

@@ -222,7 +222,7 @@ SAMPLES = {
 # These rows serve what only a text trace holds; test_released.py has such traces.
 ONLY_FOR_TRACES = {"fft.given_roots", "gemm.i8"}
 # The most that rounding to each format may lose of one layer, as a share of the result's norm.
-LOSSES = {"bf16": 5e-3, "i8": 2e-2, "i4": 0.1}
+LOSSES = {"bf16": 5e-3, "i8": 2e-2, "i6": 0.03, "i5": 0.05, "i4": 0.1}
 
 
 @dataclass

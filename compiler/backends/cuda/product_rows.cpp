@@ -11,8 +11,7 @@ namespace {
 
 namespace device = rt::device;
 
-static_assert(device::kPanel == rt::Packing::kColumns &&
-              device::bit_of_weight(4, 6) == rt::place_in_word(4, 6));
+static_assert(device::kPanel == rt::Packing::kColumns);
 
 Claim product_conditions(const Problem& problem) {
   return problem.operand(0).rank() <= device::kBatchAxes + 2
@@ -152,6 +151,8 @@ KernelRows packed_rows() {
   };
   return {row("cuda.gemm.bf16", 16),
           row("cuda.gemm.i8", 8),
+          row("cuda.gemm.i6", 6),
+          row("cuda.gemm.i5", 5),
           row("cuda.gemm.i4", 4),
           {.name = "cuda.dequantize",
            .pattern = Pattern::Dequantize,

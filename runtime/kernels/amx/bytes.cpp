@@ -261,8 +261,8 @@ class ByteTile {
       store(scales_ + group * kPanel,
             load_scales(packing_.scale_bytes, panel, (groups.first + group) * kPanel));
     }
-    if (packing_.bits == 4) {
-      unpack_nibbles(unpacked_, right, groups.count * group_bytes);
+    if (packing_.bits < 8) {
+      unpack_runs(unpacked_, right, packing_.bits, groups.count * groups_.runs);
       right = unpacked_;
     }
     static constexpr std::array kForScaling = {multiply_panel<Scaling::None>,
@@ -288,30 +288,17 @@ class ByteTile {
   char* tiles_;
 };
 
-template <int kBits>
+}  // namespace
+
 void multiply_bytes(const Workers& workers, const MatMulArguments& arguments,
-                    LeftFactor<float> left) {
-  arguments.rows <= kMostVectorRows ? multiply_by_words<Dot::Vnni, kBits>(workers, arguments, left)
+                    LeftFactor<float> left, WordProduct for_few_rows) {
+  arguments.rows <= kMostVectorRows ? for_few_rows(workers, arguments, left)
                                     : multiply_blocks<ByteTile>(workers, arguments, left);
 }
 
-}  // namespace
 }  // namespace amx
 
-template <>
-void multiply_by_words<Dot::Amx, 8>(const Workers& workers, const MatMulArguments& arguments,
-                                    LeftFactor<float> left) {
-  amx::multiply_bytes<8>(workers, arguments, left);
-}
-
-template <>
-void multiply_by_words<Dot::Amx, 4>(const Workers& workers, const MatMulArguments& arguments,
-                                    LeftFactor<float> left) {
-  amx::multiply_bytes<4>(workers, arguments, left);
-}
-
-SYMTRACE_DOT_PRODUCTS(Amx, 4);
-SYMTRACE_DOT_PRODUCTS(Amx, 8);
+SYMTRACE_FOR_INTEGERS(SYMTRACE_DOT_PRODUCTS, Amx);
 
 }  // namespace symtrace::rt
 

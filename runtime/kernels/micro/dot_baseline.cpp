@@ -91,8 +91,7 @@ struct StepOf<Dot::Narrow> : SplitStep {
 
 #endif
 
-SYMTRACE_DOT_KERNELS(Narrow, 4);
-SYMTRACE_DOT_KERNELS(Narrow, 8);
+SYMTRACE_FOR_INTEGERS(SYMTRACE_DOT_KERNELS, Narrow);
 SYMTRACE_DOT_KERNELS(Wide, 8);
 
 }  // namespace symtrace::rt

@@ -119,13 +119,6 @@ class Cursors {
   const char* at_[kCount];
 };
 
-/// The weights of step `step` of a run, as bytes or bf16.
-template <int kBits>
-[[gnu::always_inline]] inline Words weights_at(const char* run, int64_t step) {
-  const Words words = load_words(run + (kBits == 4 ? step / 2 : step) * Packing::kRowBytes);
-  return kBits == 4 ? (step % 2 == 0 ? words : words >> 4) & 0x0f0f0f0f : words;
-}
-
 /// Adds a run's products to the sums of a tile.
 template <class Step, int kBits, int kPart = 0, int kRows, int kVectors, int kPanels>
 [[gnu::always_inline]] inline void multiply_run(Sums<kBits> (&sums)[kRows][kVectors],
@@ -218,7 +211,7 @@ template <class Step, int kBits, int kPanels, int kRows, int kVectors>
                                                    const DotStrip& strip, Cursors<kRows> left,
                                                    Fetcher& fetcher) {
   constexpr int64_t kLeftBytes = kBits == 16 ? Run::kLength : sizeof(Run);
-  constexpr int64_t kRightBytes = (kBits == 4 ? 4 : 8) * Packing::kRowBytes;
+  constexpr int64_t kRightBytes = run_bytes_of(kBits);
   constexpr bool kHasOffsets = kBits != 16 && !(Step::kIsSigned && kBits == 8);
   Cursors<kPanels> right(strip.words, strip.panel_bytes);
   const char* scales = strip.scales;

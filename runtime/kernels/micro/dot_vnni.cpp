@@ -23,8 +23,7 @@ struct StepOf<Dot::Vnni> : PlainStep {
   }
 };
 
-SYMTRACE_DOT_KERNELS(Vnni, 4);
-SYMTRACE_DOT_KERNELS(Vnni, 8);
+SYMTRACE_FOR_INTEGERS(SYMTRACE_DOT_KERNELS, Vnni);
 
 }  // namespace symtrace::rt
 

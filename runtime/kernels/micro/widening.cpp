@@ -44,7 +44,7 @@ template <int kBits, int kRows, int kVectors>
                                                  int64_t panel_bytes) {
   Bits halves[kVectors];
   Floats weights[kVectors];
-  for_each_sum<32 / kBits, 1>([&](int part, int /*v*/) {
+  for_each_sum<weights_in_word(kBits), 1>([&](int part, int /*v*/) {
     const bool begins_half = part == 0 || half_with(kBits, part) != half_with(kBits, part - 1);
     // With 16 registers, none is left to hold a word for its next half.
     words = begins_half && kLanes < 16 ? opaque(words) : words;
@@ -69,14 +69,13 @@ template <int kBits, int kRows, int kVectors>
 
 template <int kBits, int kRows, int kPanels>
 [[gnu::flatten]] void multiply_tile(const WidenedStrip& strip, int64_t first_panel) {
-  constexpr int kParts = 32 / kBits;
+  constexpr int kParts = weights_in_word(kBits);
   constexpr int kVectors = kPanels * kVectorsPerPanel;
   const Packing packing = strip.packing;
   const int64_t panel_bytes = strip.spacing * packing.panel_bytes();
   const char* const panel = strip.panel + first_panel * panel_bytes;
   const int64_t end = strip.depth.first + strip.depth.count;
-  const char* words =
-      panel + packing.words_offset() + strip.depth.first / kParts * Packing::kRowBytes;
+  const char* words = panel + packing.offset_of(strip.depth.first);
   const float* const left = strip.left;
   const int64_t left_step = strip.left_step;
   const int64_t result_panel_step = strip.spacing * kPanel;
@@ -93,11 +92,29 @@ template <int kBits, int kRows, int kPanels>
   for (int64_t at = strip.depth.first, group = at / packing.group; at < end; ++group) {
     Floats sums[kRows][kVectors] = {};
     const int64_t stop = kBits == 16 ? end : smaller(end, at + packing.group);
-    for (; at < stop; at += kParts, words += Packing::kRowBytes) {
+    const auto fetch = [&](int64_t line) {
       for_each_sum<kPanels, 1>([&](int index, int /*v*/) {
-        __builtin_prefetch(words + index * panel_bytes + kStreamLead / kPanels);
+        __builtin_prefetch(words + line * Packing::kRowBytes + index * panel_bytes +
+                           kStreamLead / kPanels);
       });
-      multiply_word<kBits>(sums, left + at, left_step, words, panel_bytes);
+    };
+    if constexpr (is_split(kBits)) {
+      for (; at < stop; words += run_bytes_of(kBits)) {
+        alignas(kAlignment) char bytes[kPanels][run_bytes_of(8)];
+        for (int index = 0; index < kPanels; ++index) {
+          unpack_run<kBits>(bytes[index], words + index * panel_bytes);
+        }
+        for (int line = 0; line < Run::kWords && at < stop; ++line, at += kParts) {
+          fetch(smaller(line, kBits));
+          multiply_word<kBits>(sums, left + at, left_step, bytes[0] + line * Packing::kRowBytes,
+                               sizeof bytes[0]);
+        }
+      }
+    } else {
+      for (; at < stop; at += kParts, words += Packing::kRowBytes) {
+        fetch(0);
+        multiply_word<kBits>(sums, left + at, left_step, words, panel_bytes);
+      }
     }
     Floats scales[kVectors];
     for_each_sum<1, kVectors>([&](int /*row*/, int v) {
@@ -139,11 +156,19 @@ void multiply_widened(const WidenedStrip& strip, int64_t rows, int64_t panels) {
 template <int kBits>
 [[gnu::flatten]] void widen_panel(const Packing& packing, const char* panel, float* to,
                                   Range depth) {
-  constexpr int kParts = 32 / kBits;
+  constexpr int kParts = weights_in_word(kBits);
   const int64_t next_strip = panels_for(kTileRows) * packing.panel_bytes();
-  const char* words = panel + packing.words_offset() + depth.first / kParts * Packing::kRowBytes;
-  for (int64_t done = 0; done < depth.count; done += kParts) {
-    __builtin_prefetch(words + next_strip, 0, 2);
+  const char* const upcoming = panel + packing.words_offset() + next_strip;
+  alignas(kAlignment) char bytes[run_bytes_of(8)];
+  const char* words = panel + packing.offset_of(depth.first);
+  for (int64_t at = depth.first; at < depth.first + depth.count; at += kParts) {
+    __builtin_prefetch(upcoming + at * (kBits * kPanel / 8), 0, 2);
+    if constexpr (is_split(kBits)) {
+      if (const int64_t in_run = at % Run::kLength; in_run == 0 || at == depth.first) {
+        unpack_run<kBits>(bytes, panel + packing.offset_of(at - in_run));
+        words = bytes + in_run / kParts * Packing::kRowBytes;
+      }
+    }
     for_each_sum<kVectorsPerPanel, kParts>([&](int v, int part) {
       const Bits half =
           half_of<kBits>(load_words(words + v * sizeof(Words)), half_with(kBits, part));
@@ -158,6 +183,8 @@ template <int kBits>
   template void multiply_widened<bits>(const WidenedStrip&, int64_t, int64_t); \
   template void widen_panel<bits>(const Packing&, const char*, float*, Range)
 SYMTRACE_WIDENING(4);
+SYMTRACE_WIDENING(5);
+SYMTRACE_WIDENING(6);
 SYMTRACE_WIDENING(8);
 SYMTRACE_WIDENING(16);
 #undef SYMTRACE_WIDENING

@@ -1,6 +1,5 @@
 // Widens quantised weights to f32: into a panel for many rows, or in the registers of a tile for a
-// few. A group's scale multiplies its sum,
-// and not each weight. Both ways give the same bits.
+// few. A group's scale multiplies its sum, and not each weight. Both ways give the same bits.
 #pragma once
 
 #include "runtime/kernels/micro/tile.h"

@@ -10,7 +10,7 @@ static_assert(Packing::kColumns == kPanel);
 
 /// How a register tile multiplies. All that take integers give the same sums.
 enum class Dot : uint8_t {
-  Narrow,  // sums of 16 bits, for factors that keep to the Bounds, or weights of 4 bits
+  Narrow,  // sums of 16 bits, for factors that keep to the Bounds, or weights of 4 or 5 bits
   Wide,    // widens both factors to 16 bits first
   Vnni,
   NeonDot,

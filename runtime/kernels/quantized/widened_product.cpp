@@ -60,7 +60,7 @@ class WideningTile {
 
   /// The last word of a panel may reach past the depth, and must meet zeros there.
   Rows<float> pack(Rows<float> left, Range depth) const {
-    if (depth.count % (32 / kBits) == 0) {
+    if (depth.count % weights_in_word(kBits) == 0) {
       return left;
     }
     for (int64_t row = 0; row < rows_; ++row) {
@@ -123,6 +123,8 @@ void widened_convolution(const Workers& workers, const ConvolutionArguments& arg
 }
 
 template void widened_product<4>(const Workers&, const MatMulArguments&);
+template void widened_product<5>(const Workers&, const MatMulArguments&);
+template void widened_product<6>(const Workers&, const MatMulArguments&);
 template void widened_product<8>(const Workers&, const MatMulArguments&);
 template void widened_product<16>(const Workers&, const MatMulArguments&);
 

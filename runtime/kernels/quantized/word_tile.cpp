@@ -7,8 +7,8 @@ namespace {
 constexpr int64_t kMostRuns = 64;
 static_assert(kMostRuns * sizeof(Run) / 4 + 2 * kPanel <= 2 * kBlockDepth);
 
-/// With more tiles than this, it pays to unpack nibbles once for all of them.
-constexpr int64_t kMostTilesOfNibbles = 4;
+/// With more tiles than this, it pays to unpack narrow weights once for all of them.
+constexpr int64_t kMostUnpackingTiles = 4;
 
 /// A product's depth, in runs.
 struct Runs {
@@ -43,16 +43,12 @@ LeftFactor<float> left_words(const MatMulArguments& arguments) {
   return {&arguments.left, dense_words, true};
 }
 
-void unpack_nibbles(char* to, const char* from, int64_t bytes) {
-  auto* lines = reinterpret_cast<int32_t*>(to);
-  for (const char* row = from; row < from + bytes; row += Packing::kRowBytes, lines += 2 * kPanel) {
-#pragma GCC unroll 4
-    for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
-      const Words words = load_words(row + 4 * lane);
-      store(lines + lane, words & 0x0f0f0f0f);
-      store(lines + kPanel + lane, (words >> 4) & 0x0f0f0f0f);
+void unpack_runs(char* to, const char* from, int64_t bits, int64_t runs) {
+  with_weight_bits(bits, [=]<int kBits>() {
+    for (int64_t run = 0; run < runs && kBits < 8; ++run) {
+      unpack_run<kBits>(to + run * run_bytes_of(8), from + run * run_bytes_of(kBits));
     }
-  }
+  });
 }
 
 Cutting WordTile::cutting(const Product& product) {
@@ -66,15 +62,16 @@ WordTile::WordTile(const Product& product, const BlockTask& task, Scratch& memor
       panel_bytes_(product.arguments.packing.panel_bytes()),
       words_offset_(product.arguments.packing.words_offset()),
       scale_bytes_(product.arguments.packing.scale_bytes),
-      run_bytes_((product.arguments.packing.bits == 4 ? 4 : 8) * Packing::kRowBytes),
+      bits_(product.arguments.packing.bits),
+      run_bytes_(run_bytes_of(bits_)),
       first_column_(task.columns.first),
       rows_(task.rows.count),
-      unpacks_(of_bytes != nullptr && rows_ > kMostTilesOfNibbles * kTileRows),
+      unpacks_(of_bytes != nullptr && rows_ > kMostUnpackingTiles * kTileRows),
       tile_(unpacks_ ? of_bytes : of_words) {
   const Runs runs(product.arguments.packing);
   const bool is_streamed = streams(product.arguments.packing, rows_);
   const int64_t width = word_panels_for(is_streamed ? rows_ : kTileRows, is_streamed);
-  const int64_t strip_run_bytes = width * (unpacks_ ? 2 : 1) * run_bytes_;
+  const int64_t strip_run_bytes = width * (unpacks_ ? run_bytes_of(8) : run_bytes_);
   const int64_t groups = product.arguments.depth == 0 ? 0 : ceil_div(runs.count, runs.in_group);
   walk_ = {.depth = runs.count,
            .grain = runs.in_group,
@@ -136,11 +133,12 @@ void WordTile::multiply(const Pass<float>& pass) const {
     strip.scale_bytes = sizeof(float);
   }
   if (unpacks_) {
+    strip.panel_bytes = pass.depth.count * run_bytes_of(8);
     for (int64_t index = 0; index < pass.panels; ++index) {
-      unpack_nibbles(unpacked_ + index * 2 * bytes, strip.words + index * step, bytes);
+      unpack_runs(unpacked_ + index * strip.panel_bytes, strip.words + index * step, bits_,
+                  pass.depth.count);
     }
     strip.words = unpacked_;
-    strip.panel_bytes = 2 * bytes;
   }
   tile_(strip, rows_, pass.panels);
 }

@@ -26,7 +26,7 @@ class WordTile {
 
   static Cutting cutting(const Product& product);
 
-  /// `of_bytes` may be null, or else multiplies nibbles that have been unpacked.
+  /// `of_bytes` may be null, or else multiplies narrower weights that have been unpacked.
   WordTile(const Product& product, const BlockTask& task, Scratch& memory, DotTile of_words,
            DotTile of_bytes);
 
@@ -43,6 +43,7 @@ class WordTile {
   int64_t panel_bytes_;
   int64_t words_offset_;
   int64_t scale_bytes_;
+  int64_t bits_;
   int64_t run_bytes_;
   int64_t first_column_;
   int64_t rows_;
@@ -58,9 +59,9 @@ struct TileOf : WordTile {
   TileOf(const Product& product, const BlockTask& task, Scratch& memory)
       : WordTile(product, task, memory, multiply_words<kDot, kBits>, of_bytes()) {}
 
-  /// NEON's dot product takes bytes as signed, which unpacked nibbles are not.
+  /// NEON's dot product takes bytes as signed, which unpacked weights are not.
   static constexpr DotTile of_bytes() {
-    if constexpr (kBits == 4 && kDot != Dot::NeonDot) {
+    if constexpr (kBits < 8 && kDot != Dot::NeonDot) {
       return multiply_words<kDot, 8>;
     }
     return nullptr;
@@ -70,15 +71,22 @@ struct TileOf : WordTile {
 /// `arguments.left`, whose rows are dense.
 LeftFactor<float> left_words(const MatMulArguments& arguments);
 
+namespace amx {
+/// `for_few_rows` is the product that VNNI has for those weights.
+using WordProduct = void (*)(const Workers&, const MatMulArguments&, LeftFactor<float>);
+void multiply_bytes(const Workers& workers, const MatMulArguments& arguments,
+                    LeftFactor<float> left, WordProduct for_few_rows);
+}  // namespace amx
+
 template <Dot kDot, int kBits>
 void multiply_by_words(const Workers& workers, const MatMulArguments& arguments,
                        LeftFactor<float> left) {
-  multiply_blocks<TileOf<kDot, kBits>>(workers, arguments, left);
+  if constexpr (kDot == Dot::Amx) {
+    amx::multiply_bytes(workers, arguments, left, multiply_by_words<Dot::Vnni, kBits>);
+  } else {
+    multiply_blocks<TileOf<kDot, kBits>>(workers, arguments, left);
+  }
 }
-template <>
-void multiply_by_words<Dot::Amx, 4>(const Workers&, const MatMulArguments&, LeftFactor<float>);
-template <>
-void multiply_by_words<Dot::Amx, 8>(const Workers&, const MatMulArguments&, LeftFactor<float>);
 template <>
 void multiply_by_words<Dot::Amx, 16>(const Workers&, const MatMulArguments&, LeftFactor<float>);
 
@@ -108,5 +116,10 @@ void dot_convolution(const Workers& workers, const ConvolutionArguments& argumen
 #define SYMTRACE_DOT_KERNELS(dot, bits)                                            \
   template void multiply_words<Dot::dot, bits>(const DotStrip&, int64_t, int64_t); \
   SYMTRACE_DOT_PRODUCTS(dot, bits)
+#define SYMTRACE_FOR_INTEGERS(DEFINE, dot) \
+  DEFINE(dot, 4);                          \
+  DEFINE(dot, 5);                          \
+  DEFINE(dot, 6);                          \
+  DEFINE(dot, 8)
 
 }  // namespace symtrace::rt

@@ -94,6 +94,8 @@ TEST_CASE("a row of a product has the same bits in any block") {
     check_rows(packed_product<float>, arguments);
     check_rows(strided_product<float>, arguments);
     check_quantized<4>(arguments, right, 32);
+    check_quantized<5>(arguments, right, 32);
+    check_quantized<6>(arguments, right, 64);
     check_quantized<8>(arguments, right, 64);
     check_widened<8>(arguments, right, pick(random, {96, 384}));
     check_quantized<16>(arguments, right, 16);

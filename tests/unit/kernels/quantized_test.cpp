@@ -124,8 +124,77 @@ TEST_CASE("every way to multiply bytes gives the same bits, even where 16 bits w
   for (unsigned seed = 0; seed < 36; ++seed) {
     check_dot_product<8, float>(seed);
     check_dot_product<4, float>(seed + 100);
+    check_dot_product<5, float>(seed + 400);
+    check_dot_product<6, float>(seed + 500);
     check_dot_product<8, int8_t>(seed + 200);
     check_dot_product<4, int8_t>(seed + 300);
+  }
+}
+
+template <int kBits>
+void check_integers_survive(DType scale_type) {
+  constexpr int64_t kColumns = 19;
+  constexpr int64_t kDepth = 100;
+  std::mt19937 random(kBits);
+  std::vector<int8_t> integers(kColumns * kDepth);
+  for (int8_t& each : integers) {
+    each = static_cast<int8_t>(static_cast<int>(random() % (1U << kBits)) - stored_zero(kBits));
+  }
+  const Packing packing{kBits, 64, size_of(scale_type), kDepth};
+  const int64_t format[] = {kBits, packing.group, packing.scale_bytes, kDepth, 0, kColumns};
+  const Fenced<char> weights(2 * packing.panel_bytes());
+  const float zero = 0;
+  const float scale = -0.75F;
+  const auto half = narrow<BFloat16>(scale);
+  const reference::Tensor tensors[] = {
+      {weights.data(), DType::U8, 2, {2}},
+      {integers.data(), DType::I8, 2, {kColumns, kDepth}},
+      {&zero, DType::F32, 2, {1, 1}},
+      {scale_type == DType::F32 ? static_cast<const void*>(&scale) : &half, scale_type, 2, {1, 1}}};
+  REQUIRE(reference::try_pack_quantized({tensors, 4, format}));
+  REQUIRE(packing.panel_bytes() - packing.words_offset() == 128 * kPanel * kBits / 8);
+
+  std::vector<float> expected;
+  std::vector<int64_t> indices;
+  for (int64_t at = 0; at < kColumns * kDepth; ++at) {
+    expected.push_back(scale * static_cast<float>(integers[at]));
+    indices.push_back(at);
+  }
+  std::vector<float> columns(expected.size());
+  dequantize_columns(FakeWorkers(1, 64).get(), {packing, false, kColumns, weights.data(), kColumns,
+                                                indices.data(), columns.data()});
+  REQUIRE(columns == expected);
+
+  // A row of the identity picks one weight of each column, both in registers and from a panel.
+  std::vector<float> identity(kDepth * kDepth);
+  for (int64_t at = 0; at < kDepth; ++at) {
+    identity[at * kDepth + at] = 1;
+  }
+  for (const int64_t rows : {int64_t{2}, kDepth}) {
+    for (int64_t first = 0; first < kDepth; first += rows) {
+      const Collector collector{kColumns, std::vector<float>(rows * kColumns)};
+      widened_product<kBits>(FakeWorkers(1, kProductScratchBytes).get(),
+                             {.rows = rows,
+                              .depth = kDepth,
+                              .columns = kColumns,
+                              .left = {&identity[first * kDepth], DType::F32, {kDepth, 1}},
+                              .right = {weights.data(), DType::U8},
+                              .epilogue = collector.epilogue(),
+                              .packing = packing});
+      for (int64_t at = 0; at < rows * kColumns; ++at) {
+        columns[at % kColumns * kDepth + first + at / kColumns] = collector.values[at];
+      }
+    }
+    REQUIRE(columns == expected);
+  }
+}
+
+TEST_CASE("integers of every width come back as they were packed") {
+  for (const DType scale_type : {DType::F32, DType::BF16}) {
+    check_integers_survive<4>(scale_type);
+    check_integers_survive<5>(scale_type);
+    check_integers_survive<6>(scale_type);
+    check_integers_survive<8>(scale_type);
   }
 }
 

@@ -208,13 +208,13 @@ KernelRow dequantize_row() {
 const std::vector<DotForm>& dot_forms() {
   using enum rt::Extension;
   static const std::vector<DotForm> all = {
-      {"narrow", "Narrow", {8, 4}, {}, {}, 2, /*has_short_sums=*/true},
+      {"narrow", "Narrow", {8, 6, 5, 4}, {}, {}, 2, /*has_short_sums=*/true},
       {"wide", "Wide", {8}, {}, {}, 1.2},
-      {"vnni", "Vnni", {8, 4}, {Feature::Avx512}, Avx512Vnni, 3.2},
-      {"avx_vnni", "Vnni", {8, 4}, {Feature::Avx2}, AvxVnni, 3},
-      {"amx", "Amx", {8, 4}, {Feature::Avx512}, AmxInt8, 8},
-      {"neon_dot", "NeonDot", {8, 4}, {Feature::Neon}, NeonDot, 3},
-      {"i8mm", "NeonI8mm", {8, 4}, {Feature::Neon}, NeonI8mm, 4},
+      {"vnni", "Vnni", {8, 6, 5, 4}, {Feature::Avx512}, Avx512Vnni, 3.2},
+      {"avx_vnni", "Vnni", {8, 6, 5, 4}, {Feature::Avx2}, AvxVnni, 3},
+      {"amx", "Amx", {8, 6, 5, 4}, {Feature::Avx512}, AmxInt8, 8},
+      {"neon_dot", "NeonDot", {8, 6, 5, 4}, {Feature::Neon}, NeonDot, 3},
+      {"i8mm", "NeonI8mm", {8, 6, 5, 4}, {Feature::Neon}, NeonI8mm, 4},
       {"avx512", "Bf16", {16}, {Feature::Avx512}, Avx512Bf16, 1.8},
       {"amx", "Amx", {16}, {Feature::Avx512}, AmxBf16, 8},
       {"neon", "Bf16", {16}, {Feature::Neon}, NeonBf16, 1.8}};
@@ -236,6 +236,8 @@ KernelRows quantized_rows() {
   KernelRows rows = {quantize_row(),
                      dequantize_row(),
                      widened(QuantizedProduct, "gemm.i4.widened", 4, "widened_product<4>"),
+                     widened(QuantizedProduct, "gemm.i5.widened", 5, "widened_product<5>"),
+                     widened(QuantizedProduct, "gemm.i6.widened", 6, "widened_product<6>"),
                      widened(QuantizedProduct, "gemm.i8.widened", 8, "widened_product<8>"),
                      widened(QuantizedProduct, "gemm.bf16.widened", 16, "widened_product<16>"),
                      widened(QuantizedConvolution, "conv.bf16.widened", 16, "widened_convolution")};
