@@ -18,6 +18,7 @@ constexpr const char* kExamples = R"(Examples:
   symtracec model.pt2 -o model.so
   symtracec model.pt2 -o model.so --input 'ids: i64[batch, seq]' --target x86-64-v3
   symtracec model.pt2 -o model.so --weights int8 --activations int8 --keep-float classifier
+  symtracec model.pt2 -o model.so --weights int4 --calibrate a.npz --calibrate b.npz
   symtracec script.pt -o model.so --input 'a: f32[b, n]' --input 'k: int' --specialize n=128
   symtracec model.pt2 -o model.so --target cuda --cuda-arch sm_90
   symtracec model.pt2 -o model.so --target x86-64-v2,x86-64-v3,x86-64-v4 --weights-file
@@ -28,20 +29,33 @@ constexpr const char* kExamples = R"(Examples:
 Exit codes: 0 done; 1 the toolchain, the system or symtrace failed; 2 wrong flags, or not a
 readable model; 3 the model uses something that is not supported.)";
 
-/// One line on a terminal that says what is going on, and is wiped at the end.
+/// On a terminal, one line that says what is going on, and is wiped at the end.
 class Progress {
  public:
-  explicit Progress(bool shown) : shown_(shown) {}
+  Progress(bool is_wanted, bool rewrites) : is_wanted_(is_wanted), rewrites_(rewrites) {}
   ~Progress() { show(""); }
 
   void show(std::string_view phase) const {
-    if (shown_) {
+    if (is_wanted_ && rewrites_) {
       std::fputs(fmt::format("\r\033[K{}{}", phase, phase.empty() ? "" : "...").c_str(), stderr);
     }
   }
 
+  /// Of a long phase. A log gets a line now and then.
+  void update(std::string_view line) {
+    constexpr std::chrono::seconds kBetweenLines(10);
+    show(line);
+    if (const auto now = std::chrono::steady_clock::now();
+        is_wanted_ && !rewrites_ && now - last_line_ >= kBetweenLines) {
+      std::fputs(fmt::format("{}\n", line).c_str(), stderr);
+      last_line_ = now;
+    }
+  }
+
  private:
-  bool shown_;
+  bool is_wanted_;
+  bool rewrites_;
+  std::chrono::steady_clock::time_point last_line_ = std::chrono::steady_clock::now();
 };
 
 struct Flags {
@@ -102,9 +116,10 @@ int run(const CLI::App& app, Flags& flags) {
           "tuned.safetensors -o tuned.weights");
     }
     warn_of_unused_flags(app);
-    const std::string summary =
+    const auto [summary, warning] =
         rebuild_weights_file(options.models[0], flags.checkpoints, options.output);
     std::fputs(flags.quiet ? "" : (summary + "\n").c_str(), stderr);
+    std::fputs(warning.empty() ? "" : ("warning: " + warning + "\n").c_str(), stderr);
     return kDone;
   }
   if (flags.emit.empty() && options.output.empty() && options.explains) {
@@ -131,8 +146,9 @@ int run(const CLI::App& app, Flags& flags) {
   }
   const auto start = std::chrono::steady_clock::now();
   const Compiled compiled = [&] {
-    const Progress progress(!flags.quiet && !flags.print_stages && isatty(STDERR_FILENO) != 0);
+    Progress progress(!flags.quiet && !flags.print_stages, isatty(STDERR_FILENO) != 0);
     options.on_phase = [&](std::string_view phase) { progress.show(phase); };
+    options.on_progress = [&](std::string_view line) { progress.update(line); };
     return compile(options);
   }();
   for (const EntryPoint& entry : compiled.entries) {
@@ -222,6 +238,10 @@ int main(int argc, char** argv) {
   app.add_option("--keep-float", options.precision.kept_float,
                  "Layers, by module path, that those two flags leave alone: 'classifier', "
                  "'layer.1?'; may be repeated")
+      ->allow_extra_args(false);
+  app.add_option("--calibrate", options.calibration_inputs,
+                 "Fit the integers of those flags to these inputs: a file for each call, or "
+                 "NAME=FILE, or NAME=VALUE, each perhaps after ENTRY/; may be repeated")
       ->allow_extra_args(false);
   app.add_option("--int4-packing", options.import.int4_packing,
                  "The kind of CPU on which PyTorch packed the model's 4-bit weights")

@@ -27,7 +27,7 @@ std::vector<std::string> flags_for(const ModelSource& own, const std::vector<Mod
 
 EntryPoint lower(const ModelSource& source, const std::vector<ModelSource>& all,
                  const Executors& executors, CompileOptions options,
-                 const std::set<std::string>& shared_state) {
+                 const std::set<std::string>& shared_state, Calibrator* calibrator) {
   for (auto* flags : {&options.import.inputs, &options.import.dropped_guards,
                       &options.import.renames, &options.specializations}) {
     *flags = flags_for(source, all, *flags);
@@ -47,10 +47,20 @@ EntryPoint lower(const ModelSource& source, const std::vector<ModelSource>& all,
       };
       share(model.trace);
       std::for_each(model.earlier_variants.begin(), model.earlier_variants.end(), share);
+      if (calibrator != nullptr && request.specialization.text.empty()) {
+        calibrator->select(source.name, model.trace);
+      }
       options.on_phase("optimising");
       return model;
     };
-    EntryPoint entry = lower_variants(importer, executors, options);
+    if (calibrator != nullptr && !options.specializations.empty()) {
+      // All variants get the weights that are fitted first, and only this one takes every call.
+      CompileOptions general = options;
+      general.specializations.clear();
+      general.on_stage = [](const Trace&) {};
+      lower_variants(importer, executors, general, calibrator);
+    }
+    EntryPoint entry = lower_variants(importer, executors, options, calibrator);
     entry.program.name = source.name;
     return entry;
   } catch (const Unsupported& error) {
@@ -105,11 +115,14 @@ std::vector<Program> programs_of(const std::vector<EntryPoint>& entries) {
 
 std::vector<EntryPoint> lower_entry_points(const std::vector<ModelSource>& sources,
                                            const Executors& executors,
-                                           const CompileOptions& options) {
+                                           const CompileOptions& options, Calibrator* calibrator) {
   std::vector<EntryPoint> entries;
   entries.reserve(sources.size());
   for (const ModelSource& source : sources) {
-    entries.push_back(lower(source, sources, executors, options, {}));
+    entries.push_back(lower(source, sources, executors, options, {}, calibrator));
+  }
+  if (calibrator != nullptr) {
+    calibrator->insist_all_used();
   }
   std::set<std::string> state;
   for (const auto& [key, type] : state_of(programs_of(entries))) {
@@ -119,10 +132,11 @@ std::vector<EntryPoint> lower_entry_points(const std::vector<ModelSource>& sourc
   for (size_t index = 0; sources.size() > 1 && index < sources.size(); ++index) {
     const Program& program = entries[index].program;
     const std::map<std::string, TensorType> own = state_of({program});
-    if (std::any_of(state.begin(), state.end(), [&](const std::string& key) {
-          return !own.contains(key) && program.variants.back().metadata->weights.contains(key);
-        })) {
-      entries[index] = lower(sources[index], sources, executors, options, state);
+    const bool misses_state = std::any_of(state.begin(), state.end(), [&](const std::string& key) {
+      return !own.contains(key) && program.variants.back().metadata->weights.contains(key);
+    });
+    if (misses_state || (calibrator != nullptr && calibrator->has_news_for(program.name))) {
+      entries[index] = lower(sources[index], sources, executors, options, state, calibrator);
     }
   }
   return entries;

@@ -117,11 +117,20 @@ std::vector<std::string> idle_flags(const CompileOptions& options, const Content
   return warnings;
 }
 
+std::unique_ptr<Calibrator> calibrator_for(const std::vector<ModelSource>& sources,
+                                           const CompileOptions& options) {
+  CalibrationOptions wanted{options.calibration_inputs, {}, options.explains, options.on_progress};
+  for (const ModelSource& source : sources) {
+    wanted.entries.push_back(source.name);
+  }
+  return wanted.flags.empty() ? nullptr : make_calibrator(std::move(wanted));
+}
+
 }  // namespace
 
 Trace lower_trace(Trace trace, const Executors& executors,
                   const std::function<void(const Trace&)>& on_stage, const Precision& precision,
-                  Remarks& remarks) {
+                  Remarks& remarks, Calibration* calibration) {
   const auto advance = [&](Trace next) {
     trace = std::move(next);
     on_stage(trace);
@@ -165,7 +174,7 @@ Trace lower_trace(Trace trace, const Executors& executors,
                                          [&](const Trace& current, const Operation& operation) {
                                            return claimant_traits(executors, current, operation);
                                          },
-                                         range_of_folded, remarks};
+                                         range_of_folded, remarks, calibration};
   // The model's own integers come first, so that they are not rounded again.
   advance_if_changed(recognize_quantized(trace, quantization));
   advance_if_changed(quantize(trace, quantization));
@@ -203,12 +212,16 @@ Compiled compile(const CompileOptions& options) {
   for (const ModelSource& source : sources) {
     inputs.push_back(source.file);
   }
+  const std::unique_ptr<Calibrator> calibrator = calibrator_for(sources, options);
+  if (calibrator != nullptr) {
+    inputs = joined(std::move(inputs), calibrator->files());
+  }
   std::optional<PendingFile> output;
   if (!options.output.empty()) {
     output.emplace(options.output);
   }
 
-  Compiled result{lower_entry_points(sources, executors, options)};
+  Compiled result{lower_entry_points(sources, executors, options, calibrator.get())};
   Contents contents{.programs = programs_of(result.entries), .machine = machine};
   for (const Target& target : machine.targets) {
     contents.plans.push_back(plan_programs(contents.programs, options, target));
@@ -221,6 +234,10 @@ Compiled compile(const CompileOptions& options) {
   }
   result.libraries = contents.libraries = libraries_of(contents.programs, executors, options);
   result.warnings = idle_flags(options, contents);
+  if (calibrator != nullptr && !calibrator->was_asked()) {
+    result.warnings.emplace_back(
+        "--calibrate has no effect, since no layer that it can fit is rounded to integers");
+  }
   if (!result.libraries.empty() && options.artifact == Artifact::Object) {
     throw BadInput("a model that uses --ops or the aten executor must be a shared library");
   }

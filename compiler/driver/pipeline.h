@@ -3,6 +3,7 @@
 
 #include "compiler/backends/executors.h"
 #include "compiler/frontend/frontend.h"
+#include "compiler/passes/calibration.h"
 #include "compiler/report/compiled.h"
 
 namespace symtrace {
@@ -50,6 +51,10 @@ struct CompileOptions {
   std::vector<std::string> kernels;
   /// They give custom operators through symtrace/ops.h.
   std::vector<std::filesystem::path> operator_libraries;
+  /// As --calibrate takes them.
+  std::vector<std::string> calibration_inputs;
+  /// Called often while calibrating, with how far that is.
+  std::function<void(std::string_view line)> on_progress = [](std::string_view) {};
 };
 
 /// The output is replaced only once all has gone well. Throws the errors of support/error.h.
@@ -59,6 +64,6 @@ Compiled compile(const CompileOptions& options);
 /// verifier runs after each. Adds what the passes say of their work to `remarks`.
 Trace lower_trace(Trace trace, const Executors& executors,
                   const std::function<void(const Trace&)>& on_stage, const Precision& precision,
-                  Remarks& remarks);
+                  Remarks& remarks, Calibration* calibration = nullptr);
 
 }  // namespace symtrace

@@ -25,8 +25,8 @@ bool implies(const Trace& narrow, const Trace& wide) {
 class VariantPlanner {
  public:
   VariantPlanner(const Importer& importer, const Executors& executors,
-                 const CompileOptions& options)
-      : importer_(importer), executors_(executors), options_(options) {
+                 const CompileOptions& options, Calibration* calibration)
+      : importer_(importer), executors_(executors), options_(options), calibration_(calibration) {
     request_.uses_libtorch = any_has(executors, &ExecutorTraits::runs_whole_operators);
     request_.custom_operators = load_custom_operators(options.operator_libraries);
     request_.keeps_all_whole = !executors.empty() && executors[0]->traits().runs_whole_operators;
@@ -137,7 +137,7 @@ class VariantPlanner {
             with_composites = stage;
           }
         },
-        options_.precision, remarks);
+        options_.precision, remarks, calibration_);
     std::string operators =
         with_composites ? explain_operators(*with_composites, lowered, executors) : "";
     return {std::move(lowered), {std::move(remarks), std::move(operators)}};
@@ -187,6 +187,7 @@ class VariantPlanner {
   const Importer& importer_;
   const Executors& executors_;
   const CompileOptions& options_;
+  Calibration* calibration_;
   ImportRequest request_;
   std::vector<Variant> variants_;
   std::optional<Trace> general_;
@@ -198,8 +199,8 @@ class VariantPlanner {
 }  // namespace
 
 EntryPoint lower_variants(const Importer& importer, const Executors& executors,
-                          const CompileOptions& options) {
-  return VariantPlanner(importer, executors, options).run();
+                          const CompileOptions& options, Calibration* calibration) {
+  return VariantPlanner(importer, executors, options, calibration).run();
 }
 
 }  // namespace symtrace

@@ -8,6 +8,6 @@ namespace symtrace {
 /// One variant for each specialization, and then the general one. Where an executor's claims come
 /// with checks, a further variant does without that executor, if the others can.
 EntryPoint lower_variants(const Importer& importer, const Executors& executors,
-                          const CompileOptions& options);
+                          const CompileOptions& options, Calibration* calibration);
 
 }  // namespace symtrace

@@ -3,6 +3,7 @@
 #include "compiler/loops/loop_nest.h"
 #include "compiler/passes/passes.h"
 #include "compiler/support/text.h"
+#include "compiler/trace/calibrated.h"
 #include "compiler/trace/rewriter.h"
 #include "compiler/trace/tensor_ops.h"
 
@@ -14,8 +15,9 @@ constexpr const char* kTopic = "merged products";
 /// A product by weights, and what follows it that a wider product can do for all its columns.
 struct Layer {
   const Operation* product = nullptr;
-  /// [depth, columns], or [columns, depth] if it is to be packed.
-  Value weights{};
+  /// [depth, columns], or else the operands of their packing, which have a row for each column or
+  /// one for all.
+  std::vector<Value> weights;
   std::optional<prim::PackQuantized> packing;
   std::optional<Value> bias;
   std::optional<Expr> factor;
@@ -108,8 +110,9 @@ class GroupFinder {
   }
 
   bool are_alike(const Layer& a, const Layer& b) const {
+    const auto dtype_of = [&](Value value) { return trace_.type(value).dtype; };
     return a.packing == b.packing && a.dtype == b.dtype &&
-           trace_.type(a.weights).dtype == trace_.type(b.weights).dtype;
+           std::ranges::equal(a.weights, b.weights, {}, dtype_of, dtype_of);
   }
 
   /// Gate and up projections, which are next to one another among the layers of their input.
@@ -198,15 +201,16 @@ class GroupFinder {
       return std::nullopt;
     }
     Layer layer{.product = &operation,
-                .weights = operation.operands[1],
+                .weights = {operation.operands[1]},
                 .dtype = trace_.type(operation.results[0]).dtype};
-    const Operation& source = *trace_.producer(layer.weights);
+    const Operation& source = *trace_.producer(layer.weights[0]);
     if (operation.is<prim::QuantizedMatMul>()) {
-      if (!source.is<prim::PackQuantized>() || source.operands.size() != 1) {
+      if (!source.is<prim::PackQuantized>() ||
+          (source.operands.size() != 1 && !is_fitted(source))) {
         return std::nullopt;
       }
       layer.packing = *source.as<prim::PackQuantized>();
-      layer.weights = source.operands[0];
+      layer.weights = source.operands;
     }
     return is_float(layer.dtype) && !source.is<prim::Unpack>() ? std::optional(layer)
                                                                : std::nullopt;
@@ -353,21 +357,34 @@ class Merger : public Rewriter {
   }
 
   /// [columns, depth]. A linear layer's lie so, and joining them copies whole runs of memory.
-  Tensor weights_of(const Layer& layer) {
-    const Tensor own = lookup_ahead(layer.weights);
-    return layer.packing ? own : emit_simplified(builder(), prim::Permute{{1, 0}}, {own});
+  Tensors weights_of(const Layer& layer) {
+    Tensors own;
+    for (const Value value : layer.weights) {
+      own.push_back(lookup_ahead(value));
+    }
+    return layer.packing ? own : Tensors{emit_simplified(builder(), prim::Permute{{1, 0}}, own)};
   }
 
-  /// The product of `layer`, by other weights.
-  Tensor multiply(const Layer& layer, Tensor weights) {
+  /// The product of `layer`, by weights whose rows `join` makes from those of `parts`.
+  Tensor multiply(const Layer& layer, const std::vector<Tensors>& parts,
+                  const std::function<Tensor(const Tensors&)>& join) {
+    Tensors weights;
+    for (size_t index = 0; index < layer.weights.size(); ++index) {
+      Tensors pieces;
+      for (const Tensors& part : parts) {
+        pieces.push_back(part[index]);
+      }
+      const bool is_for_all = index > 0 && pieces[0].size(0) == 1;
+      weights.push_back(is_for_all ? pieces[0] : join(pieces));
+    }
     const Tensor right =
-        layer.packing ? builder().emit(*layer.packing, {weights}) : transpose(weights, 0, 1);
+        layer.packing ? builder().emit(*layer.packing, weights) : transpose(weights[0], 0, 1);
     return builder().emit(layer.product->primitive, {lookup(layer.product->operands[0]), right});
   }
 
   void merge(const Group& group) {
     const Layer& first = group.layers[0];
-    Tensors weights;
+    std::vector<Tensors> weights;
     for (const Layer& layer : group.layers) {
       weights.push_back(weights_of(layer));
       if (layer.bias) {
@@ -375,11 +392,13 @@ class Merger : public Rewriter {
       }
     }
     builder().set_origin(first.product->origin);
-    const Tensor all = group.is_pair ? alternating(weights[0], weights[1]) : concat(weights, 0);
-    const Tensor result = convert(with_tails(multiply(first, all), group.layers), first.dtype);
+    const Tensor product = multiply(first, weights, [&](const Tensors& pieces) {
+      return group.is_pair ? alternating(pieces[0], pieces[1]) : concat(pieces, 0);
+    });
+    const Tensor result = convert(with_tails(product, group.layers), first.dtype);
     Expr start = 0;
     for (size_t index = 0; index < weights.size(); ++index) {
-      const Expr columns = weights[index].size(0);
+      const Expr columns = weights[index][0].size(0);
       columns_[group.layers[index].product] = group.is_pair
                                                   ? one_of_pair(result, static_cast<int>(index))
                                                   : slice(result, 1, start, columns);
@@ -391,10 +410,11 @@ class Merger : public Rewriter {
   Tensor half_of(const Halved& halved, const prim::Slice& part) {
     const Layer& layer = halved.layer;
     builder().set_origin(layer.product->origin);
-    const Tensor weights = weights_of(layer);
-    const Tensor all =
-        alternating(slice(weights, 0, 0, part.length), slice(weights, 0, part.length, part.length));
-    Tensor half = one_of_pair(multiply(layer, all), part.start == 0 ? 0 : 1);
+    const Tensor product = multiply(layer, {weights_of(layer)}, [&](const Tensors& whole) {
+      return alternating(slice(whole[0], 0, 0, part.length),
+                         slice(whole[0], 0, part.length, part.length));
+    });
+    Tensor half = one_of_pair(product, part.start == 0 ? 0 : 1);
     Value whole = layer.product->results[0];
     for (const Operation* step : halved.tail) {
       builder().set_origin(step->origin);

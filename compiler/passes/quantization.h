@@ -1,6 +1,7 @@
 // The passes that make products of narrow elements. Each gives nothing if it has nothing to change.
 #pragma once
 
+#include "compiler/passes/calibration.h"
 #include "compiler/passes/passes.h"
 #include "compiler/trace/executor_traits.h"
 #include "compiler/trace/precision.h"
@@ -14,6 +15,8 @@ struct QuantizationContext {
   /// The least and the greatest element of one of the `folded_values`.
   std::function<std::pair<double, double>(const Trace&, Value)> range_of;
   Remarks& remarks;
+  /// Null without --calibrate.
+  Calibration* calibration = nullptr;
 
   bool can_quantize(const Trace& trace, const Operation& operation) const {
     return claimant(trace, operation).multiplies_narrow;
@@ -35,7 +38,7 @@ struct QuantizationContext {
 std::optional<Trace> recognize_quantized(const Trace& trace, const QuantizationContext& context);
 
 /// Rounds weights and activations as the precision says, and gives a bf16 model's products their
-/// dot-product form.
+/// dot-product form. With calibration, the products' weights are fitted to their inputs.
 std::optional<Trace> quantize(const Trace& trace, const QuantizationContext& context);
 
 }  // namespace symtrace

@@ -82,9 +82,15 @@ Tensor narrow_rows(Tensor table, Tensor indices, int bits) {
                  joined(indices.shape(), {depth}));
 }
 
+int group_of_bytes(int64_t depth) {
+  const bool pads_less = rt::ceil_div(depth, rt::Run::kLength) % 2 != 0;
+  return static_cast<int>(pads_less ? rt::Run::kLength : rt::kLargestGroup);
+}
+
 class Quantizer {
  public:
-  Quantizer(const Trace& trace, const QuantizationContext& context)
+  /// Adds the weights that calibration makes to the trace.
+  Quantizer(Trace& trace, const QuantizationContext& context)
       : trace_(trace),
         context_(context),
         precision_(context.precision),
@@ -99,11 +105,17 @@ class Quantizer {
     for_each_operation(trace.computation, [&](const Operation& operation) {
       // Other tables, such as the sines of a rotary embedding, are indexed but not learned.
       const bool is_embedding = operation.origin->target.find("embedding") != std::string::npos;
+      if (is_lookup(operation)) {
+        tables_.insert(operation.operands[0]);
+      }
       if (is_lookup(operation) && is_embedding && is_asked() &&
           !tied_.contains(operation.operands[0])) {
         choose(operation, operation.operands[0]);
       }
     });
+    if (context.calibration != nullptr && asked_bits() <= 8) {
+      calibrate(trace);
+    }
     note_idle_flags();
   }
 
@@ -112,8 +124,10 @@ class Quantizer {
   std::optional<Tensor> operator()(Builder& builder, const Operation& operation,
                                    const Tensors& operands) const {
     if (is_lookup(operation) && tied_.contains(operation.operands[0])) {
-      const Tensor table = builder.emit(tied_.at(operation.operands[0]), {operands[0]});
-      return convert(builder.emit(prim::Dequantize{}, {table, operands[1]}), operands[0].dtype());
+      const Operation& product = *tied_.at(operation.operands[0]);
+      const Tensor rows =
+          builder.emit(prim::Dequantize{}, {packed_for(product, operands[0]), operands[1]});
+      return convert(smoothed_for(product, rows), operands[0].dtype());
     }
     const auto found = formats_.find(&operation);
     if (found == formats_.end()) {
@@ -126,9 +140,9 @@ class Quantizer {
     if (const auto* geometry = operation.as<prim::Convolution>()) {
       return convolution(*geometry, operands[0], operands[1], format);
     }
-    const Tensor weights = builder.emit(format, {permuted_once(operands[1], {1, 0})});
-    return builder.emit(prim::QuantizedMatMul{},
-                        joined({factor(operands[0], format), weights}, sublist(operands, 2)));
+    const Tensor weights = packed_for(operation, permuted_once(operands[1], {1, 0}));
+    const Tensor left = factor(smoothed_for(operation, operands[0]), format);
+    return builder.emit(prim::QuantizedMatMul{}, joined({left, weights}, sublist(operands, 2)));
   }
 
  private:
@@ -172,16 +186,110 @@ class Quantizer {
     const prim::PackQuantized format = formats_[&layer] = format_for(layer, type.shape);
     if (const Operation* view = trace_.producer(weights);
         layer.is<prim::MatMul>() && view->is<prim::Permute>()) {
-      tied_[view->operands[0]] = format;
+      tied_[view->operands[0]] = &layer;
     }
+    if (layer.is<prim::MatMul, prim::GroupedMatMul>()) {
+      products_.push_back({&layer, context_.remarks.size()});
+    }
+    context_.remark(layer, describe(layer, format));
+  }
+
+  std::string describe(const Operation& layer, const prim::PackQuantized& format) const {
     const std::string stored =
         to_string({{format.bits, format.group, format.bits == 16 ? 0 : 2}, format.rotates});
-    const bool is_integer = rounds() && format.bits != 16;
-    context_.remark(layer, is_lookup(layer) ? fmt::format("a table of {}", stored)
-                                            : fmt::format("weights {}; activations {}", stored,
-                                                          is_integer ? "i8"
-                                                          : rounds() ? "bf16"
-                                                                     : name_of(type.dtype)));
+    if (is_lookup(layer)) {
+      return fmt::format("a table of {}", stored);
+    }
+    const std::string_view rounded = format.bits == 16 ? "bf16" : "i8";
+    return fmt::format("weights {}; activations {}", stored,
+                       rounds() ? rounded : name_of(trace_.type(layer.operands[1]).dtype));
+  }
+
+  /// Error feedback gains by a rotation at any width, since it can then make up for the errors of
+  /// a strong input within its own group.
+  LayerToFit request_for(const Operation& layer, int64_t depth) const {
+    const auto in_bits = [&](int bits) {
+      return prim::PackQuantized{bits, bits == 8 ? group_of_bytes(depth) : int{rt::Run::kLength},
+                                 rounds() && (bits == 8 || !std::getenv("KNOB_FLAT"))};
+    };
+    LayerToFit request{.product = &layer,
+                       .asked = in_bits(asked_bits()),
+                       .plain = in_bits(formats_.at(&layer).bits),
+                       .stands_apart = value_projections_.contains(&layer)};
+    for (const int bits : asked_bits() == 8 ? std::vector{8} : std::vector{4, 5, 6, 8}) {
+      request.formats.push_back(in_bits(bits));
+    }
+    if (const Operation* view = trace_.producer(layer.operands[1]);
+        view->is<prim::Permute>() && tables_.contains(view->operands[0])) {
+      request.table = view->operands[0];
+    }
+    return request;
+  }
+
+  void calibrate(Trace& trace) {
+    std::vector<LayerToFit> requests;
+    std::vector<size_t> remarks;
+    for (const auto& [layer, remark] : products_) {
+      if (const int64_t depth = *trace.type(layer->operands[1]).shape[0].constant();
+          depth % rt::Run::kLength == 0) {
+        requests.push_back(request_for(*layer, depth));
+        remarks.push_back(remark);
+      } else {
+        context_.remarks[remark].text += "; not calibrated, since its depth is no multiple of 32";
+      }
+    }
+    if (requests.empty()) {
+      return;
+    }
+    const std::vector<LayerFit> fits = context_.calibration->fit(trace, requests);
+    std::multimap<double, Remark, std::greater<>> shares;
+    for (size_t index = 0; index < fits.size(); ++index) {
+      const Operation& layer = *requests[index].product;
+      Remark& remark = context_.remarks[remarks[index]];
+      const auto* fitted = std::get_if<FittedLayer>(&fits[index]);
+      if (fitted == nullptr) {
+        remark.text += "; not calibrated, since " + std::get<std::string>(fits[index]);
+        continue;
+      }
+      fitted_[&layer] = *fitted;
+      remark.text = describe(layer, formats_[&layer] = fitted->format) + "; calibrated";
+      if (fitted->share) {
+        shares.emplace(
+            *fitted->share,
+            Remark{"share of the weights' error", remark.subject,
+                   fmt::format("{:.1f}%, in {} bits", 100 * *fitted->share, fitted->format.bits)});
+      }
+    }
+    for (const auto& [share, remark] : shares) {
+      context_.remarks.push_back(remark);
+    }
+    if (fitted_.empty()) {
+      context_.remarks.push_back(
+          {kWarning, "", "no product is calibrated, since " + std::get<std::string>(fits[0])});
+    }
+  }
+
+  /// Of a product's weights, as [columns, depth].
+  Tensor packed_for(const Operation& product, Tensor weights) const {
+    Builder& builder = *weights.builder;
+    const auto found = fitted_.find(&product);
+    if (found == fitted_.end()) {
+      return builder.emit(formats_.at(&product), {weights});
+    }
+    const FittedLayer& fitted = found->second;
+    return builder.emit(
+        fitted.format,
+        {builder.emit(fitted.integers), fill(builder, 0, DType::F32, {1, 1}),
+         builder.emit(fitted.scales),
+         fitted.smoothing ? widen(weights) / builder.emit(*fitted.smoothing) : weights});
+  }
+
+  /// The input of a product, or rows of its weights.
+  Tensor smoothed_for(const Operation& product, Tensor x) const {
+    const auto found = fitted_.find(&product);
+    return found != fitted_.end() && found->second.smoothing
+               ? widen(x) * x.builder->emit(*found->second.smoothing)
+               : x;
   }
 
   bool is_kept(const Operation& layer, Value weights) {
@@ -254,8 +362,7 @@ class Quantizer {
       return {asked_bits(),
               rt::Run::kLength};  // a rotation would lose what a group's own range gains
     }
-    const bool pads_less = rt::ceil_div(depth, rt::Run::kLength) % 2 != 0;
-    return {8, static_cast<int>(pads_less ? rt::Run::kLength : rt::kLargestGroup), rounds()};
+    return {8, group_of_bytes(depth), rounds()};
   }
 
   Tensor factor(Tensor x, const prim::PackQuantized& format) const {
@@ -315,17 +422,22 @@ class Quantizer {
   std::set<std::string> unused_patterns_;
   std::string first_objection_;
   std::unordered_map<const Operation*, prim::PackQuantized> formats_;
-  /// The tables whose transposes are packed. A lookup reads that form, so that they are stored
-  /// once.
-  std::unordered_map<Value, prim::PackQuantized> tied_;
+  /// Those that are rounded, each with the index of its remark.
+  std::vector<std::pair<const Operation*, size_t>> products_;
+  std::unordered_map<const Operation*, FittedLayer> fitted_;
+  std::unordered_set<Value> tables_;
+  /// The products that pack the transposes of tables. A lookup reads that form, so that they are
+  /// stored once.
+  std::unordered_map<Value, const Operation*> tied_;
 };
 
 }  // namespace
 
 std::optional<Trace> quantize(const Trace& trace, const QuantizationContext& context) {
-  const Quantizer quantizer(trace, context);
+  Trace source = trace;
+  const Quantizer quantizer(source, context);
   return quantizer.changes_nothing() ? std::nullopt
-                                     : std::optional(rewrite(trace, "quantize", quantizer));
+                                     : std::optional(rewrite(source, "quantize", quantizer));
 }
 
 }  // namespace symtrace

@@ -201,9 +201,12 @@ RuleContext::Types ProductRules::rule(const prim::Quantize& quantize) {
 }
 
 RuleContext::Types ProductRules::rule(const prim::PackQuantized& pack) {
-  operands(1, pack.bits == 16 ? 1 : 3);
+  operands(1, pack.bits == 16 ? 1 : 4);
   const bool rounds = in_.size() == 1;
-  for (size_t index = 0; index < in_.size(); ++index) {
+  insist(in_.size() < 4 || (is_float(in_[3].dtype) && in_[3].shape == in_[0].shape &&
+                            in_[2].dtype == DType::BF16 && is_group(pack.group, true)),
+         "floats that would not be packed as its integers are");
+  for (size_t index = 0; index < std::min<size_t>(in_.size(), 3); ++index) {
     const TensorType& type = in_[index];
     insist(type.rank() == 2 && type.count().constant().value_or(0) > 0, "no fixed matrix");
     insist(index > 0 ? type.dtype == DType::F32 || (index == 2 && type.dtype == DType::BF16)

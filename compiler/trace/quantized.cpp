@@ -6,7 +6,7 @@ QuantizedFormat format_made_by(const Trace& trace, const Operation& pack) {
   const auto& [bits, group, rotates] = *pack.as<prim::PackQuantized>();
   const Shape& shape = trace.type(pack.operands[0]).shape;
   // Scales that the user gave keep all their bits.
-  const int64_t scale_bytes = pack.operands.size() == 3
+  const int64_t scale_bytes = pack.operands.size() >= 3
                                   ? rt::size_of(trace.type(pack.operands[2]).dtype)
                                   : (pack.operands.size() == 1 && bits != 16 ? 2 : 0);
   return {{bits, group, scale_bytes, shape[1].constant().value()},

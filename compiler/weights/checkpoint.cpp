@@ -5,6 +5,7 @@
 #include "compiler/arrays/arrays.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
+#include "compiler/trace/calibrated.h"
 #include "compiler/trace/tensor_ops.h"
 #include "compiler/weights/folding.h"
 #include "runtime/common/strided.h"
@@ -56,15 +57,6 @@ std::string choose_prefix(const Arrays& arrays, const std::vector<WantedWeight>&
   throw BadInput("the checkpoint lacks {} of the model: {}{}", counted(fewest.size(), "weight"),
                  one_line(join(sublist(fewest, 0, named), ", ")),
                  fewest.size() > kMostNamed ? ", ..." : "");
-}
-
-WeightData dense_weight(std::shared_ptr<const void> owner, const void* data,
-                        const TensorType& type) {
-  std::vector<int64_t> strides;
-  for (const Expr stride : dense_strides(type.shape)) {
-    strides.push_back(stride.constant().value());
-  }
-  return {std::move(owner), data, data, strides, type};
 }
 
 WeightData converted(const WeightData& weight, DType dtype) {

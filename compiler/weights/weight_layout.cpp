@@ -10,6 +10,7 @@
 #include "compiler/support/files.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
+#include "compiler/trace/calibrated.h"
 #include "compiler/weights/folding.h"
 #include "runtime/common/checksum.h"
 #include "runtime/common/module.h"
@@ -153,8 +154,9 @@ int64_t place_of(const Port& output) {
   return offset;
 }
 
-void write_image(const Trace& recipe, int64_t bytes, const std::filesystem::path& path,
+void write_image(const Trace& whole_recipe, int64_t bytes, const std::filesystem::path& path,
                  int64_t start) {
+  const Trace recipe = with_fitted_integers(whole_recipe);
   std::multimap<Value, int64_t> places;
   for (const Port& output : recipe.outputs) {
     const int64_t offset = place_of(output);

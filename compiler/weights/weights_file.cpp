@@ -6,6 +6,7 @@
 #include "compiler/support/files.h"
 #include "compiler/support/json.h"
 #include "compiler/support/text.h"
+#include "compiler/trace/calibrated.h"
 #include "compiler/trace/text.h"
 #include "compiler/weights/checkpoint.h"
 #include "compiler/weights/folding.h"
@@ -125,8 +126,8 @@ std::string layout_digest(const WeightLayout& weights) {
 }
 
 uint64_t write_weights_file(const WeightLayout& weights, const fs::path& path) {
-  const Trace& recipe = weights.recipe();
-  write_image(recipe, weights.total_bytes(), path, Header::kImageOffset);
+  write_image(weights.recipe(), weights.total_bytes(), path, Header::kImageOffset);
+  const Trace recipe = with_plain_rounding(weights.recipe());
   // The state starts the image just as it was given, so it needs no second copy.
   std::map<Value, int64_t> state;
   for (const Port& output : recipe.outputs) {
@@ -165,6 +166,7 @@ uint64_t write_weights_file(const WeightLayout& weights, const fs::path& path) {
   const std::string description = Json{
       {"exported", exported},
       {"recipe", print_trace(recipe)},
+      {"was_fitted", has_fitted(weights.recipe())},
       {"weights", all},
       {"zero_state_bytes",
        weights.zero_state_bytes()}}.dump(-1, ' ', true, Json::error_handler_t::replace);
@@ -179,8 +181,8 @@ uint64_t write_weights_file(const WeightLayout& weights, const fs::path& path) {
   return header.owner;
 }
 
-std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path>& checkpoints,
-                                 const fs::path& output) {
+Rebuilt rebuild_weights_file(const fs::path& old, const std::vector<fs::path>& checkpoints,
+                             const fs::path& output) {
   const auto file = std::make_shared<const MappedFile>(old);
   const std::string_view bytes = file->bytes();
   Header header{};
@@ -214,6 +216,12 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
     const Trace recipe =
         parse_trace(description.at("recipe").get<std::string>(),
                     [&](Metadata& metadata) { metadata.weights = checkpoint.weights; });
+    if (has_statistics(recipe)) {
+      throw BadInput(
+          "'{}' holds the ranges that --calibrate measured with its old weights, which other "
+          "weights would not keep to; compile the new model with --calibrate",
+          old.string());
+    }
     const PendingFile pending(output);
     write_image(recipe, static_cast<int64_t>(header.image_bytes), pending.path(),
                 Header::kImageOffset);
@@ -223,7 +231,11 @@ std::string rebuild_weights_file(const fs::path& old, const std::vector<fs::path
     header.description_bytes = text.size();
     finish_file(pending.path(), header);
     replace_weights_alone(pending, output, old, header.owner);
-    return checkpoint.summary;
+    return {checkpoint.summary,
+            description.value("was_fitted", false)
+                ? "the library was calibrated, and these weights are rounded without that, so "
+                  "their error is larger; compile the new model with --calibrate for the least"
+                : ""};
   } catch (const Json::exception& error) {
     throw damaged(error.what());
   } catch (const InvalidTrace& error) {

@@ -16,10 +16,16 @@ std::string layout_digest(const WeightLayout& weights);
 /// Gives the header's `owner`.
 uint64_t write_weights_file(const WeightLayout& weights, const std::filesystem::path& path);
 
-/// Writes what `old` would hold had the model had the weights of the `checkpoints`. Gives a
-/// summary. Throws BadInput unless they have all that the recipe reads.
-std::string rebuild_weights_file(const std::filesystem::path& old,
-                                 const std::vector<std::filesystem::path>& checkpoints,
-                                 const std::filesystem::path& output);
+struct Rebuilt {
+  std::string summary;
+  /// Empty for none.
+  std::string warning;
+};
+
+/// Writes what `old` would hold had the model had the weights of the `checkpoints`, but for error
+/// feedback, which needs the model. Throws BadInput unless they have all that the recipe reads.
+Rebuilt rebuild_weights_file(const std::filesystem::path& old,
+                             const std::vector<std::filesystem::path>& checkpoints,
+                             const std::filesystem::path& output);
 
 }  // namespace symtrace

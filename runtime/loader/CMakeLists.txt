@@ -49,7 +49,7 @@ if(NOT SYMTRACE_SANITIZE)
   target_link_options(symtrace PRIVATE LINKER:--defsym=__gcc_personality_v0=__gxx_personality_v0)
 endif()
 
-# The pool alone, for the tests and benchmarks that look inside it.
+# The pool alone, for calibration, and for the tests and benchmarks that look inside it.
 add_library(symtrace_pool STATIC EXCLUDE_FROM_ALL job.cpp seats.cpp thread_pool.cpp)
 target_compile_options(symtrace_pool PRIVATE $<$<CONFIG:Release>:-O2>)
 symtrace_expose(symtrace_pool PUBLIC runtime/loader)

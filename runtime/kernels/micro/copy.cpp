@@ -26,7 +26,8 @@ void copy_rows(T* to, int64_t to_step, const Storage* source, const Window& from
 }
 
 /// Its row step is 1. A square's missing columns repeat the last, and are not stored.
-void copy_transposed(float* to, int64_t to_step, const float* source, const Window& from,
+template <class Storage>
+void copy_transposed(float* to, int64_t to_step, const Storage* source, const Window& from,
                      float scale) {
   for (int64_t column = 0; column < from.columns; column += kLanes) {
     const int64_t columns = smaller(kLanes, from.columns - column);
@@ -49,14 +50,12 @@ void copy_transposed(float* to, int64_t to_step, const float* source, const Wind
 }  // namespace
 
 void widen_rows(float* to, int64_t to_step, const Window& from, float scale) {
-  if (from.operand.dtype == DType::F32 && from.column_step != 1 && from.row_step == 1 &&
-      smaller(from.rows, kLanes) * smaller(from.columns, kLanes) >= 3 * kLanes) {
-    return copy_transposed(to, to_step, static_cast<const float*>(from.operand.data) + from.offset,
-                           from, scale);
-  }
+  const bool transposes = from.column_step != 1 && from.row_step == 1 &&
+                          smaller(from.rows, kLanes) * smaller(from.columns, kLanes) >= 3 * kLanes;
   with_float_type(from.operand.dtype, [&]<class Storage>(Storage) {
-    copy_rows(to, to_step, static_cast<const Storage*>(from.operand.data) + from.offset, from,
-              scale);
+    const Storage* const source = static_cast<const Storage*>(from.operand.data) + from.offset;
+    transposes ? copy_transposed(to, to_step, source, from, scale)
+               : copy_rows(to, to_step, source, from, scale);
   });
 }
 
