@@ -31,6 +31,28 @@ def _export_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="MODEL", help="its name on Hugging Face, or its folder")
     parser.add_argument("-o", "--output", required=True, metavar="FOLDER")
     parser.add_argument("--task", help=f"if not the model's own: {', '.join(TASKS)}")
+    calibration = parser.add_mutually_exclusive_group()
+    calibration.add_argument(
+        "--calibrate",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="texts, images or recordings to fit a lossy build to, or folders of them; "
+        "the default is inputs that the export makes",
+    )
+    calibration.add_argument(
+        "--no-calibrate",
+        dest="calibrate",
+        action="store_const",
+        const=None,
+        help="round each weight alone, which is quicker and loses more",
+    )
+    parser.add_argument(
+        "--keep-exports",
+        action="store_true",
+        help="leave the .pt2 files in the folder, for symtracec and symtrace verify",
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
 
 

@@ -35,16 +35,23 @@ def _dim_names(program: Any) -> dict[str, str]:
 
 
 def save_with_names(
-    program: Any, path: str | os.PathLike[str], names: Mapping[str, str], are_dims: bool = False
+    program: Any,
+    path: str | os.PathLike[str],
+    names: Mapping[str, str],
+    are_dims: bool = False,
+    more: Mapping[str, str] | None = None,
 ) -> None:
-    """With `are_dims`, the user declared these sizes, and so their minimums are meant."""
+    """With `are_dims`, the user declared these sizes, and so their minimums are meant.
+
+    `more` are other extra files of the archive.
+    """
     import torch
 
     extra = {_NAMES: json.dumps(names), _DECLARED: json.dumps(list(names) if are_dims else [])}
     # Tracing leaves this mark and loading does not: a loaded program may come from another CPU.
     if "inline_constraints" in program.graph_module.meta:
         extra[_CPU] = json.dumps(torch.backends.cpu.get_cpu_capability())
-    torch.export.save(program, os.fspath(path), extra_files=extra)
+    torch.export.save(program, os.fspath(path), extra_files=extra | dict(more or {}))
 
 
 def save(program: Any, path: str | os.PathLike[str]) -> None:

@@ -1,6 +1,7 @@
 """Finds and runs the programs that come with the package."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,19 +27,32 @@ def find_tool(name: str) -> Path:
 
 
 def run_compiler(
-    arguments: list[str], on_start: Callable[[int], Any] = lambda _: None, echoes: bool = False
+    arguments: list[str],
+    on_start: Callable[[int], Any] = lambda _: None,
+    echoes: bool = False,
+    on_progress: Callable[[float], Any] = lambda _: None,
+    scratch: Path | None = None,
 ) -> str:
-    """Gives its summary. `on_start` gets its process id. With `echoes`, its output is shown."""
+    """Gives its summary. `on_start` gets its process id. With `echoes`, its output is shown.
+
+    `on_progress` gets the share of its calibration that is done. `scratch` is for its own files.
+    """
+    printed = ""
     with subprocess.Popen(
         [str(find_tool("symtracec")), *arguments],
         stdout=None if echoes else subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
         errors="replace",
+        env=os.environ | ({"TMPDIR": str(scratch)} if scratch else {}),
     ) as compiler:
         try:
             on_start(compiler.pid)
-            printed = compiler.communicate()[1]
+            for line in compiler.stderr or ():
+                if progress := re.match(r"calibrating: (\d+)%", line):
+                    on_progress(int(progress[1]) / 100)
+                else:
+                    printed += line
         except BaseException:
             compiler.terminate()  # a kill would leave its files and its g++ behind
             compiler.wait()

@@ -13,6 +13,7 @@ from support import tiny_models
 from support.compiled import run_tool, succeed
 from symtrace.__main__ import main
 from symtrace._export import building, flags, janitor, recipe
+from symtrace._export.progress import Progress
 from symtrace._export.staging import staging
 from symtrace._export.verdict import Disagreement
 
@@ -65,7 +66,8 @@ def test_flags_reach_the_compiler_and_other_files_stay(tiny, command, tmp_path):
     assert status == 0, said
     assert all(words in said for words in ("tokens <= 64", "cosine", "KL")), said
     assert symtrace.pretrained(folder).library.manifest["lossy"]
-    assert {"notes.txt", "model.pt2", "model.so.weights"} < {each.name for each in folder.iterdir()}
+    files = {"notes.txt", "model.so", "model.so.weights", "symtrace.json", "tokenizer.json"}
+    assert {each.name for each in folder.iterdir()} == files
 
 
 def test_quiet_keeps_the_warnings(tiny, command, tmp_path):
@@ -122,7 +124,7 @@ def test_what_a_killed_export_left_is_finished_or_removed(tmp_path):
 
 
 def build(folder, function, checks=()):
-    sizes = [{"n": n} for n in (3, 9, 1)]
+    sizes = [{"n": n} for n in (3, 9, 2, 1)]
     program = recipe.Program(
         torch.nn.Identity(), function, {"x": recipe.floats("n")}, {"n": 4}, sizes
     )
@@ -133,7 +135,7 @@ def build(folder, function, checks=()):
         list(checks),
     )
     with staging(folder) as stage:
-        return building.build_and_verify(parts, about, stage, flags.Flags([]), print)
+        return building.build_and_verify(parts, about, stage, flags.Flags([]), Progress(False))
 
 
 def test_a_size_that_a_guard_refuses_gets_its_own_export(tmp_path):
@@ -147,6 +149,31 @@ def test_a_size_that_a_guard_refuses_gets_its_own_export(tmp_path):
     description = build(tmp_path, branching, map(check, (1, 7, 8, 30)))
     assert description["programs"] == {"forward": ["forward", "forward_2"]}
     assert len(description["checked"]) == 4
+
+
+def test_strides_alone_need_no_other_export(tmp_path):
+    def shifted(x):
+        rows = x[None, :, None].repeat(2, 1, 3)
+        return (rows[:, 1:] * rows[:, :-1] + 1).softmax(-1).sum(1)
+
+    def check(n):
+        x = torch.randn(n)
+        return recipe.Check(f"n={n}", lambda ours: (ours._run("forward", x), shifted(x)))
+
+    description = build(tmp_path, shifted, map(check, (2, 3, 8)))
+    assert description["programs"] == {"forward": ["forward"]}
+
+
+def test_a_branch_on_what_strides_also_ask_keeps_its_guard(tmp_path):
+    def branching(x):
+        rest = x[None, :, None].repeat(2, 1, 3)[:, 1:] * 2
+        return x + rest.sum() + (7 if rest.shape[1] == 1 else 0)
+
+    def check(n):
+        x = torch.randn(n)
+        return recipe.Check(f"n={n}", lambda ours: (ours._run("forward", x), branching(x)))
+
+    assert len(build(tmp_path, branching, map(check, (2, 3, 8)))["programs"]["forward"]) > 1
 
 
 def test_a_library_that_differs_from_the_original_is_refused(tmp_path):

@@ -1,10 +1,12 @@
 """Recipes for speech. What turns samples into features is inside the library."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 
+from symtrace._export import feeders
 from symtrace._export.recipe import BATCHES, Check, Program, Reader, Recipe, Unsupported, floats
 from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement
@@ -111,9 +113,7 @@ def _check_spelling(ours: Any, tokenizer: Any, heard: list[int], count: int) -> 
             )
 
 
-def _ctc_check(source: Source, rate: int, batch: int, length: int) -> Check:
-    recordings = list(_recording(batch * length).reshape(batch, length))
-
+def _ctc_check(source: Source, rate: int, label: str, recordings: list[Any]) -> Check:
     def run(ours: Any) -> tuple[Any, Any]:
         model = source.reference("AutoModelForCTC")
         extractor, tokenizer = map(source.processor, ("AutoFeatureExtractor", "AutoTokenizer"))
@@ -122,9 +122,9 @@ def _ctc_check(source: Source, rate: int, batch: int, length: int) -> Check:
             for one in recordings
         ]
         _check_spelling(ours, tokenizer, wanted[0].argmax(1).tolist(), wanted[0].shape[1])
-        return list(ours._scores(recordings, batch)), wanted
+        return np.concatenate(ours._scores(recordings, len(recordings))), np.concatenate(wanted)
 
-    return Check(f"{batch} x {length / rate:.2g} s", run, are_logits=True)
+    return Check(label, run, are_logits=True)
 
 
 def ctc(source: Source) -> Recipe:
@@ -150,6 +150,10 @@ def ctc(source: Source) -> Recipe:
         [{"batch": batch, "length": length} for length in counts for batch in (2, 1)],
     )
     heard = {"rate": rate, "most_samples": None, "normalizes": bool(extractor.do_normalize)}
-    sizes = [(1, rate // 10), (2, rate + 331), (1, 4 * rate)]
-    checks = [_ctc_check(source, rate, *size) for size in sizes]
-    return Recipe({"forward": program}, {"audio": heard} | spelling, checks)
+    check = functools.partial(_ctc_check, source, rate)
+    checks = [
+        check(f"{batch} x {length / rate:.2g} s", np.split(_recording(batch * length), batch))
+        for batch, length in [(1, rate // 10), (2, rate + 331), (1, 4 * rate)]
+    ]
+    feeder = feeders.of_recordings(rate, check)
+    return Recipe({"forward": program}, {"audio": heard} | spelling, checks, feeder=feeder)

@@ -1,5 +1,8 @@
 """Stands in for transformers' cache, so that a decoder writes into arrays that its caller holds."""
 
+import contextlib
+import math
+import mmap
 from typing import Any
 
 import torch
@@ -31,6 +34,18 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
 def cache_over(arrays: list[torch.Tensor], length: int) -> Any:
     """`arrays` are each layer's keys and then its values, of which `length` rows are filled."""
     return Cache([_Layer(*pair, length) for pair in zip(arrays[::2], arrays[1::2], strict=True)])
+
+
+def _untouched_zeros(*shape: int) -> torch.Tensor:
+    memory = mmap.mmap(-1, 4 * math.prod(shape), mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # from a kernel that has no huge pages
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return torch.frombuffer(memory, dtype=torch.float32).view(shape)
+
+
+def zeros(layout: list[list[int]], length: int) -> list[torch.Tensor]:
+    """The arrays of one sequence, by their heads and widths. Only what is written takes memory."""
+    return [_untouched_zeros(1, heads, length, width) for heads, width in layout]
 
 
 def arrays_in(cache: Any, model: Any) -> list[torch.Tensor]:

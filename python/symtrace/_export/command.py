@@ -8,12 +8,13 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from symtrace._errors import CompileError, Error
 from symtrace._export.flags import Flags
+from symtrace._export.progress import Progress
 from symtrace._export.staging import staging
 from symtrace._pretrained import DESCRIPTION, TASKS, VERSION
 
@@ -80,27 +81,39 @@ def recipe_for(source: Any, task: str) -> Any:
 
 
 def export_model(
-    name: str, output: str, task: str | None = None, flags: Sequence[str] = (), quiet: bool = False
+    name: str,
+    output: str,
+    task: str | None = None,
+    flags: Sequence[str] = (),
+    quiet: bool = False,
+    keep_exports: bool = False,
+    calibrate: Sequence[str] | None = (),
 ) -> None:
-    started = time.monotonic()
-    say: Callable[[str], Any] = (
-        (lambda _: None) if quiet else lambda line: print(line, file=sys.stderr)
-    )
+    """`calibrate` has the user's files and folders, or is None for no calibration."""
+    started, progress = time.monotonic(), Progress(quiet)
     if task is not None and task not in TASKS:
         raise Error(f"--task {task}: expected one of {', '.join(TASKS)}")
-    chosen, folder = Flags(flags), Path(output).expanduser()
+    chosen, folder = Flags(flags, keep_exports, calibrate), Path(output).expanduser()
     with staging(folder) as stage:
         with _libraries(), _explained(name):
+            from symtrace._export import needs
             from symtrace._export.building import build_and_verify
             from symtrace._export.source import Source
 
-            source = Source(name)
+            def plan(model: Any) -> None:
+                """Its weights are only mapped so far, so nothing slow has happened."""
+                weights = needs.Weights.of(model)
+                needs.insist_on_room(weights, chosen, folder)
+                progress.expect(needs.seconds(weights, chosen, hasattr(model, "generate")))
+                progress.begin("trying", f"trying it in PyTorch, with {weights.number:,} weights")
+
+            source = Source(name, stage.scratch, plan)
             task = task or source.task()
-            say(f"loading {name}, for {task}")
+            progress.say(f"loading {name}, for {task}")
             recipe = recipe_for(source, task)
             recipe.notes += source.notes()
             about = {"version": VERSION, "task": task, "source": source.title}
-            description = build_and_verify(recipe, about, stage, chosen, say)
+            description = build_and_verify(recipe, about, stage, chosen, progress)
         description["files"] = sorted(os.listdir(stage.folder))
         (stage.folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
-    say(f"wrote {output} in {time.monotonic() - started:.0f} s")
+    progress.say(f"wrote {output} in {time.monotonic() - started:.0f} s")

@@ -8,8 +8,27 @@ import transformers
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
-from symtrace._export import audio, caches, decoders, generation_config, images, replay, text
-from symtrace._export.recipe import Array, Program, Reader, Recipe, floats, lengths, mask
+from symtrace._export import (
+    audio,
+    caches,
+    decoders,
+    generation_config,
+    images,
+    replay,
+    sampling,
+    text,
+)
+from symtrace._export.recipe import (
+    Array,
+    Check,
+    Feeder,
+    Program,
+    Reader,
+    Recipe,
+    floats,
+    lengths,
+    mask,
+)
 from symtrace._export.source import Source
 
 
@@ -100,9 +119,17 @@ def encoder_decoder(source: Source) -> Recipe:
     read = reader.program.function
     encoding = dataclasses.replace(reader.program, function=lambda *args: begin(read(*args))[0])
     original = replay.Original(source, kind, lambda _, one: reader.original(one))
+    limit = reader.program.limits.get("seq")
+
+    def check(label: str, given: list[Any]) -> Check:
+        fitted = [text.beginning(tokenizer, one, limit) if reads_text else one for one in given]
+        return replay.check(label, original, fitted)
+
+    transcriber = sampling.Transducer(tokenizer, reader, settings)
     return Recipe(
         {"encode": encoding, "step": stepping} | earlier,
         {"text": text.describe(tokenizer, None), "generation": settings} | reader.description,
         [replay.check(label, original, given) for label, given in reader.samples.items()],
         text.files_of(tokenizer),
+        feeder=Feeder(transcriber.medium, transcriber.calls, check),
     )

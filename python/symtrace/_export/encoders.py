@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import transformers
 
-from symtrace._export import heads, scores, text
+from symtrace._export import feeders, heads, scores, text
 from symtrace._export.recipe import Check, Recipe, Unsupported, integers, logarithms
 from symtrace._export.source import Source, labels_of
 from symtrace._export.text import SENTENCES
@@ -67,12 +67,16 @@ class _Head:
         function: Callable[..., Any],
         description: dict[str, Any],
         checks: list[Check],
+        check: Callable[[str, list[str]], Check],
         **more: Any,
     ) -> Recipe:
+        """`check` makes one for any texts that are not too long."""
         program = text.text_program(self.model, function, self.limit, self.has_types, **more)
         self.settings["pads"] = not text.hears_padding(self.logits, self.tokenizer, self.settings)
         description["text"] = self.settings
-        return Recipe({"forward": program}, description, checks, text.files_of(self.tokenizer))
+        feeder = feeders.of_texts(program, self.model, self.tokenizer, self.limit, check)
+        files = text.files_of(self.tokenizer)
+        return Recipe({"forward": program}, description, checks, files, feeder=feeder)
 
 
 def text_classification(source: Source) -> Recipe:
@@ -94,6 +98,7 @@ def text_classification(source: Source) -> Recipe:
         lambda **features: scores.probabilities(head.logits(**features), config),
         {"labels": labels_of(config), "width": config.num_labels},
         checks + text.cut_checks(head.tokenizer, head.limit, tokens, as_pair=False),
+        lambda label, texts: scores.label_check(label, texts, config, labels),
     )
 
 
@@ -116,6 +121,7 @@ def token_classification(source: Source) -> Recipe:
         lambda **features: head.logits(**features).softmax(-1),
         {"labels": labels_of(head.model.config)},
         [*checks, Check("the labels and their places", places, suits_lossy=False)],
+        head.token_check,
     )
 
 
@@ -140,12 +146,13 @@ def masked_words(source: Source) -> Recipe:
         mine, theirs = np.concatenate(pairs, axis=1)
         return mine, theirs
 
-    checks = [
-        head.token_check(label, [f"{each} {mask}" for each in texts], mask_id)
-        for label, texts in head.whole_samples(spare=2).items()
-    ]
+    def check(label: str, texts: list[str]) -> Check:
+        return head.token_check(label, [f"{each} {mask}" for each in texts], mask_id)
+
+    checks = [check(*sample) for sample in head.whole_samples(spare=2).items()]
     checks.append(Check("the words for two masks", words, suits_lossy=False))
-    recipe = head.recipe(fill, {"mask_id": mask_id}, checks, places=integers("batch", "masks"))
+    places = integers("batch", "masks")
+    recipe = head.recipe(fill, {"mask_id": mask_id}, checks, check, places=places)
     program = recipe.programs["forward"]
     program.example["masks"] = 2
     program.needed = [

@@ -171,7 +171,7 @@ class FlatStep:
 
         def sizes(count: int, sequences: int, rows: int, width: int, bits: int) -> Sizes:
             step = {"tokens": count, "sequences": sequences, "bounds": sequences + 1, "rows": rows}
-            cache = {"width": width, "page_count": width * sequences, "bits": bits}
+            cache = {"width": width, "page_count": width * min(sequences, 3), "bits": bits}
             return step | cache | {name: kind.page_bytes(bits) for kind, name in names.items()}
 
         turns = itertools.cycle(itertools.product((1, 2, 5), (32, 16, 8)))

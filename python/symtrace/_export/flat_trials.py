@@ -84,11 +84,10 @@ def _try_far(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
         attend = step.attention(far + rows, starts, pages, 32, _empty_cache(step, 3))
         return step.run(attend, ids, far + rows, rows, **more)
 
-    arrays = [torch.zeros(1, heads, far + len(ids), width) for heads, width in layout]
     theirs = step.model(
         input_ids=ids[None],
         attention_mask=torch.ones(1, far + len(ids), dtype=torch.int64),
-        past_key_values=caches.cache_over(arrays, far),
+        past_key_values=caches.cache_over(caches.zeros(layout, far + len(ids)), far),
         use_cache=True,
     )
     _insist(plain := ours(), theirs.logits[0], _FAR_ROUNDING, "in a long text")

@@ -1,19 +1,24 @@
 """The recipe for a causal language model."""
 
+import functools
+import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from symtrace._distance import distance
-from symtrace._export import caches, chat, decoders, flat_trials, replay, text
+from symtrace._export import caches, chat, decoders, flat_trials, replay, sampling, text
 from symtrace._export.flags import Flags
-from symtrace._export.recipe import Check, Program, Recipe, Unsupported, integers
+from symtrace._export.recipe import Check, Feeder, Program, Recipe, Unsupported, integers
 from symtrace._export.source import Source
 from symtrace._export.text import SENTENCES
 
 _CLASS = "AutoModelForCausalLM"
 _ROUNDING = 1e-4  # by which PyTorch's own scores differ between two lengths
 _FAR = 2**14 - 2  # the tokens after it straddle the end of a chunk of any usual size
+_MOST_SCORES = 1 << 23  # of one check, which compares them in f64
+_MOST_PASSAGES = 4
 _QUESTION = {"role": "user", "content": SENTENCES[1]}
 _CONVERSATIONS = {
     "a conversation": [_QUESTION],
@@ -50,6 +55,33 @@ def _checks(source: Source, tokenizer: Any, context: int | None) -> list[Check]:
     return checks
 
 
+def _scores_check(source: Source, label: str, texts: list[list[int]]) -> Check:
+    """Of the scores after each token, which tell a lossy build's error better than a few steps."""
+
+    def some(scores: Any) -> Any:
+        return scores[:: math.ceil(len(texts) * math.prod(scores.shape) / _MOST_SCORES)].copy()
+
+    @functools.cache
+    def originals() -> Any:
+        model = source.reference(_CLASS)
+        rows = (model(torch.tensor([ids]), use_cache=False).logits[0].numpy() for ids in texts)
+        return np.concatenate(list(map(some, rows)))
+
+    def run(ours: Any) -> tuple[Any, Any]:
+        return np.concatenate([some(ours.logits(ids)) for ids in texts]), originals()
+
+    return Check(label, run, are_logits=True, rehearse=originals)
+
+
+def _feeder(source: Source, model: Any, tokenizer: Any, settings: dict[str, Any]) -> Feeder:
+    writer = sampling.Writer(tokenizer, model.config.get_text_config().vocab_size, settings)
+
+    def check(label: str, given: list[Any]) -> Check:
+        return _scores_check(source, label, list(map(writer.tokens_of, given[:_MOST_PASSAGES])))
+
+    return Feeder("passages", writer.calls, check)
+
+
 def _ignores_padding(step: Any, settings: dict[str, Any], ids: list[int], pad: int) -> bool:
     """Some models count positions from the first column, or mix neighbours past the mask.
 
@@ -59,8 +91,7 @@ def _ignores_padding(step: Any, settings: dict[str, Any], ids: list[int], pad: i
 
     def scores(cached: int, padding: int) -> Any:
         row = torch.tensor([[pad] * padding + ids])
-        length = cached + row.numel()
-        cache = [torch.zeros(1, heads, length, width) for heads, width in settings["cache"]]
+        cache = caches.zeros(settings["cache"], cached + row.numel())
         return step(row, cached, cache, [torch.tensor([cached + padding])])
 
     alone, far = scores(0, 0), min(_FAR, (settings["context"] or _FAR) - len(ids))
@@ -109,6 +140,8 @@ def generation(source: Source) -> Recipe:
         text.files_of(tokenizer),
     )
     ids = tokenizer(flat_trials.PASSAGE, verbose=False).input_ids[: settings["context"]]
+    recipe.lossy_checks = [_scores_check(source, "each token of a passage", [ids])]
+    recipe.feeder = _feeder(source, model, tokenizer, settings)
     try:
         step = flat_trials.proven_step(model, settings["context"], ids, settings["cache"])
     except Unsupported as reason:

@@ -3,8 +3,9 @@
 import contextlib
 import inspect
 import io
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from torch.export import Dim
 from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
 
 from symtrace._errors import InputError
+from symtrace._export import layout_guards, mapped
 from symtrace._export.recipe import Array, Program, Sizes, Unsupported, cause_of
 from symtrace._model import Model
 from symtrace._names import save_with_names, symbols_of
+
+_PLACES = "symtrace_places.json"
 
 
 def _nested(program: Program, make: Callable[[Array | str], Any]) -> tuple[Any, ...]:
@@ -86,8 +90,11 @@ def _refuse_changing_rotations(model: torch.nn.Module) -> None:
             )
 
 
-def export(program: Program, sizes: Sizes, path: Path) -> None:
-    """Export itself finds how far each size can vary. All that it assumes stays a check."""
+def export(program: Program, sizes: Sizes, path: Path, is_whole: bool = True) -> set[Path]:
+    """Export itself finds how far each size can vary. All that it assumes stays a check.
+
+    Unless the file `is_whole`, it only says where its large weights lie. Gives the files of those.
+    """
 
     def example(spec: Array | str) -> Any:
         if isinstance(spec, str):
@@ -107,8 +114,13 @@ def export(program: Program, sizes: Sizes, path: Path) -> None:
         return each[0] if isinstance(spec, str) else each
 
     try:
-        # PyTorch prints the whole graph so far when it fails.
-        with _masks_by_broadcasting(), contextlib.redirect_stderr(io.StringIO()):
+        with (
+            mapped.standing_in(program.model, has_values=is_whole) as behind,
+            _masks_by_broadcasting(),
+            layout_guards.unrecorded(),
+            # PyTorch prints the whole graph so far when it fails.
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
             arguments, shapes = _nested(program, example), _nested(program, dims)
             exported = torch.export.export(_Exported(program), arguments, dynamic_shapes=shapes)
     except Exception as error:
@@ -123,7 +135,30 @@ def export(program: Program, sizes: Sizes, path: Path) -> None:
         for axis, size in zip(_axes(spec), found, strict=True)
         if isinstance(axis, str) and str(size).isidentifier()
     }
-    save_with_names(exported, path, names)
+    if not is_whole:
+        exported._example_inputs = None
+    places, files = _take_out(exported, behind)
+    save_with_names(exported, path, names, more={_PLACES: json.dumps(places)} if places else {})
+    return files
+
+
+def _take_out(exported: Any, behind: dict[int, mapped.Mapped]) -> tuple[dict[str, Any], set[Path]]:
+    """Empties the weights that only stand in for others, and says where those are."""
+    places, files = {}, set()
+    for table in (exported.state_dict, exported.constants):
+        for key, stand_in in list(table.items()):
+            weight = behind.get(stand_in.data_ptr()) if torch.is_tensor(stand_in) else None
+            if weight is not None and (place := weight.place()):
+                table[key] = torch.nn.Parameter(torch.zeros(1))
+                files.add(place.file)
+                places[key] = {
+                    "file": place.file.name,
+                    "start": place.start,
+                    "dtype": mapped.STORED_TYPES[weight.stored().dtype],
+                    "sizes": list(weight.shape),
+                    "strides": list(weight.stride()),
+                }
+    return places, files
 
 
 def _drop_folders(exported: Any) -> None:
@@ -140,22 +175,30 @@ def _drop_folders(exported: Any) -> None:
                 node.meta["stack_trace"] = re.sub(r'File "(.*)"(?=, line)', short, frames)
 
 
+def refusal(entry: Model, arguments: Sequence[Any]) -> str | None:
+    try:
+        entry.query(*arguments)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _blanks(program: Program, sizes: Sizes) -> tuple[Any, ...]:
+    """Arguments of those sizes, with any values."""
+
+    def blank(spec: Array | str) -> Any:
+        if isinstance(spec, str):
+            return sizes[spec]
+        return np.empty(_shape(spec, sizes), str(spec.dtype).removeprefix("torch."))
+
+    return _nested(program, blank)
+
+
 def first_refused(program: Program, entries: list[Model]) -> tuple[Sizes, str] | None:
     """The first of the needed sizes that no entry point takes, and why."""
     for sizes in program.needed:
-
-        def blank(spec: Array | str, sizes: Sizes = sizes) -> Any:
-            if isinstance(spec, str):
-                return sizes[spec]
-            return np.empty(_shape(spec, sizes), str(spec.dtype).removeprefix("torch."))
-
-        arguments, refusals = _nested(program, blank), []
-        for entry in entries:
-            try:
-                entry.query(*arguments)
-                break
-            except InputError as refusal:
-                refusals.append(str(refusal))
-        else:
-            return sizes, refusals[0]
+        arguments = _blanks(program, sizes)
+        reason = refusal(entries[0], arguments)
+        if reason and all(refusal(entry, arguments) for entry in entries[1:]):
+            return sizes, reason
     return None

@@ -2,9 +2,9 @@
 
 import dataclasses
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -74,6 +74,37 @@ class Check(NamedTuple):
     are_logits: bool = False
     suits_lossy: bool = True
     """False for one that compares choices, which a lossy build may rightly make otherwise."""
+    rehearse: Callable[[], Any] = lambda: None
+    """Does the original's part ahead, so that its weights and the library's need not both be in
+    memory."""
+
+
+class Call(NamedTuple):
+    """Of a program, to calibrate on."""
+
+    program: str
+    arguments: Sequence[Any]
+    """Arrays and ints, nested as its inputs are."""
+    left_out: str = ""
+    """An input that symtracec makes for itself."""
+
+
+class Sampler(NamedTuple):
+    """An uncalibrated build, which writes text quickly."""
+
+    model: Any
+    cache_bytes: int
+    advance: Callable[[float], Any]
+
+
+class Feeder(NamedTuple):
+    """How a task's inputs become calls to calibrate on."""
+
+    medium: Literal["lines", "passages", "images", "recordings"]
+    calls: Callable[[list[Any], Callable[[], Sampler]], Iterable[Call]]
+    """Takes the user's inputs, and adds made ones where those are too few."""
+    check: Callable[[str, list[Any]], Check]
+    """For some others of the user's inputs."""
 
 
 @dataclasses.dataclass
@@ -85,6 +116,8 @@ class Recipe:
     notes: list[str] = dataclasses.field(default_factory=list)
     when_lossy: Callable[[Flags], dict[str, Any]] = lambda _: {}
     """Gives the parts of the description that a lossy build has otherwise."""
+    lossy_checks: list[Check] = dataclasses.field(default_factory=list)
+    feeder: Feeder | None = None
 
 
 BATCHES = (1, 2, 3, 32)

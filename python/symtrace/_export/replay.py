@@ -7,6 +7,7 @@ too.
 """
 
 import collections
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -133,7 +134,8 @@ class _Replay:
 def check(label: str, original: Original, given: list[Any], continues: bool = False) -> Check:
     """With `continues`, the new text goes on from that of the input."""
 
-    def run(ours: Any) -> tuple[Any, Any]:
+    @functools.cache  # a lossy export checks two builds
+    def originals() -> tuple[Any, Any, dict[str, Any], list[Run]]:
         model = original.source.reference(original.auto_class)
         tokenizer = original.source.processor("AutoTokenizer")
         own: dict[str, Any] = {}
@@ -143,6 +145,10 @@ def check(label: str, original: Original, given: list[Any], continues: bool = Fa
         elif model.generation_config.stop_strings:
             theirs["tokenizer"] = tokenizer
         runs = [record(model, **original.prepare(tokenizer, one), **theirs) for one in given]
+        return model, tokenizer, own, runs
+
+    def run(ours: Any) -> tuple[Any, Any]:
+        model, tokenizer, own, runs = originals()
         replay = _Replay(label, model, runs)
         hooks = {"inspect": replay.inspect, "choose": replay.choose}
         results = ours.generate(given, CHECKED_TOKENS, seed=0, details=True, _hooks=hooks, **own)
@@ -150,4 +156,4 @@ def check(label: str, original: Original, given: list[Any], continues: bool = Fa
         pairs = [pair for text in sorted(replay.pairs) for pair in replay.pairs[text]]
         return [found for found, _ in pairs], [wanted for _, wanted in pairs]
 
-    return Check(label, run, are_logits=True)
+    return Check(label, run, are_logits=True, rehearse=originals)

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from symtrace._export import heads, scores, text
+from symtrace._export import feeders, heads, scores, text
 from symtrace._export.recipe import Check, Recipe, Unsupported, integers
 from symtrace._export.source import Source
 from symtrace._export.text import SENTENCES
@@ -85,7 +85,9 @@ def embedding(source: Source) -> Recipe:
     most = text.positions_of(outer.model)
     program = text.text_program(modules, embed, most, outer.has_types, **more)
     checks += outer.cut_checks(as_pair=False)
-    return Recipe({"forward": program}, description, checks, text.files_of(outer.tokenizer))
+    feeder = feeders.of_texts(program, outer.model, outer.tokenizer, outer.limit, check, prompt)
+    files = text.files_of(outer.tokenizer)
+    return Recipe({"forward": program}, description, checks, files, feeder=feeder)
 
 
 def reranking(source: Source) -> Recipe:
@@ -119,9 +121,13 @@ def reranking(source: Source) -> Recipe:
     prompt = modules.prompts.get(modules.default_prompt_name) or ""
     outer.settings["pads"] = not text.hears_padding(logits, outer.tokenizer, outer.settings)
     samples = text.cut_samples(outer.model, outer.tokenizer, outer.limit, prompt + query)
+    program = text.text_program(modules, score, outer.limit, outer.has_types)
     return Recipe(
-        {"forward": text.text_program(modules, score, outer.limit, outer.has_types)},
+        {"forward": program},
         {"text": outer.settings, "width": 1, "prompt": prompt},
         [check(*sample) for sample in samples.items()] + outer.cut_checks(as_pair=True),
         text.files_of(outer.tokenizer),
+        feeder=feeders.of_texts(
+            program, outer.model, outer.tokenizer, outer.limit, check, prompt + query, as_pairs=True
+        ),
     )

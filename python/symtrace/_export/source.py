@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from transformers.models.auto.image_processing_auto import AutoImageProcessor
 from transformers.utils import cached_file
 
 from symtrace._errors import Error
+from symtrace._export import mapped
 from symtrace._export.recipe import Unsupported
 from symtrace._export.weights import hold_against_checkpoint
 from symtrace._pretrained import TASKS
@@ -38,7 +39,11 @@ def _first_paragraph(error: Exception) -> str:
 
 
 class Source:
-    def __init__(self, name: str) -> None:
+    def __init__(
+        self, name: str, scratch: Path | None = None, on_load: Callable[[Any], Any] = lambda _: None
+    ) -> None:
+        """`scratch` is for weights that transformers rearranges. `on_load` gets the first model."""
+        self._scratch, self._on_load = scratch, [on_load]
         path = Path(name).expanduser()
         if path.is_file():
             raise Error(
@@ -144,7 +149,7 @@ class Source:
         )
 
     def _whole(self, kind: Any, may_lack: str | None, **options: Any) -> Any:
-        with self.loading("the weights"):
+        with self.loading("the weights"), mapped.loading(self._scratch):
             model, report = kind.from_pretrained(
                 self.name,
                 dtype=torch.float32,
@@ -155,6 +160,8 @@ class Source:
             )
         self.lacking = sorted(report["missing_keys"])
         self._left_out |= hold_against_checkpoint(self.name, model, report, may_lack)
+        while self._on_load:
+            self._on_load.pop()(model)
         return model.eval()
 
     def model(self, auto_class: str, may_lack: str | None = None, **options: Any) -> Any:
@@ -175,7 +182,7 @@ class Source:
         A weight that transformers made up differs from that of `model`, so a check finds it.
         """
         if auto_class not in self._references:
-            with self.loading("the weights"):
+            with self.loading("the weights"), mapped.loading(self._scratch):
                 self._references[auto_class] = getattr(transformers, auto_class).from_pretrained(
                     self.name, dtype=torch.float32, trust_remote_code=False
                 )
@@ -199,9 +206,10 @@ class Source:
         with self.loading("the modules"):
             import sentence_transformers
 
-            return getattr(sentence_transformers, kind)(
-                self.name, device="cpu", model_kwargs={"dtype": torch.float32, **options}
-            ).eval()
+            with mapped.loading(self._scratch):
+                return getattr(sentence_transformers, kind)(
+                    self.name, device="cpu", model_kwargs={"dtype": torch.float32, **options}
+                ).eval()
 
     def sentence_model(self, kind: str) -> Any:
         """As `model`. Its first module is a Transformer of text."""

@@ -8,9 +8,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from symtrace._errors import Error
 from symtrace._export import janitor
@@ -21,13 +21,17 @@ _STAGED = ".export-"
 
 
 class Stage:
-    def __init__(self, folder: Path, to_janitor: IO[bytes]) -> None:
-        self.folder, self._to_janitor = folder, to_janitor
+    def __init__(self, staged: Path, to_janitor: IO[bytes]) -> None:
+        self.folder, self._to_janitor = staged / janitor.FILES, to_janitor
+        self.scratch = staged / "scratch"
+        """For what the folder does not keep. It is on the same disk, since /tmp may be memory."""
+        self.folder.mkdir()
+        self.scratch.mkdir()
 
-    def compile(self, arguments: list[str]) -> str:
+    def compile(self, arguments: list[str], on_progress: Callable[[float], Any]) -> str:
         """Runs symtracec, which does not outlive this process. Gives its summary."""
         try:
-            return run_compiler(arguments, self._watch, echoes=True)
+            return run_compiler(arguments, self._watch, True, on_progress, self.scratch)
         finally:
             self._watch(0)
 
@@ -82,8 +86,7 @@ def staging(output: Path) -> Iterator[Stage]:
             stack.enter_context(watcher)
             stack.callback(janitor.finish, staged, new)
             assert watcher.stdin is not None
-            (staged / janitor.FILES).mkdir()
-            yield Stage(staged / janitor.FILES, watcher.stdin)
+            yield Stage(staged, watcher.stdin)
             _mark_whole(staged, earlier)
     except OSError as error:
         raise Error(f"cannot write '{output}': {error}") from error

@@ -51,6 +51,14 @@ def within(tokenizer: Any, texts: list[str], limit: int | None, spare: int = 0) 
     return fit or [long_text(tokenizer, limit, spare)]
 
 
+def beginning(tokenizer: Any, one: str, limit: int | None, spare: int = 0) -> str:
+    """As much of a text as leaves `spare` tokens."""
+    most = min(limit or _MOST_CHECKED, _MOST_CHECKED) - spare
+    while len(one) > 1 and (count := len(tokenizer(one, verbose=False).input_ids)) > most:
+        one = one[: max(1, len(one) * max(most, 0) // (count + 1))]
+    return one
+
+
 def end_token(model: Any, tokenizer: Any) -> str:
     """A special token to put into a text. A tokenizer may have some that the model lacks."""
     count = model.config.get_text_config().vocab_size

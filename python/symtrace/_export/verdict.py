@@ -45,14 +45,23 @@ def _refuse_randomness(check: Check, model: Any) -> None:
         )
 
 
-def verify(checks: Sequence[Check], model: Any, say: Callable[[str], Any]) -> dict[str, Any]:
-    """Gives what each check measured, or raises Disagreement."""
-    is_lossy = model.library.manifest.get("lossy", False)
-    found = {
-        check.label: distance(*check.run(model), check.are_logits)
-        for check in checks
-        if check.suits_lossy or not is_lossy
-    }
+def verify(
+    checks: Sequence[Check],
+    model: Any,
+    say: Callable[[str], Any],
+    advance: Callable[[float], Any] = lambda _: None,
+    is_exact: bool = False,
+) -> dict[str, Any]:
+    """Gives what each check measured, or raises Disagreement.
+
+    With `is_exact`, a library of narrow weights is held to the bounds of one that is not lossy.
+    """
+    is_lossy = not is_exact and model.library.manifest.get("lossy", False)
+    found = {}
+    for done, check in enumerate(checks):
+        advance(done / len(checks))
+        if check.suits_lossy or not is_lossy:
+            found[check.label] = distance(*check.run(model), check.are_logits)
     for label, apart in found.items():
         judged = pooled(apart, list(found.values())) if is_lossy else apart
         if fault := (_lossy_fault if is_lossy else _exact_fault)(judged):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import transformers
 
-from symtrace._export import backbones, images, scores
+from symtrace._export import backbones, feeders, images, scores
 from symtrace._export.recipe import Check, Reader, Recipe, Unsupported
 from symtrace._export.source import Source, labels_of
 
@@ -21,10 +21,16 @@ def _recipe(
     reader: Reader,
     function: Callable[[torch.Tensor], Any],
     description: dict[str, Any],
-    checks: list[Check],
+    check: Callable[[str, list[Any]], Check],
+    *more: Check,
 ) -> Recipe:
-    program = dataclasses.replace(reader.program, function=function)
-    return Recipe({"forward": program}, reader.description | description, checks)
+    """`check` makes one for any images."""
+    return Recipe(
+        {"forward": dataclasses.replace(reader.program, function=function)},
+        reader.description | description,
+        [*(check(*sample) for sample in reader.samples.items()), *more],
+        feeder=feeders.of_images(reader, check),
+    )
 
 
 def image_classification(source: Source) -> Recipe:
@@ -46,7 +52,7 @@ def image_classification(source: Source) -> Recipe:
         reader,
         lambda values: scores.probabilities(model(values).logits, config),
         {"labels": labels_of(config)},
-        [scores.label_check(*sample, config, labels) for sample in reader.samples.items()],
+        lambda label, given: scores.label_check(label, given, config, labels),
     )
 
 
@@ -82,8 +88,7 @@ def image_features(source: Source) -> Recipe:
         return Check(label, run)
 
     example = reader.original(next(iter(reader.samples.values()))[0])["pixel_values"]
-    checks = [check(*sample) for sample in reader.samples.items()]
-    return _recipe(reader, features, {"width": features(example).shape[1]}, checks)
+    return _recipe(reader, features, {"width": features(example).shape[1]}, check)
 
 
 def _queries(result: Any, labels: int) -> Any:
@@ -142,10 +147,10 @@ def detection(source: Source) -> Recipe:
         return Check(label, run)
 
     classes = model(**reader.original(picture)).logits.shape[2]
-    checks = [check(*sample) for sample in reader.samples.items()]
     return _recipe(
         reader,
         lambda values: _queries(model(values), len(labels)),
         {"labels": labels, "one_label": classes > len(labels), "most_objects": len(objects(model))},
-        [*checks, Check("the objects", check_objects, suits_lossy=False)],
+        check,
+        Check("the objects", check_objects, suits_lossy=False),
     )
