@@ -20,6 +20,9 @@ ConvolutionShape::ConvolutionShape(const Trace& trace, const Operation& operatio
                 quantized->dilations, 1};
     weights =
         joined(quantized->kernel, {image.back(), trace.type(operation.results[0]).shape.back()});
+  } else if (const auto* bytes = operation.as<prim::ByteConvolution>()) {
+    geometry = bytes->geometry();
+    weights = joined(bytes->kernel, {floor_div(image.back(), bytes->groups), bytes->filters});
   } else {
     geometry = *operation.as<prim::Convolution>();
   }

@@ -96,7 +96,8 @@ void add_call(const Problem& problem, Kernel kernel, Selection selection, Schedu
   Step& step = add_step(problem.trace, std::move(kernel), schedule);
   step.operations = selection.cost.operations;
   step.scratch_bytes = row.scratch != nullptr ? row.scratch(problem) : 0;
-  if (row.pattern == Pattern::Quantize) {  // its origin is that of the product that it feeds
+  if (row.pattern == Pattern::Quantize || row.pattern == Pattern::FitToBytes) {
+    // Its origin is that of the product that it feeds.
     step.description.insert(0, "quantize for ");
   }
   step.options = row.options != nullptr ? row.options(problem) : KernelOptions();
@@ -172,7 +173,8 @@ Expr arithmetic_of(const Problem& problem) {
   if (const auto format = quantized_format(problem.trace, problem.operation)) {
     return 2 * format->packing.depth * problem.result().count();
   }
-  const Expr depth = pattern_of(problem.operation) == Pattern::Convolution
+  const Expr depth = pattern_of(problem.operation) == Pattern::Convolution ||
+                             problem.operation.is<prim::ByteConvolution>()
                          ? ConvolutionShape(problem.trace, problem.operation).depth()
                          : left.back();
   return 2 * depth * problem.result().count();

@@ -1,7 +1,7 @@
-#include <utility>
-
 #include "compiler/ops/formulas.h"
 #include "compiler/passes/affine_form.h"
+#include "compiler/passes/byte_layers.h"
+#include "compiler/passes/model_bytes.h"
 #include "compiler/passes/quantization.h"
 #include "compiler/trace/quantized.h"
 #include "compiler/trace/rewriter.h"
@@ -82,8 +82,6 @@ Tensor rows_of(const AffineForm& table, Tensor indices) {
 struct Fitted {
   AffineForm form;
   int bits = 8;
-  /// An integer that fits with every zero point.
-  int64_t filler = 0;
 
   /// Scales that are one for each column are left to `finish`, unless `with_scales`.
   Tensor pack(int group, bool with_scales) const {
@@ -177,7 +175,7 @@ class Recognizer {
       form.offset = form.offset ? *form.offset + shift : shift;
       form.zero = fill(builder, Expr::real(middle), DType::F32, {1, 1});
     }
-    return {form, bits, static_cast<int64_t>(least)};
+    return {form, bits};
   }
 
   Rewritten product(const Operation& layer, Tensor x, const AffineForm& right) const {
@@ -227,67 +225,47 @@ class Recognizer {
   }
 
   Rewritten convolution(const Operation& layer, Tensor x, const AffineForm& filters) const {
-    constexpr int64_t kLeastChannels = rt::Run::kLength / 2;
-    Builder& builder = *x.builder;
-    prim::Convolution geometry = *layer.as<prim::Convolution>();
+    const prim::Convolution& geometry = *layer.as<prim::Convolution>();
+    const Shape shape = filters.integers.shape();
     const int last = x.rank() - 1;
-    const int64_t channels = *filters.integers.size(-2).constant();
-    if (geometry.groups != 1 || last < 2 || last > 3 || channels < kLeastChannels) {
-      return declined(
-          layer,
-          "a narrow convolution has one group of at least 16 channels, and one or two dimensions");
+    if (const std::string reason = objection_to_bytes(geometry, shape); !reason.empty()) {
+      return declined(layer, reason);
     }
-    const std::optional<AffineForm> rounded = affine_form(x);
+    const std::optional<AffineForm> image = affine_form(x);
     for (int axis = 0; axis <= last; ++axis) {
-      if (!rounded || rounded->offset || rounded->blocks(axis) != 1 ||
+      if (!image || image->offset || image->blocks(axis) != 1 ||
           (axis < last && filters.blocks(axis) != 1)) {
         return declined(layer, "it has not one scale for its image and one for each filter");
       }
     }
-    if (rounded->zero && !is_value_of(rounded->integers.dtype(), *rounded->zero)) {
+    if (image->zero && !is_value_of(image->integers.dtype(), *image->zero)) {
       return declined(layer, "its padding could not hold the zero point");
     }
     AffineForm form = filters.permuted(joined({last}, axis_range(0, last)));
     for (std::optional<Tensor>* parameter : {&form.zero, &form.scale, &form.offset}) {
       *parameter = *parameter ? reshape(**parameter, {(*parameter)->size(0), 1}) : *parameter;
     }
+    form.integers = reshape(form.integers, {shape[last], symtrace::product(sublist(shape, 0, -1))});
     Fitted weights = fitted(form);
     if (weights.form.offset) {
       return declined(layer, "less their zero points they need more than 8 bits");
     }
-    const int group = group_for(channels, 1, kLargestKeptGroup);
-    const Tensor padded = pad(form.integers, last, 0, mod(-Expr(channels), group), weights.filler);
-    weights.form.integers =
-        reshape(padded, {padded.size(0), symtrace::product(sublist(padded.shape(), 1))});
-    const auto runs = [&](Tensor image) {
-      const Shape pixels = sublist(image.shape(), 0, -1);
-      const Tensor rows = builder.emit(prim::Quantize{group, false, weights.bits},
-                                       {reshape(image, {symtrace::product(pixels), channels})});
-      return reshape(rows, joined(pixels, {rows.size(1)}));
-    };
-    const AffineForm image = with_border(as_signed(*rounded), geometry);
-    const Shape kernel = sublist(filters.integers.shape(), 0, -2);
-    const Tensor sums =
-        builder.emit(prim::QuantizedConvolution{kernel, geometry.strides, geometry.padding_before,
-                                                geometry.padding_after, geometry.dilations},
-                     {runs(image.integers), weights.pack(group, false)});
-    const Tensor ones = runs(fill(builder, 1, DType::I8, joined(kernel, {channels})));
+    weights.bits = 8;
     describe(layer, weights, "i8");
-    return weights.finish(sums, image, reshape(ones, {1, ones.count()}), DType::F32);
-  }
-
-  /// The padding stands for zeros, and so must hold the zero point. It leaves `geometry`.
-  static AffineForm with_border(AffineForm image, prim::Convolution& geometry) {
-    for (int axis = 1; image.zero && axis < image.integers.rank() - 1; ++axis) {
-      const auto border = [&](Expr& width) {
-        const Shape shape = replaced(image.integers.shape(), axis, std::exchange(width, 0));
-        return broadcast_to(convert(*image.zero, DType::I8), shape);
-      };
-      const Tensors pieces = {border(geometry.padding_before[axis - 1]), image.integers,
-                              border(geometry.padding_after[axis - 1])};
-      image.integers = emit_simplified(*image.integers.builder, prim::Concat{axis}, pieces);
-    }
-    return image;
+    // Packing them is what refuses new weights that do not fit.
+    Builder& builder = *x.builder;
+    const Tensor whole = builder.emit(
+        prim::Dequantize{}, {weights.pack(rt::Run::kLength, false), iota(builder, shape[last])});
+    const Tensor signed_zero = image->zero.value_or(fill(builder, 0, DType::F32, {1}));
+    const Tensor zero =
+        flatten(image->integers.dtype() == DType::U8 ? signed_zero : signed_zero - INT8_MIN);
+    const ByteLayer bytes(geometry, reshape(transpose(whole, 0, 1), shape), false);
+    const Tensor totals = convert(flatten(sum(whole, {1})), DType::I32);
+    Tensor result = convert(bytes.sums(model_bytes(image->integers), zero) -
+                                convert(zero, DType::I32) * totals,
+                            DType::F32);
+    result = image->scale ? result * *image->scale : result;
+    return form.scale ? result * flatten(for_each_row(*form.scale, shape[last])) : result;
   }
 
   const Trace& trace_;

@@ -213,12 +213,20 @@ Fault fault_in_rounding(const Trace& trace, const Step& step) {
   const StridedView& view = step.rounding->operands[0];
   const Operation& quantize = *step.rounding->library_call;
   const Shape& shape = trace.type(quantize.operands[0]).shape;
-  if (!step.row()->takes_rounding) {
+  const auto* to_bytes = quantize.as<prim::RoundToBytes>();
+  if (to_bytes != nullptr ? step.row()->pattern != Pattern::ByteConvolution
+                          : !step.row()->takes_rounding) {
     return fmt::format("{} does not round its result", step.row()->name);
   }
   if (step.kernels.size() != 1 || maker.nests.size() != 1 || step.overwrites || view.offset != 0 ||
       view.strides != dense_strides(shape) || trace.type(maker.result).count() != product(shape)) {
     return "it does not store in one pass just what is to be rounded";
+  }
+  if (to_bytes != nullptr) {
+    return !to_bytes->notes_faint && maker.nests[0].loops[1].extent == shape.back() &&
+                   trace.type(quantize.results[0]).shape == shape
+               ? std::nullopt
+               : Fault("its blocks are not parts of the image of bytes");
   }
   if (maker.library_call == nullptr) {
     return fills_rows(*maker.loops[0], shape)

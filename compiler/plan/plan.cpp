@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/trace/byte_filters.h"
+
 namespace symtrace {
 namespace {
 
@@ -12,7 +14,9 @@ void add_times(const Plan& plan, const Region& region, double trips, std::vector
     }
     const auto* loop = operation->as<prim::For>();
     for (const Region& inner : operation->regions) {
-      add_times(plan, inner, trips * (loop != nullptr ? plan.trace.estimate(loop->trips) : 1), all);
+      const double each = recomputes_images(*operation) ? 0 : 1;  // few calls do
+      add_times(plan, inner, trips * (loop != nullptr ? plan.trace.estimate(loop->trips) : each),
+                all);
     }
   }
 }

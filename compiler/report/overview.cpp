@@ -79,7 +79,7 @@ std::string overview(const Plan& plan, bool is_whole) {
   const std::vector<TimedStep> steps = timed_steps(plan);
   double operations = 0;
   for (const TimedStep& timed : steps) {
-    operations += plan.trace.estimate(timed.step->operations);
+    operations += timed.share > 0 ? plan.trace.estimate(timed.step->operations) : 0;
   }
   double arena = 0;
   for (const Expr slot : plan.memory->slots()) {

@@ -195,7 +195,12 @@ Tensor Builder::emit(Primitive primitive, const Tensors& operands) {
 
 const Operation* Builder::find_repeat(const Operation& operation) const {
   const size_t hash = hash_of(operation);
+  // What a region takes from outside is stored, and these are free where they are used.
+  const bool is_free = operation.is_view() || operation.is<prim::Fill, prim::Iota>();
   for (const Scope& scope : scopes_) {
+    if (is_free && &scope != &scopes_.back()) {
+      continue;
+    }
     for (auto [at, end] = scope.repeats.equal_range(hash); at != end; ++at) {
       if (at->second->primitive == operation.primitive &&
           at->second->operands == operation.operands) {

@@ -26,6 +26,12 @@ Expr FilterLayout::words() const {
   return runs * ceil_div(run_length, rt::kBytesInWord);
 }
 
+bool recomputes_images(const Operation& operation) {
+  const auto* branch = operation.as<prim::Branch>();
+  return branch != nullptr && branch->condition.symbols().size() == 1 &&
+         branch->condition.symbols()[0].name().starts_with(kClippedStem);
+}
+
 Tensor as_words(Tensor filters, const FilterLayout& layout) {
   const Tensor runs =
       layout.is_depthwise

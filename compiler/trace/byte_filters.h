@@ -31,4 +31,9 @@ Tensor pack_filters(Tensor words);
 /// Undoes both.
 Tensor unpack_filters(Tensor panels, const FilterLayout& layout);
 
+/// The stem of the symbols that say whether a call has clipped its images too much.
+inline constexpr std::string_view kClippedStem = "has_clipped";
+/// Whether it is the branch that then computes them again, in its first region.
+bool recomputes_images(const Operation& operation);
+
 }  // namespace symtrace

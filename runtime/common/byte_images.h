@@ -11,6 +11,9 @@ inline constexpr int64_t kBytesInWord = 4;
 /// Sums of more products of bytes might not fit in 32 bits.
 inline constexpr int64_t kMostByteDepth = 1 << 16;
 
+/// The fewest channels of an image that is pooled in bytes.
+inline constexpr int64_t kLeastResampledBytes = 16;
+
 /// The rows of a table, which is f32[kRows, channels]. RoundToBytes works out
 /// `rint(x * scale) + shift`, and ByteConvolution `rint(sum * scale + shift + other * weight)`. The
 /// model's own bounds `low` and `high` follow, which are whole numbers or infinite. Whatever then

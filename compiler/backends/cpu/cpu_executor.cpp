@@ -20,7 +20,7 @@ const KernelRows& cpu_rows() {
     KernelRows rows;
     for (const auto family :
          {product_rows, convolution_rows, attention_rows, page_rows, resampling_rows, ordering_rows,
-          scatter_rows, transform_rows, quantized_rows}) {
+          scatter_rows, transform_rows, quantized_rows, byte_image_rows}) {
       rows = joined(std::move(rows), family());
     }
     rows.push_back({.name = "loops",
@@ -51,6 +51,26 @@ class CpuExecutor : public Executor {
       return *claim;
     }
     return select_kernel(rows(), {trace, operation, tuning_}).claim(operation);
+  }
+
+  std::optional<double> cycles(const Trace& trace, const Operation& operation) const override {
+    const Problem problem{trace, operation, tuning_};
+    const Selection best = select_kernel(rows(), problem,
+                                         operation.is<prim::Convolution>()
+                                             ? possible_encodings(problem, constant_values(trace))
+                                             : Encodings());
+    if (best.row == nullptr) {
+      return std::nullopt;
+    }
+    const KernelRow* likeliest = best.row;
+    for (const KernelRow* row : joined(best.upgrades, {best.row})) {
+      if (std::ranges::count(tuning_.preferred, row->name) != 0) {
+        return 0;
+      }
+      // Nearly every CPU with AVX-512 or NEON has the plainest of these. Many with AVX2 lack theirs.
+      likeliest = row->extension && row->extension != rt::Extension::AvxVnni ? row : likeliest;
+    }
+    return likeliest->cost(problem).cycles / likeliest->speed;
   }
 
   Trace arrange(Trace trace, const Picks& is_mine) const override {

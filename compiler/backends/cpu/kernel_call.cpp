@@ -21,6 +21,22 @@ std::string KernelCall::result_pointer(size_t index) const {
              : "nullptr";
 }
 
+std::string KernelCall::required_result(size_t index) const {
+  std::string pointer = result_pointer(index);
+  if (pointer == "nullptr") {
+    throw Unsupported("nothing reads result {} of a {}", index, name_of(operation().primitive));
+  }
+  return pointer;
+}
+
+std::string KernelCall::byte_result(size_t table, const std::string& other) const {
+  const Shape& image = result().shape;
+  return fmt::format(
+      "{{{}, {}, {}, {}, {}}}",
+      host_.scalars({image[0], product(sublist(image, 1, -1)), operand(table).shape[1]}),
+      pointer(table), required_result(0), result_pointer(1), other);
+}
+
 KernelCall& KernelCall::field(std::string_view name, const std::string& value) {
   fields_.emplace_back(name, value);
   return *this;
@@ -69,10 +85,16 @@ void KernelCall::declare(std::string_view type, std::string_view variable) {
 void KernelCall::write(const std::string& head, std::string_view closer,
                        std::string_view epilogue_name) {
   for (auto& [name, value] : fields_) {
+    const bool makes_bytes =
+        rounding_ != nullptr && rounding_->library_call->is<prim::RoundToBytes>();
     if (name == "epilogue") {
-      value = write_epilogue(host_, kernel_, epilogue_name);
+      value = write_epilogue(host_, kernel_, epilogue_name, makes_bytes);
     }
-    if (name == "epilogue" && rounding_ != nullptr) {
+    if (name == "epilogue" && makes_bytes) {
+      host_.body().line("const ThenRoundToBytes then_rounding{{{}, {}}};", value,
+                        KernelCall(host_, *rounding_).byte_result(1));
+      value = "then_rounding.start()";
+    } else if (name == "epilogue" && rounding_ != nullptr) {
       const std::string storage = declare_rounding(host_, *rounding_);
       host_.body().line("const ThenQuantize<{}> then_rounding{{{}, rounding}};", storage, value);
       value = "then_rounding.epilogue()";

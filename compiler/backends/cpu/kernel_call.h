@@ -23,6 +23,10 @@ class KernelCall {
   std::string strided(size_t index, const std::optional<Shape>& other_strides = {}) const;
   /// "nullptr" for a result that nothing reads. Not for a kernel with an epilogue.
   std::string result_pointer(size_t index = 0) const;
+  /// The same for one that the kernel cannot do without.
+  std::string required_result(size_t index) const;
+  /// The initialiser of the ByteResult of a call that rounds by its operand `table`.
+  std::string byte_result(size_t table, const std::string& other = "nullptr") const;
   /// "{a, b}"
   std::string list(const Shape& sizes) const { return "{" + host_.scalars(sizes) + "}"; }
 

@@ -32,7 +32,7 @@ std::string total_work(const HostCode& host, const LoopSchedule& schedule) {
               [](const auto& entry) { return fmt::format("{}.0{}", entry.second, entry.first); });
 }
 
-void write_block(VectorWriter& nodes, const Kernel& kernel) {
+void write_block(VectorWriter& nodes, const Kernel& kernel, bool stays_in_block) {
   const LoopNest& nest = kernel.nests[0];
   CodeWriter& out = nodes.out();
   out.line("const int64_t begin = block.first_column;");
@@ -43,7 +43,7 @@ void write_block(VectorWriter& nodes, const Kernel& kernel) {
            HostCode::storage(nest.nodes[0].dtype));
   nodes.enter_outer({nest.loops[0]});
   nodes.open_vector_loop(nest.loops[1], "begin", "end", kernel.has_ragged_blocks);
-  nodes.store();
+  stays_in_block ? nodes.store_in_block() : nodes.store();
   nodes.close_vector_loop();
   out.close();
 }
@@ -113,10 +113,10 @@ void write_loops_step(HostCode& host, const Step& step) {
 }
 
 std::string write_epilogue(HostCode& host, const ScheduledKernel& kernel,
-                           std::string_view variable) {
+                           std::string_view variable, bool stays_in_block) {
   const std::string name = define_function<VectorWriter>(
       host, kernel, *kernel.loops[0], "epilogue", variable, "const Block& block",
-      [&](VectorWriter& nodes) { write_block(nodes, kernel); });
+      [&](VectorWriter& nodes) { write_block(nodes, kernel, stays_in_block); });
   return fmt::format("{{{}, &{}}}", name, variable);
 }
 

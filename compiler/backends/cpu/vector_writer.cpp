@@ -216,6 +216,11 @@ std::string VectorWriter::reduce(size_t index) {
   return total + (across ? ".across_lanes()" : ".result()");
 }
 
+void VectorWriter::store_in_block() {
+  out_.line("store((float*)product + ({} - begin), {}, lanes);", scalar(nest_.loops[1].counter),
+            operand(nest_.result, true));
+}
+
 void VectorWriter::store() {
   const std::string to = buffer(nest_.output, true);
   const Expr offset = nest_.output_offset;

@@ -16,6 +16,8 @@ class VectorWriter : public NodeWriter {
                         bool is_ragged = false);
   void close_vector_loop();
   void store();
+  /// For an epilogue of f32: its result takes the place of the product.
+  void store_in_block();
 
  protected:
   std::string value_of(size_t index) override;

@@ -231,6 +231,14 @@ KernelRow with_form(KernelRow row, const DotForm& form, int bits, std::string_vi
   return row;
 }
 
+KernelRow with_form(KernelRow row, const DotForm& form, std::string_view family,
+                    std::string_view function) {
+  row = with_form(row, form, 8, family, function);
+  row.name = kept(fmt::format("{}.{}", family, form.name));
+  row.entry = kept(fmt::format("{}<Dot::{}>", function, form.dot));
+  return row;
+}
+
 KernelRows quantized_rows() {
   using enum Pattern;
   KernelRows rows = {quantize_row(),

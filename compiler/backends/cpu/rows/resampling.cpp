@@ -5,6 +5,7 @@
 #include "compiler/backends/cpu/kernel_call.h"
 #include "compiler/backends/cpu/rows/rows.h"
 #include "compiler/support/text.h"
+#include "runtime/kernels/bytes/bytes.h"
 #include "runtime/kernels/pool/resample.h"
 
 namespace symtrace {
@@ -50,6 +51,19 @@ struct Resampling {
 
 Expr whole_panels(Expr count) {
   return ceil_div(count, rt::kPanel) * rt::kPanel;
+}
+
+KernelCall& add_image_fields(const HostCode& host, const Resampling& shape, KernelCall& call) {
+  std::vector<std::string> axes(kMostAxes - shape.axes, "{}");
+  for (int axis = 0; axis < shape.axes; ++axis) {
+    axes.push_back(fmt::format(
+        "{{{}, {}, {}}}",
+        host.scalars(joined({shape.shape[shape.first + axis]}, call.operand(1 + axis).shape)),
+        call.pointer(1 + axis),
+        shape.how == Combiner::Sum ? call.pointer(1 + shape.axes + axis) : "nullptr"));
+  }
+  call.field("outer", shape.outer).field("axes", "{" + join(axes, ", ") + "}");
+  return call.field("inner", shape.inner).field("image", call.pointer(0));
 }
 
 template <bool kByChannel>
@@ -100,16 +114,7 @@ KernelRow row_for(std::string_view name, std::string_view entry) {
   const auto write = [](HostCode& host, const Step& step) {
     KernelCall call(host, step.kernel());
     const Resampling shape(host.trace(), call.operation());
-    std::vector<std::string> axes(kMostAxes - shape.axes, "{}");
-    for (int axis = 0; axis < shape.axes; ++axis) {
-      axes.push_back(fmt::format(
-          "{{{}, {}, {}}}",
-          host.scalars(joined({shape.shape[shape.first + axis]}, call.operand(1 + axis).shape)),
-          call.pointer(1 + axis),
-          shape.how == Combiner::Sum ? call.pointer(1 + shape.axes + axis) : "nullptr"));
-    }
-    call.field("outer", shape.outer).field("axes", "{" + join(axes, ", ") + "}");
-    call.field("inner", shape.inner).field("image", call.pointer(0)).epilogue();
+    add_image_fields(host, shape, call).epilogue();
     if (step.kernel().nests[0].nodes.size() == 1) {
       call.field("result", host.buffer(step.kernel().result));
     }
@@ -127,11 +132,42 @@ KernelRow row_for(std::string_view name, std::string_view entry) {
           .write = write};
 }
 
+KernelRow row_for_bytes() {
+  const auto conditions = [](const Problem& problem) {
+    const Resampling shape(problem);
+    return shape.how != Combiner::Sum &&
+                   shape.inner.constant().value_or(0) >= rt::kLeastResampledBytes
+               ? row_for<true>("", "").conditions(problem)
+               : Claim::no(fmt::format("it takes no sum, and at least {} channels",
+                                       rt::kLeastResampledBytes));
+  };
+  const auto cost = [](const Problem& problem) {
+    Cost floats = row_for<true>("", "").cost(problem);
+    floats.cycles /= sizeof(float);
+    return floats;
+  };
+  const auto write = [](HostCode& host, const Step& step) {
+    KernelCall call(host, step.kernel());
+    const Resampling shape(host.trace(), call.operation());
+    add_image_fields(host, shape, call).field("result", call.result_pointer());
+    call.field("how", std::string(HostCode::combiner(shape.how))).call(step.row()->entry);
+  };
+  return {.name = "bytes.resample",
+          .pattern = Pattern::Resample,
+          .types = {DType::U8},
+          .conditions = conditions,
+          .cost = cost,
+          .scratch = [](const Problem& p) { return Resampling(p).extent * Resampling(p).inner; },
+          .entry = "resample_bytes",
+          .header = "bytes/bytes.h",
+          .write = write};
+}
+
 }  // namespace
 
 KernelRows resampling_rows() {
   return {row_for<false>("resample.lines", "resample_lines"),
-          row_for<true>("resample.channels", "resample_channels")};
+          row_for<true>("resample.channels", "resample_channels"), row_for_bytes()};
 }
 
 }  // namespace symtrace

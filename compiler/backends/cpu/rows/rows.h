@@ -14,6 +14,7 @@ KernelRows ordering_rows();
 KernelRows scatter_rows();
 KernelRows transform_rows();
 KernelRows quantized_rows();
+KernelRows byte_image_rows();
 
 /// An instruction that multiplies narrow elements.
 struct DotForm {
@@ -32,6 +33,9 @@ const std::vector<DotForm>& dot_forms();
 
 /// `row`, made into "FAMILY.i8.vnni" with the entry "FUNCTION<Dot::Vnni, 8>".
 KernelRow with_form(KernelRow row, const DotForm& form, int bits, std::string_view family,
+                    std::string_view function);
+/// The same for bytes alone: "FAMILY.vnni" with the entry "FUNCTION<Dot::Vnni>".
+KernelRow with_form(KernelRow row, const DotForm& form, std::string_view family,
                     std::string_view function);
 
 }  // namespace symtrace
