@@ -170,11 +170,20 @@ Trace lower_trace(Trace trace, const Executors& executors,
   } else {
     advance_if_changed(unpad(trace, is_tuned, precision.skips_padding, remarks));
   }
+  const auto cycles = [&](const Trace& current, const Operation& operation) {
+    const Executor* const claimant = first_claimant(executors, current, operation);
+    return claimant != nullptr ? claimant->cycles(current, operation) : std::nullopt;
+  };
+  std::set<const Origin*> left_for_bytes;
   const QuantizationContext quantization{precision,
                                          [&](const Trace& current, const Operation& operation) {
                                            return claimant_traits(executors, current, operation);
                                          },
-                                         range_of_folded, remarks, calibration};
+                                         range_of_folded,
+                                         remarks,
+                                         calibration,
+                                         cycles,
+                                         &left_for_bytes};
   // The model's own integers come first, so that they are not rounded again.
   advance_if_changed(recognize_quantized(trace, quantization));
   advance_if_changed(quantize(trace, quantization));
@@ -184,10 +193,16 @@ Trace lower_trace(Trace trace, const Executors& executors,
   if (optimizes) {
     advance_if_changed(merge_products(trace, is_tuned, is_for_gpu, remarks));
   }
+  // After all that runs the model on its calibration inputs, which should not meet these forms.
+  advance_if_changed(keep_images_in_bytes(trace, quantization));
   // Before layouts spread, so that the permutations around planar convolutions cancel.
   advance(arrange_images(trace, executors));
   advance(choose_layouts(trace));
   advance(simplify(trace));
+  if (std::optional<Trace> fused = fuse_byte_images(trace)) {
+    advance(std::move(*fused));
+    advance(decompose_composites(trace, is_claimed));  // a pooling of bytes may have no kernel
+  }
   if (any_has(executors, &ExecutorTraits::needs_staged_reductions)) {
     // After layouts, which say what lies side by side.
     advance(stage_reductions(trace, is_for_gpu));

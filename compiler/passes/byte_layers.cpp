@@ -5,6 +5,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/trace/tensor_ops.h"
+#include "runtime/common/sizes.h"
 
 namespace symtrace {
 namespace {
@@ -81,9 +82,8 @@ ByteLayer::ByteLayer(const prim::Convolution& geometry, Tensor filters, bool has
 
 Tensor ByteLayer::sums(Tensor image, Tensor zero) const {
   const Tensor border = zero.size(-1) == 1 ? zero : with_whole_words(zero);
-  return image.builder->emit(convolution_,
-                             {image, pack_filters(convert(words_, DType::I8)),
-                              broadcast_to(border, {image.size(0), image.size(-1)})});
+  return image.builder->emit(convolution_, {image, pack_filters(convert(words_, DType::I8)),
+                                            broadcast_to(border, {image.size(0), image.size(-1)})});
 }
 
 bool is_pooled_in_bytes(const Trace& trace, const Operation& resample) {

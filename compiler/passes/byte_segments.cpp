@@ -67,7 +67,8 @@ Layers profitable(const Trace& trace, std::map<const Operation*, double> saved) 
         return in_bytes.contains(image) ? cycles : -cycles;
       };
       const Operation& layer = *entry.first;
-      return entry.second + traffic(layer.operands[0], fed) + traffic(layer.results[0], feeding) < 0;
+      return entry.second + traffic(layer.operands[0], fed) + traffic(layer.results[0], feeding) <
+             0;
     });
   }
   Layers layers;
@@ -97,7 +98,8 @@ Layers chosen_layers(const Trace& trace, const QuantizationContext& context) {
     }
     const auto in_bytes = [&](Tensor image, Tensor filters) {
       return ByteLayer(*geometry, filters, true)
-          .sums(with_whole_words(convert(image, DType::U8)), fill(*image.builder, 0, DType::F32, {1}));
+          .sums(with_whole_words(convert(image, DType::U8)),
+                fill(*image.builder, 0, DType::F32, {1}));
     };
     if (reason.empty()) {
       saved[&layer] = cycles_saved(trace, layer, in_bytes, context);
@@ -174,8 +176,8 @@ class SegmentPlanner {
     }
   }
 
-  /// Follows each layer's sums through pointwise operations. Where two meet, as a shortcut meets its
-  /// block, the first must wait in memory, and does so in bytes.
+  /// Follows each layer's sums through pointwise operations. Where two meet, as a shortcut meets
+  /// its block, the first must wait in memory, and does so in bytes.
   void follow_sums() {
     for (const Operation* operation : segment_.operations) {
       const Value result = operation->results[0];
@@ -183,8 +185,8 @@ class SegmentPlanner {
         sums_behind_[result] = result;
       }
       std::map<Value, Value> meeting;  // the operands, by the sums that they come from
-      for (const Value operand : operation->is<prim::Map>() ? operation->operands
-                                                            : std::vector<Value>()) {
+      for (const Value operand :
+           operation->is<prim::Map>() ? operation->operands : std::vector<Value>()) {
         if (sums_behind_.contains(operand) && !segment_.rounded.contains(operand)) {
           meeting[sums_behind_.at(operand)] = operand;
         }

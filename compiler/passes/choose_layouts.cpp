@@ -19,7 +19,7 @@ bool is_image(Tensor x, int depth = 8) {
   if (!producer->is<prim::Map, prim::Convert, prim::Reshape, prim::Gather, prim::Slice,
                     prim::Concat, prim::Resample>()) {
     return producer->is<prim::Convolution, prim::PlanarConvolution, prim::QuantizedConvolution,
- prim::ByteConvolution>();
+                        prim::ByteConvolution>();
   }
   return std::any_of(producer->operands.begin(), producer->operands.end(), [&](Value operand) {
     return is_image({x.builder, operand}, depth - 1);

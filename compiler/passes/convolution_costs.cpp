@@ -18,7 +18,8 @@ double cycles_saved(const Trace& trace, const Operation& convolution, const Narr
     }
   }
   const Tensor image = probe.add_input("image", trace.type(convolution.operands[0]));
-  const Tensor result = form(image, probe.add_input("filters", trace.type(convolution.operands[1])));
+  const Tensor result =
+      form(image, probe.add_input("filters", trace.type(convolution.operands[1])));
   const std::optional<double> before = context.cycles(trace, convolution);
   const std::optional<double> after = context.cycles(probe.trace(), *result.producer());
   if (!before || !after || *after == 0) {

@@ -148,7 +148,8 @@ class ByteRewriter : public Rewriter {
     builder().set_origin(convolution.origin);
     const Tensor means = builder().emit(measurements_.means.at(convolution.operands[0]));
     const RoundedFilters& filters =
-        filters_.try_emplace(&convolution, *convolution.as<prim::Convolution>(), floats, image, means)
+        filters_
+            .try_emplace(&convolution, *convolution.as<prim::Convolution>(), floats, image, means)
             .first->second;
     const Tensor sums = filters.layer->sums(image.bytes, image.zeros());
     return (convert(sums, DType::F32) - filters.offsets) * filters.scales;
@@ -170,8 +171,8 @@ class ByteRewriter : public Rewriter {
   Expr has_clipped() {
     constexpr double kErrorOfRounding = 1.0 / 12;  // the mean of its square, in steps
     constexpr size_t kFewestCounted = 4;
-    const double most = kErrorOfRounding *
-                        static_cast<double>(std::max(segment()->rounded.size(), kFewestCounted));
+    const double most =
+        kErrorOfRounding * static_cast<double>(std::max(segment()->rounded.size(), kFewestCounted));
     Tensor any = fill(builder(), 0, DType::B8, {1});
     for (const Tensor loss : losses_) {
       any = any | reduce(loss > most, Combiner::Max, {0});
@@ -292,9 +293,10 @@ std::optional<Trace> keep_images_in_bytes(const Trace& given, const Quantization
   for_each_operation(trace.computation, [&](const Operation& operation) {
     has_products = has_products || operation.is<prim::PackQuantized>();
     if (plan.convolutions.contains(&operation)) {
-      context.remark(operation, fault != nullptr
-                                    ? "f32, since " + *fault
-                                    : "weights i8 for each filter; image u8, with calibrated scales");
+      context.remark(operation,
+                     fault != nullptr
+                         ? "f32, since " + *fault
+                         : "weights i8 for each filter; image u8, with calibrated scales");
     }
   });
   if (fault == nullptr) {

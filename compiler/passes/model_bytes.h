@@ -9,7 +9,8 @@ namespace symtrace {
 Tensor model_bytes(Tensor integers);
 
 /// Turns the roundings that follow a ByteConvolution into RoundToBytes. Where the model widens
-/// bytes only to pool or join them, and rounds them back, the bytes themselves are pooled or joined.
+/// bytes only to pool or join them, and rounds them back, the bytes themselves are pooled or
+/// joined.
 Trace recognize_model_bytes(const Trace& trace);
 
 }  // namespace symtrace

@@ -17,6 +17,10 @@ struct QuantizationContext {
   Remarks& remarks;
   /// Null without --calibrate.
   Calibration* calibration = nullptr;
+  /// As Executor::cycles, from the one that would run it.
+  std::function<std::optional<double>(const Trace&, const Operation&)> cycles;
+  /// The convolutions that `quantize` leaves to `keep_images_in_bytes`.
+  std::set<const Origin*>* left_for_bytes = nullptr;
 
   bool can_quantize(const Trace& trace, const Operation& operation) const {
     return claimant(trace, operation).multiplies_narrow;
@@ -40,5 +44,14 @@ std::optional<Trace> recognize_quantized(const Trace& trace, const QuantizationC
 /// Rounds weights and activations as the precision says, and gives a bf16 model's products their
 /// dot-product form. With calibration, the products' weights are fitted to their inputs.
 std::optional<Trace> quantize(const Trace& trace, const QuantizationContext& context);
+
+/// With calibrated scales, convolutions multiply bytes wherever that is quicker, and images stay in
+/// bytes between them. A branch computes a call again, with scales of its own, if it clips too
+/// much.
+std::optional<Trace> keep_images_in_bytes(const Trace& trace, const QuantizationContext& context);
+
+/// Makes the scales, residual sum, bounds and rounding after a ByteConvolution part of it. Images
+/// must have their channels last by now.
+std::optional<Trace> fuse_byte_images(const Trace& trace);
 
 }  // namespace symtrace

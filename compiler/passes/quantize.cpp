@@ -3,6 +3,7 @@
 #include <array>
 #include <cfloat>
 
+#include "compiler/passes/convolution_costs.h"
 #include "compiler/passes/quantization.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/quantized.h"
@@ -183,6 +184,10 @@ class Quantizer {
       first_objection_ = first_objection_.empty() ? reason : first_objection_;
       return;
     }
+    if (is_for_bytes(layer)) {
+      context_.left_for_bytes->insert(layer.origin.get());
+      return;
+    }
     const prim::PackQuantized format = formats_[&layer] = format_for(layer, type.shape);
     if (const Operation* view = trace_.producer(weights);
         layer.is<prim::MatMul>() && view->is<prim::Permute>()) {
@@ -326,6 +331,9 @@ class Quantizer {
     if (is_lookup(layer)) {
       return size(0) * size(1) < kLeastTable ? "it is too small to gain" : "";
     }
+    if (is_for_bytes(layer)) {
+      return "";
+    }
     if (const auto* geometry = layer.as<prim::Convolution>()) {
       if (!rounds() && (type.dtype != DType::BF16 || asked_bits() != 16)) {
         return "a convolution is narrowed only with --activations";
@@ -340,9 +348,25 @@ class Quantizer {
         mod(trace_.type(layer.results[0]).shape[1], rt::Packing::kColumns) != 0) {
       return "a group's columns do not fill whole panels";
     }
-    return size(-2) < rt::Run::kLength || size(-1) < rt::Packing::kColumns
-               ? "it is too small to gain"
+    if (size(-2) < rt::Run::kLength || size(-1) < rt::Packing::kColumns) {
+      return "it is too small to gain";
+    }
+    return layer.is<prim::Convolution>() && is_asked() && is_slower_narrow(layer)
+               ? "that is quicker"
                : "";
+  }
+
+  bool is_for_bytes(const Operation& layer) const {
+    return layer.is<prim::Convolution>() && context_.calibration != nullptr && rounds() &&
+           asked_bits() == 8 && trace_.type(layer.operands[1]).dtype == DType::F32;
+  }
+
+  bool is_slower_narrow(const Operation& layer) const {
+    const auto narrowed = [&](Tensor image, Tensor weights) {
+      return convolution(*layer.as<prim::Convolution>(), image, weights,
+                         format_for(layer, weights.shape()));
+    };
+    return cycles_saved(trace_, layer, narrowed, context_) < 0;
   }
 
   prim::PackQuantized format_for(const Operation& layer, const Shape& shape) const {
@@ -398,9 +422,10 @@ class Quantizer {
     };
     bool has_any = false;
     for_each_operation(trace_.computation, [&](const Operation& operation) {
-      has_any = has_any || operation.is<prim::Quantize>();
+      has_any = has_any || operation.is<prim::Quantize, prim::ByteConvolution>();
     });
-    if (is_asked() && formats_.empty() && !(rounds() && has_any)) {
+    if (is_asked() && formats_.empty() && context_.left_for_bytes->empty() &&
+        !(rounds() && has_any)) {
       note(fmt::format(
           "{} changes no layer of this model: {}", rounds() ? "--activations" : "--weights",
           first_objection_.empty() ? "no product has float weights as its right factor"

@@ -261,9 +261,9 @@ class Recognizer {
         flatten(image->integers.dtype() == DType::U8 ? signed_zero : signed_zero - INT8_MIN);
     const ByteLayer bytes(geometry, reshape(transpose(whole, 0, 1), shape), false);
     const Tensor totals = convert(flatten(sum(whole, {1})), DType::I32);
-    Tensor result = convert(bytes.sums(model_bytes(image->integers), zero) -
-                                convert(zero, DType::I32) * totals,
-                            DType::F32);
+    Tensor result =
+        convert(bytes.sums(model_bytes(image->integers), zero) - convert(zero, DType::I32) * totals,
+                DType::F32);
     result = image->scale ? result * *image->scale : result;
     return form.scale ? result * flatten(for_each_row(*form.scale, shape[last])) : result;
   }

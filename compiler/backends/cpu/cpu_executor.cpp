@@ -67,7 +67,8 @@ class CpuExecutor : public Executor {
       if (std::ranges::count(tuning_.preferred, row->name) != 0) {
         return 0;
       }
-      // Nearly every CPU with AVX-512 or NEON has the plainest of these. Many with AVX2 lack theirs.
+      // Nearly every CPU with AVX-512 or NEON has the plainest of these. Many with AVX2 lack
+      // theirs.
       likeliest = row->extension && row->extension != rt::Extension::AvxVnni ? row : likeliest;
     }
     return likeliest->cost(problem).cycles / likeliest->speed;

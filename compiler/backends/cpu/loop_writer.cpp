@@ -112,8 +112,8 @@ void write_loops_step(HostCode& host, const Step& step) {
   write_nests(host, step, [&](size_t nest) { write_nest(host, step, *step.kernel().loops[nest]); });
 }
 
-std::string write_epilogue(HostCode& host, const ScheduledKernel& kernel,
-                           std::string_view variable, bool stays_in_block) {
+std::string write_epilogue(HostCode& host, const ScheduledKernel& kernel, std::string_view variable,
+                           bool stays_in_block) {
   const std::string name = define_function<VectorWriter>(
       host, kernel, *kernel.loops[0], "epilogue", variable, "const Block& block",
       [&](VectorWriter& nodes) { write_block(nodes, kernel, stays_in_block); });

@@ -10,7 +10,7 @@ void write_loops_step(HostCode& host, const Step& step);
 
 /// Declares the arguments of a library kernel's epilogue, and gives the Epilogue to pass. One that
 /// `stays_in_block` leaves its results in place of the product, for a rounding that follows.
-std::string write_epilogue(HostCode& host, const ScheduledKernel& kernel,
-                           std::string_view variable, bool stays_in_block = false);
+std::string write_epilogue(HostCode& host, const ScheduledKernel& kernel, std::string_view variable,
+                           bool stays_in_block = false);
 
 }  // namespace symtrace

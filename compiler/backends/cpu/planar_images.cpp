@@ -18,7 +18,7 @@ using Neighbours = std::unordered_map<Value, Neighbour>;
 std::optional<Neighbour> kind_of(const Operation& operation) {
   if (operation.is<prim::MatMul, prim::Attention, prim::RaggedAttention, prim::PagedAttention,
                    prim::Quantize, prim::QuantizedMatMul, prim::QuantizedConvolution,
- prim::RoundToBytes, prim::FitToBytes, prim::ByteConvolution>()) {
+                   prim::RoundToBytes, prim::FitToBytes, prim::ByteConvolution>()) {
     return Neighbour::Product;
   }
   return operation.is<prim::Convolution>() ? std::optional(Neighbour::Convolution) : std::nullopt;

@@ -84,7 +84,10 @@ template <class Step, int kRows, int kPanels>
           upcoming += strip.fetch_step;
         }
         multiply_word<Step>(
-            sums, [&](int row) { return splat<int32_t>(*reinterpret_cast<const Unaligned*>(rows[row] + at)); },
+            sums,
+            [&](int row) {
+              return splat<int32_t>(*reinterpret_cast<const Unaligned*>(rows[row] + at));
+            },
             [&](int v) { return load_words(weights + place_of(v)); });
         weights = opaque(weights + Packing::kRowBytes);
         at += kBytesInWord;

@@ -191,8 +191,7 @@ void byte_depthwise(const Workers& workers, const ByteConvolutionArguments& argu
   if (elements == 0) {
     return;
   }
-  const int64_t grid[] = {arguments.batch, height,
-                          ceil_div(width, Pieces::most_pixels(arguments))};
+  const int64_t grid[] = {arguments.batch, height, ceil_div(width, Pieces::most_pixels(arguments))};
   const double work = static_cast<double>(elements) *
                       static_cast<double>(arguments.height.kernel * arguments.width.kernel);
   for_each_range(workers, element_count(grid, 3), work, [&](Range range, void* scratch) {

@@ -72,7 +72,8 @@ template <int kWidth>
   }
   for (int64_t pixel = 0; pixel < across.count; ++pixel) {
     Greatest<kWidth>::fill(to + pixel * inner, inner, [=](auto& greatest, int64_t at) {
-      for_each_position(across, pixel, how, [&](int64_t x) { greatest.add(line + x * inner + at); });
+      for_each_position(across, pixel, how,
+                        [&](int64_t x) { greatest.add(line + x * inner + at); });
     });
   }
 }
@@ -95,8 +96,7 @@ void resample_bytes(const Workers& workers, const ByteResampleArguments& argumen
   for_each_range(workers, lines, work, [&](Range range, void* scratch) {
     Odometer<3> place(grid, 3, range.first);
     for (int64_t line = range.first; line < range.first + range.count; ++line, place.advance()) {
-      resample(arguments, place, arguments.result + line * bytes,
-               static_cast<uint8_t*>(scratch));
+      resample(arguments, place, arguments.result + line * bytes, static_cast<uint8_t*>(scratch));
     }
   });
 }

@@ -46,13 +46,12 @@ Cost byte_cost(const Problem& problem) {
   const double vectors = s.panel_vectors(s.groups * s.filters);
   const double stride = problem.estimate(s.shape.geometry.strides.back());
   const double width = std::ceil(s.width / rt::kDepthwiseTile) * rt::kDepthwiseTile;
-  const double pixels =
-      layout.is_depthwise ? s.pixels / s.width * width : std::max(s.pixels, 6.0);
+  const double pixels = layout.is_depthwise ? s.pixels / s.width * width : std::max(s.pixels, 6.0);
   const double finding = layout.is_depthwise
                              ? 1.5 * stride * vectors * words / problem.estimate(layout.runs)
                              : problem.estimate(layout.runs) * (1 + 0.2 * vectors + 40 / s.width);
-  const double rest = pixels * (finding + 3 * vectors + 1) +
-                      kCyclesPerWeight * words * s.groups * s.filters;
+  const double rest =
+      pixels * (finding + 3 * vectors + 1) + kCyclesPerWeight * words * s.groups * s.filters;
   return for_each_image(problem, s, pixels * vectors * words * kCyclesPerWord + kForAnyDot * rest);
 }
 
@@ -66,9 +65,9 @@ Expr plain_scratch(const Problem& problem) {
 Expr depthwise_scratch(const Problem& problem) {
   const ConvolutionShape shape(problem.trace, problem.operation);
   const Expr channels = ceil_div(shape.channels, rt::kPanel) * rt::kPanel;
-  const Expr pixels =
-      rt::kDepthwiseTile * shape.geometry.strides.back() + ceil_div(rt::kDepthwiseWords, shape.channels) +
-      shape.kernel.back() * shape.geometry.dilations.back() + 2;
+  const Expr pixels = rt::kDepthwiseTile * shape.geometry.strides.back() +
+                      ceil_div(rt::kDepthwiseWords, shape.channels) +
+                      shape.kernel.back() * shape.geometry.dilations.back() + 2;
   const Expr layers = ceil_div(filters_of(problem).run_length, rt::kBytesInWord);
   return 4 * (layers + 2) * pixels * channels + 3 * rt::kAlignment;
 }
@@ -155,8 +154,7 @@ KernelRow rounding_row() {
     const Shape strides = pixel_strides(image, call.strides(0))
                               .value_or(Shape{product(sublist(image, 1)), image.back(), 1});
     host.body().line("{}(workers, {}, {}, {});", step.row()->entry, call.strided(0, strides),
-                     call.byte_result(1),
-                     call.operation().as<prim::RoundToBytes>()->notes_faint);
+                     call.byte_result(1), call.operation().as<prim::RoundToBytes>()->notes_faint);
   };
   return {.name = "bytes.round",
           .pattern = Pattern::RoundToBytes,
@@ -172,7 +170,9 @@ KernelRow fitting_row() {
   const auto write = [](HostCode& host, const Step& step) {
     KernelCall call(host, step.kernel());
     const Shape& image = call.operand(0).shape;
-    call.field("batch", image[0]).field("pixels", product(sublist(image, 1, -1))).field("channels", image.back());
+    call.field("batch", image[0])
+        .field("pixels", product(sublist(image, 1, -1)))
+        .field("channels", image.back());
     call.field("source", call.pointer(0)).field("factors", call.pointer(1));
     call.field("bytes", call.required_result(0)).field("ranges", call.required_result(1));
     call.call(step.row()->entry);
