@@ -50,12 +50,13 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 model = Problems([sample], row.dtype)
                 source, library = model.export(Path(folder), sample.timed), Path(folder, "row.so")
-                if "applies to no layer" in symtracec(source, "-o", library, *row.flags).stderr:
+                flags = row.flags_for(model, Path(folder))
+                if "applies to no layer" in symtracec(source, "-o", library, *flags).stderr:
                     continue
                 compiled, inputs = symtrace.load(library, THREADS), model.inputs(sample.timed)
                 seconds = median_seconds(compiled, inputs)
                 moved = sum(x.nbytes for x in [*inputs, *compiled(inputs)])
-                rate = operations_of(source, row.flags) / seconds / 1e9
+                rate = operations_of(source, flags) / seconds / 1e9
                 speed = (moved + compiled.manifest["weight_bytes"]) / seconds / 1e9
                 share = max(
                     rate * row.dtype.itemsize / min(row.dtype.itemsize, 4) / peak, speed / bandwidth

@@ -26,7 +26,8 @@ def test_row(exported, tmp_path, row):
         pytest.skip(f"this CPU lacks {', '.join(sorted(missing))}")
     model, source = exported(row.pattern, row.dtype)
     library = tmp_path / "row.so"
-    summary = symtracec(source, "-o", library, "--drop-guard=all", *row.flags).stderr
+    flags = row.flags_for(model, tmp_path)
+    summary = symtracec(source, "-o", library, "--drop-guard=all", *flags).stderr
     assert "applies to no layer" not in summary
     alone, together = (symtrace.load(library, threads) for threads in (1, 5))
     for size in (1, 2, 7, 17, 151):

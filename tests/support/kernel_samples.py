@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -102,6 +103,11 @@ def bottleneck(channels, kernel, stride):
         nn.Conv2d(wide, wide, kernel, stride, kernel // 2, groups=wide),
         nn.Conv2d(wide, channels, 1),
     )
+
+
+def pooled_between(channels):
+    first, second = (nn.Conv2d(channels, channels, 1) for _ in range(2))
+    return nn.Sequential(first, nn.ReLU(), nn.MaxPool2d(3, 2, 1), second)
 
 
 SAMPLES = {
@@ -212,6 +218,15 @@ SAMPLES = {
         layer(nn.Conv2d, 40, 17, (3, 2), (2, 1), 3, (1, 2), shape=(2, 40, 5, N)),
         layer(nn.Conv1d, 96, 70, 1, shape=(2, 96, N)),
     ],
+    "byte_convolution": [
+        layer(nn.Conv2d, 128, 128, 3, padding=1, shape=(1, 128, N, 29), timed=112),
+        layer(nn.Conv2d, 3, 17, (7, 4), (2, 3), (3, 2), shape=(2, 3, N, 21)),
+        layer(nn.Conv2d, 24, 48, 3, 2, 4, 4, groups=8, shape=(1, 24, 9, N)),
+        layer(nn.Conv3d, 19, 7, (3, 2, 3), (1, 2, 1), 1, shape=(1, 19, 3, N, 6)),
+        layer(nn.Conv2d, 96, 96, 5, 1, 2, groups=96, shape=(1, 96, N, 18), timed=224),
+        layer(nn.Conv1d, 21, 21, 4, 3, 5, 2, groups=21, shape=(2, 21, N)),
+    ],
+    "byte_image": [layer(pooled_between, 40, shape=(2, 40, N, 29), timed=112)],
     "quantize": [layer(nn.Linear, 1000, 16, shape=(N, 1000), timed=1024)],
     "dequantize": [layer(Tied, 90, 70, shape=(N, 70))],
     "loops": [
@@ -222,7 +237,7 @@ SAMPLES = {
 # These rows serve what only a text trace holds; test_released.py has such traces.
 ONLY_FOR_TRACES = {"fft.given_roots", "gemm.i8"}
 # The most that rounding to each format may lose of one layer, as a share of the result's norm.
-LOSSES = {"bf16": 5e-3, "i8": 2e-2, "i6": 0.03, "i5": 0.05, "i4": 0.1}
+LOSSES = {"bf16": 5e-3, "i8": 2e-2, "u8": 0.03, "i6": 0.03, "i5": 0.05, "i4": 0.1}
 
 
 @dataclass
@@ -233,6 +248,14 @@ class Row:
     flags: tuple
     loss: float = 0
     needs: frozenset = frozenset()
+
+    def flags_for(self, model, folder):
+        """Images stay in bytes only if they are calibrated."""
+        if self.pattern not in ("byte_convolution", "byte_image"):
+            return self.flags
+        arrays = {f"inputs.{at}": x.numpy() for at, x in enumerate(model.inputs(200))}
+        np.savez(folder / "calibration.npz", **arrays)
+        return *self.flags, "--calibrate", folder / "calibration.npz"
 
     def assert_right(self, results, expected, where):
         if not self.loss:
@@ -253,6 +276,14 @@ def narrow_row(name, pattern):
     return Row(name, pattern, torch.float32, tuple(flags), LOSSES[stored])
 
 
+def byte_row(name, pattern):
+    flags = ["--kernel", name, "--activations=int8"]
+    flags += ["--target=x86-64-v3"] * name.endswith("avx_vnni")
+    if pattern != "byte_convolution":
+        flags, pattern = [*flags, "--kernel=conv.bytes.narrow"], "byte_image"
+    return Row(name, pattern, torch.float32, tuple(flags), LOSSES["u8"])
+
+
 def this_cpu():
     names = set(Path("/proc/cpuinfo").read_text().split())
     aliases = {"avx512vl": "avx512", "asimd": "neon"}
@@ -267,7 +298,9 @@ def all_cpu_rows():
         name, executor, pattern, types, needs, encoding, _ = line.split("\t")
         if executor != "cpu" or name in ONLY_FOR_TRACES:
             continue
-        if "quantize" in pattern or name.startswith("attention."):
+        if name.startswith(("bytes.", "conv.byte")):
+            row = byte_row(name, pattern)
+        elif "quantize" in pattern or name.startswith("attention."):
             row = narrow_row(name, pattern)
         elif types == "i32":
             target = ["--target=x86-64-v3"] if name.endswith("avx_vnni") else []

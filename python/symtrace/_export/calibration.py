@@ -61,6 +61,4 @@ def write_calls(
             file = folder / f"call{len(flags)}.npz"
             np.savez(file, **_by_name(recipe.programs[call.program], call))
             flags.append(f"--calibrate={entry}/{file}")
-    if not flags:
-        recipe.notes.append("not calibrated; for that, give some recordings with --calibrate")
     return flags

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from symtrace._export import images, made_images, made_texts, text
+from symtrace._export import images, made_images, made_sounds, made_texts, text
 from symtrace._export.recipe import Call, Check, Feeder, Program, Reader
 
 MakeCheck = Callable[[str, list[Any]], Check]
@@ -16,7 +16,7 @@ TOKENS = 8192
 LONGEST = 256
 _LEAST_IMAGES, _MADE_IMAGES = 8, 24
 _MOST_PIXELS = 64 * 224 * 224  # of all the images
-_MOST_SECONDS = 120
+_MOST_SECONDS, _MADE_RECORDINGS = 120, 8
 _MASKED_SHARE = 7
 
 
@@ -102,9 +102,14 @@ def of_images(reader: Reader, check: MakeCheck) -> Feeder:
     return Feeder("images", calls, check)
 
 
+def recordings_after(given: list[Any], rate: int) -> Iterable[Any]:
+    """Made ones only resemble speech, so even one of the user's takes their place."""
+    return given or (made_sounds.recording(seed, rate) for seed in range(_MADE_RECORDINGS))
+
+
 def of_recordings(rate: int, check: MakeCheck) -> Feeder:
     def calls(given: list[Any], _: Any) -> Iterator[Call]:
-        for samples in up_to(_MOST_SECONDS * rate, given, len):
+        for samples in up_to(_MOST_SECONDS * rate, recordings_after(given, rate), len):
             yield Call("forward", [samples[None]])
 
     return Feeder("recordings", calls, check)

@@ -1,7 +1,7 @@
 """Calls to calibrate a decoder on. An uncalibrated build writes their text, from a fixed seed."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -129,8 +129,10 @@ class Transducer:
                 if arguments[0].size:
                     yield arguments[0][0].tolist(), arguments
             return
-        for one in feeders.images_after(given) if self.medium == "images" else given:
-            plain = read_image(one) if self.medium == "images" else one
+        inputs: Iterable[Any] = map(read_image, feeders.images_after(given))
+        if self.medium == "recordings":
+            inputs = feeders.recordings_after(given, self._reader.description["audio"]["rate"])
+        for plain in inputs:
             features, *_ = self._reader.original(plain).values()
             yield plain, [features.numpy()]
 
