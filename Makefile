@@ -75,8 +75,9 @@ wheel: packages
 bench: dev
 	"$(PYTHON)" -m pip install --quiet --requirement bench/requirements.txt
 	$(BUILD)/bench/ceilings
+	$(BUILD)/bench/pool
 	$(ACTIVATE) for each in peers precision kernels costs large_graphs compile_scaling serving \
-	  tokenizing drafts; do \
+	  tokenizing drafts operators many_cores image_error; do \
 	  PYTHONPATH=tests:$$PYTHONPATH python -m bench.$$each || exit; done
 	$(BUILD)/bin/symtracec bench/two_inputs.trace -o $(BUILD)/bench/two_inputs.so --quiet
 	$(BUILD)/bin/symtracec bench/checks_only.trace -o $(BUILD)/bench/checks_only.so --quiet

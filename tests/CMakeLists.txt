@@ -51,7 +51,7 @@ else()
   add_library(wide_kernels STATIC ${kernel_sources})
   target_compile_definitions(wide_kernels PUBLIC SYMTRACE_LANES=16)
   target_compile_options(wide_kernels PRIVATE ${SYMTRACE_MODEL_FLAGS} -O1)
-  target_link_libraries(wide_kernels PUBLIC symtrace_kernel_headers)
+  target_link_libraries(wide_kernels PUBLIC symtrace_kernel_headers PRIVATE symtrace_routines)
   symtrace_test(test_kernels_16_lanes kernels wide_kernels)
 endif()
 

@@ -26,7 +26,7 @@ int print_real(double real, char* buffer, size_t capacity) {
 
 }  // namespace
 
-int Piece::print(char* buffer, size_t capacity) const {
+int MessagePiece::print(char* buffer, size_t capacity) const {
   switch (kind_) {
     case Kind::Text:
       return std::snprintf(buffer, capacity, "%s", text_ != nullptr ? text_ : "null");
@@ -41,7 +41,7 @@ int Piece::print(char* buffer, size_t capacity) const {
 }
 
 Message& Message::append(Pieces pieces) {
-  for (const Piece& piece : pieces) {
+  for (const MessagePiece& piece : pieces) {
     const auto wanted = static_cast<size_t>(piece.print(next_, left_));
     const size_t written = wanted < left_ ? wanted : left_ - 1;
     next_ += written;

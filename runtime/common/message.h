@@ -9,14 +9,14 @@
 
 namespace symtrace::rt {
 
-class Piece {
+class MessagePiece {
  public:
   // NOLINTBEGIN(google-explicit-constructor): a message is written as a braced list
-  Piece(const char* text) : kind_(Kind::Text), text_(text) {}
-  Piece(double real) : kind_(Kind::Real), real_(real) {}
-  Piece(DLDataType type) : kind_(Kind::Type), type_(type) {}
+  MessagePiece(const char* text) : kind_(Kind::Text), text_(text) {}
+  MessagePiece(double real) : kind_(Kind::Real), real_(real) {}
+  MessagePiece(DLDataType type) : kind_(Kind::Type), type_(type) {}
   template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
-  Piece(T integer) : kind_(Kind::Integer), integer_(static_cast<int64_t>(integer)) {}
+  MessagePiece(T integer) : kind_(Kind::Integer), integer_(static_cast<int64_t>(integer)) {}
   // NOLINTEND(google-explicit-constructor)
 
   /// Like snprintf.
@@ -32,7 +32,7 @@ class Piece {
   };
 };
 
-using Pieces = std::initializer_list<Piece>;
+using Pieces = std::initializer_list<MessagePiece>;
 
 class Message {
  public:
