@@ -9,6 +9,7 @@
 #include "compiler/calibration/sweep.h"
 #include "compiler/support/digest.h"
 #include "compiler/support/text.h"
+#include "compiler/trace/calibrated.h"
 
 namespace symtrace::calibration {
 namespace {
@@ -90,7 +91,7 @@ class CompileCalibrator : public Calibrator {
         continue;
       }
       if (places.try_emplace(identity, matrices.size()).second) {
-        matrices.push_back({.name = fmt::format("calibration.{}", matrix_count_++),
+        matrices.push_back({.name = fmt::format("{}{}", kCalibratedPrefix, matrix_count_++),
                             .depth = weights.shape[0],
                             .columns = weights.shape[1],
                             .outcome = &(outcomes_[identity] = {})});

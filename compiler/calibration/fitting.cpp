@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "compiler/calibration/effects.h"
-#include "compiler/calibration/knob.h"
 #include "compiler/calibration/rounding.h"
 
 namespace symtrace::calibration {
@@ -132,7 +131,7 @@ class Fitter {
   /// Where measuring every unit would take much longer than a sweep, some stand for their likes.
   void plan_measurements() {
     constexpr int64_t kLeastScores = 1000;
-    const double kAlwaysAffordable = knob("AFFORD", 4e12F);  // operations
+    constexpr double kAlwaysAffordable = 4e12;  // operations
     constexpr double kMostSweeps = 1.5;
     int64_t widest = 0;
     double all = 0;

@@ -5,8 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/calibration/knob.h"
-
 namespace symtrace::calibration {
 namespace {
 
@@ -137,7 +135,7 @@ void Rows::for_each_batch(const std::function<void(const Buffer&)>& visit) const
   constexpr int64_t kBatchRows = 3 * rt::kBlockDepth;
   // In a language model a few rows are thousands of times as long as the rest, and so are the rows
   // that their errors are added to. They must not hide all others.
-  const float kLongest = knob("LONGEST", 4);
+  constexpr float kLongest = 4;
   const float usual = median_of(norms_);
   const Buffer batch = make_matrix(std::min(kBatchRows, count_), depth_);
   int64_t filled = 0;
@@ -165,7 +163,9 @@ std::vector<float> Rows::energies() const {
       totals += as_matrix(batch).row(row).cwiseAbs2();
     }
   });
-  totals /= static_cast<float>(std::max<int64_t>(count_, 1));
+  constexpr float kUnseenRows = 64;
+  const auto count = static_cast<float>(std::max<int64_t>(count_, 1));
+  totals = (totals.array() + kUnseenRows * median_of(sums) / count) / count;
   return sums;
 }
 
@@ -183,8 +183,8 @@ Buffer Rows::moments() const {
   // Some of each input's own energy keeps the factor within f32's digits. The rest stands for the
   // inputs that were not seen: a share, and more as the rows get few beside the depth.
   constexpr float kOwn = 1e-3F;
-  const float kShare = knob("SHARE", 0.02F);
-  const float kUnseen = knob("UNSEEN", 0.5F);
+  constexpr float kShare = 0.02F;
+  constexpr float kUnseen = 0.5F;
   auto matrix = as_matrix(sums);
   const Eigen::VectorXf diagonal = matrix.diagonal();
   matrix /= median_of({diagonal.begin(), diagonal.end()});

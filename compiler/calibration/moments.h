@@ -14,7 +14,7 @@ class Rows {
   void add(const Buffer& matrix);
   int64_t count() const { return count_; }
 
-  /// The mean square of each input.
+  /// The mean square of each input. The fewer the rows, the less they differ.
   std::vector<float> energies() const;
   /// f32[depth, depth], in units of the median energy. The fewer the rows, the nearer it lies to
   /// that of inputs that are equally strong and independent, which is to round plainly.

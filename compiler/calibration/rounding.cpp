@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/calibration/knob.h"
 #include "compiler/calibration/moments.h"
 #include "compiler/support/files.h"
 #include "compiler/support/text.h"
@@ -38,7 +37,7 @@ std::vector<float> strengths_of(Numerics& numerics, const Buffer& weights) {
 /// input is as strong as its weights. Gives nothing if it would not repay one more multiplication.
 std::vector<float> smoothing_for(std::vector<float> energies, std::vector<float> strengths,
                                  int64_t group) {
-  const double kLeastGain = knob("GAIN", 1.2F);
+  constexpr double kLeastGain = 1.2;
   constexpr float kWeakest = 0.05F;  // of the median; such an input may be stronger elsewhere
   for (std::vector<float>* values : {&energies, &strengths}) {
     const float median = median_of(*values);
@@ -57,8 +56,7 @@ std::vector<float> smoothing_for(std::vector<float> energies, std::vector<float>
       energy += energies[input];
       strength += strengths[input];
       both += std::sqrt(double{energies[input]} * strengths[input]);
-      smoothing.push_back(std::pow(strengths[input], knob("WPOWER", 0.25F)) /
-                          std::pow(energies[input], knob("XPOWER", 0.25F)));
+      smoothing.push_back(std::sqrt(std::sqrt(strengths[input] / energies[input])));
     }
     before += energy * strength;
     after += both * both;

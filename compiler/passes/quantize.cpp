@@ -215,7 +215,7 @@ class Quantizer {
   LayerToFit request_for(const Operation& layer, int64_t depth) const {
     const auto in_bits = [&](int bits) {
       return prim::PackQuantized{bits, bits == 8 ? group_of_bytes(depth) : int{rt::Run::kLength},
-                                 rounds() && (bits == 8 || !std::getenv("KNOB_FLAT"))};
+                                 rounds()};
     };
     LayerToFit request{.product = &layer,
                        .asked = in_bits(asked_bits()),

@@ -9,6 +9,9 @@
 
 namespace symtrace {
 
+/// Of the keys of all the weights that calibration makes.
+inline constexpr std::string_view kCalibratedPrefix = "calibration.";
+
 inline bool is_fitted(const Operation& pack) {
   return pack.is<prim::PackQuantized>() && pack.operands.size() == 4;
 }

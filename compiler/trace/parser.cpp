@@ -4,6 +4,7 @@
 
 #include "compiler/support/text.h"
 #include "compiler/trace/builder.h"
+#include "compiler/trace/calibrated.h"
 #include "compiler/trace/layout.h"
 #include "compiler/trace/names.h"
 #include "compiler/trace/scanner.h"
@@ -497,6 +498,10 @@ class TraceParser {
       return;
     }
     const auto found = metadata_->weights.find(weight->key);
+    if (found == metadata_->weights.end() && weight->key.starts_with(kCalibratedPrefix)) {
+      throw InvalidTrace(
+          "--calibrate made this weight, and no file holds it; compile the model itself");
+    }
     if (found == metadata_->weights.end() ||
         found->second.type != TensorType{weight->dtype, weight->shape}) {
       throw InvalidTrace("the file named by 'weights_in' has no weight '{}' of that type",

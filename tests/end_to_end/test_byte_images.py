@@ -77,12 +77,9 @@ def test_a_value_that_is_no_number_spoils_its_own_image_alone(built, value):
     assert relative_error(result[1], model(x)[1]) < 2 * MOST_ERROR
 
 
-def test_the_kernels_compute_what_the_printed_trace_says(built, tmp_path):
-    _, source, flags, compiled = built
-    symtracec(source, *flags, "--emit=trace", "-o", trace := tmp_path / "lowered.trace")
-    plain = compile_file(trace, "--executors=reference")
-    for x in (randn(2, 3, 17, 20), 40 * randn(1, 3, 12, 12)):
-        assert relative_error(compiled(x), plain(x)) < MOST_ERROR / 10  # ties may round otherwise
+def test_the_printed_trace_says_that_it_lacks_the_ranges(built, tmp_path):
+    symtracec(built[1], *built[2], "--emit=trace", "-o", trace := tmp_path / "lowered.trace")
+    assert "--calibrate made this weight" in refusal(2, trace, "-o", tmp_path / "a.so")
 
 
 def test_other_weights_are_refused(built, tmp_path):

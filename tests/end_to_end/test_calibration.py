@@ -52,6 +52,8 @@ class Block(nn.Module):
 @pytest.fixture
 def block(tmp_path):
     model = Block().requires_grad_(False)
+    for layer in model.children():
+        layer.weight.normal_(std=0.05)  # trained weights are not uniform
     return model, export(tmp_path, model, (rows(5),), ROWS)
 
 
@@ -134,7 +136,7 @@ class Looping(nn.Module):
         self.experts, self.odd = Experts(WIDTH, 64), nn.Linear(40, 64)
 
     def forward(self, x):
-        chosen = torch.cond(x.abs().sum() > 0, self.taken, self.passed, (x,))
+        chosen = torch.cond(x.abs().sum() > 0, self.taken, lambda x: self.passed(x.sin()), (x,))
         return chosen, self.experts(x), self.odd(x[:, :40])
 
 
@@ -153,7 +155,7 @@ def test_branches_and_experts_are_fitted_and_the_rest_say_why_not(tmp_path):
 def test_entry_points_and_variants_share_the_fitted_weights(block, tmp_path):
     model, source = block
     alone = compile_file(source, *INT4, *usual_calls(tmp_path))
-    flags = [*INT4, "--specialize=b/n=3", *usual_calls(tmp_path, entry="b/")]
+    flags = [*INT4, "--specialize=b/x_0=3", *usual_calls(tmp_path, entry="b/")]
     symtracec(f"a={source}", f"b={source}", "-o", tmp_path / "two.so", *flags)
     both, x = symtrace.load(tmp_path / "two.so"), rows(3)
     assert both.manifest["weight_bytes"] == alone.manifest["weight_bytes"]

@@ -10,7 +10,7 @@ import symtrace
 from support import folders, tiny_models
 from symtrace._export import heads, text
 from symtrace._export.command import export_model, recipe_for
-from symtrace._export.flags import Flags
+from symtrace._export import building
 from symtrace._export.recipe import Check, Unsupported
 from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement, verify
@@ -115,7 +115,7 @@ def test_a_shuffled_vocabulary_fails_a_lossy_export(tiny, tmp_path, monkeypatch)
     source, load = str(tiny("masked")[0]), Source.model
     export_model(source, str(tmp_path / "sound"), flags=["--weights=int8"])
     monkeypatch.setattr(Source, "model", shuffled)
-    monkeypatch.setattr(Flags, "exact", Flags.for_this_machine)  # or an exact build would find it
+    monkeypatch.setattr(building._Build, "check_exactly", lambda *_: None)  # or that would find it
     with pytest.raises(Disagreement, match="where the KL may be at most"):
         export_model(source, str(tmp_path / "shuffled"), flags=["--weights=int8"])
     assert not (tmp_path / "shuffled").exists()

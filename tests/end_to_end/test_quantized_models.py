@@ -81,7 +81,7 @@ def test_pt2e(tmp_path, is_dynamic):
     observed(*example)
     model = convert_pt2e(observed)
     source = export(tmp_path, model, example, BATCH)
-    assert {"conv.i8", "gemm.i8"} <= set(kernels_of(source))
+    assert {"conv.bytes", "conv.byte_depthwise", "gemm.i8"} <= set(kernels_of(source))
     for flags in ((), ("--executors=reference",)):
         assert_matches_eager(compile_file(source, *flags), model, randn(3, 40, 6, 7))
 
@@ -182,5 +182,5 @@ class ByHand(nn.Module):
 def test_a_zero_point_that_is_no_byte_leaves_a_convolution_in_floats(tmp_path):
     model, image = ByHand(), randint(256, (2, 16, 5), dtype=torch.uint8)
     source = export(tmp_path, model, (image,))
-    assert kernels_of(source).count("conv.i8") == 1
+    assert kernels_of(source).count("conv.bytes") == 1
     assert_matches_eager(compile_file(source), model, image)

@@ -55,7 +55,7 @@ def picture(seed: int) -> Image.Image:
     pen, count = ImageDraw.Draw(image), int(2 ** random.uniform(5, 10.5))
     for radius in sorted(random.uniform(0, 1, count) ** -0.6, reverse=True):
         _draw_leaf(pen, random, min(radius * 200 / count**0.5, _SIDE / 2), color())
-    image = image.filter(ImageFilter.GaussianBlur(random.choice([0, 0.5, 0.8, 1.5])))
+    image = image.filter(ImageFilter.GaussianBlur(float(random.choice([0, 0.5, 0.8, 1.5]))))
     shading = random.uniform(0, 40) * _clouds(random, 1.6)
     grain = random.uniform(0, 25) * _clouds(random, random.uniform(0.3, 1))
     return Image.fromarray((np.asarray(image) + shading + grain).clip(0, 255).astype(np.uint8))

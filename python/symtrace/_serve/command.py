@@ -22,13 +22,13 @@ _NEEDED = ("ray", "fastapi", "uvicorn", "python_multipart", "psutil", "llguidanc
 def serve(folder: str, host: str, port: int, **options: Any) -> None:
     settings = settings_of(folder, **options)
     check_folder(settings.folder)
+    host, port = free_address(host, port)
     for package in _NEEDED:
         if importlib.util.find_spec(package) is None:
             raise Error(f"serving needs the package {package}: pip install 'symtrace[serve]'")
     from symtrace._serve.local_ray import local_ray
     from symtrace._serve.routes import routes_of
 
-    host, port = free_address(host, port)
     threads = settings.threads or max(1, len(os.sched_getaffinity(0)) // settings.replicas)
     settings = settings._replace(threads=threads)
     paths = list(routes_of(settings.load()))  # a fault is found here, and not in every replica

@@ -26,9 +26,8 @@ void copy_rows(T* to, int64_t to_step, const Storage* source, const Window& from
 }
 
 /// Its row step is 1. A square's missing columns repeat the last, and are not stored.
-template <class Storage>
-void copy_transposed(float* to, int64_t to_step, const Storage* source, const Window& from,
-                     float scale) {
+[[gnu::noinline]] void copy_transposed(float* to, int64_t to_step, const float* source,
+                                       const Window& from, float scale) {
   for (int64_t column = 0; column < from.columns; column += kLanes) {
     const int64_t columns = smaller(kLanes, from.columns - column);
     for (int64_t row = 0; row < from.rows; row += kLanes) {
@@ -43,6 +42,23 @@ void copy_transposed(float* to, int64_t to_step, const Storage* source, const Wi
       for (int64_t line = 0; line < rows; ++line) {
         store(to + (row + line) * to_step + column, square[line] * scale, columns);
       }
+    }
+  }
+}
+
+/// Widens each square first. Every model links this, so the shuffles stand only once.
+template <class Half>
+void copy_transposed(float* to, int64_t to_step, const Half* source, const Window& from,
+                     float scale) {
+  float square[kLanes * kLanes];
+  for (int64_t column = 0; column < from.columns; column += kLanes) {
+    const int64_t columns = smaller(kLanes, from.columns - column);
+    for (int64_t row = 0; row < from.rows; row += kLanes) {
+      const int64_t rows = smaller(kLanes, from.rows - row);
+      copy_rows(square, kLanes, source + column * from.column_step + row,
+                {from.operand, 0, from.column_step, 1, columns, rows}, 1.0F);
+      copy_transposed(to + row * to_step + column, to_step, square,
+                      {from.operand, 0, 1, kLanes, rows, columns}, scale);
     }
   }
 }
