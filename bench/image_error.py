@@ -29,7 +29,8 @@ PHOTOGRAPHS = [
     ["astronaut.png", "coffee.png", "motorcycle_left.png", "coins.png", "ihc.png", "brick.png"],
     ["chelsea.png", "rocket.jpg", "camera.png", "retina.jpg", "grass.png", "clock_motion.png"],
 ]
-CROPS = 6
+CROPS, SIDE = 6, 224
+MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])  # of ImageNet
 
 
 class Scores(torch.nn.Module):
@@ -41,14 +42,15 @@ class Scores(torch.nn.Module):
         return self.model(pixels).logits
 
 
-def crops_of(files: list[str], processor: Any) -> Any:
+def crops_of(files: list[str]) -> Any:
     draw, crops = random.Random(0), []
     for file, _ in itertools.product(files, range(CROPS)):
         whole = Image.open(Path(skimage.data_dir, file)).convert("RGB")
         side = int(min(whole.size) * draw.uniform(0.5, 1))
         left, top = (draw.randint(0, each - side) for each in whole.size)
-        crops.append(whole.crop((left, top, left + side, top + side)))
-    return processor(crops, return_tensors="pt").pixel_values.numpy()
+        crops.append(whole.resize((SIDE, SIDE), box=(left, top, left + side, top + side)))
+    planes = ((np.stack(crops) / 255 - MEAN) / DEVIATION).transpose(0, 3, 1, 2)
+    return np.ascontiguousarray(planes, np.float32)
 
 
 def divergence(exact: torch.Tensor, run: Any, images: Any) -> float:
@@ -80,8 +82,7 @@ def theirs(folder: Path, images: Any, method: str, has_seven_bits: bool) -> Any:
 
 
 def compare(name: str, folder: Path) -> str:
-    model, processor = Scores(name).eval(), transformers.AutoImageProcessor.from_pretrained(name)
-    sets = [crops_of(files, processor) for files in PHOTOGRAPHS]
+    model, sets = Scores(name).eval(), list(map(crops_of, PHOTOGRAPHS))
     example = torch.from_numpy(sets[0][:2])
     program = torch.export.export(model, (example,), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     torch.export.save(program, folder / "model.pt2")

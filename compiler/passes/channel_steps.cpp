@@ -13,16 +13,21 @@ void ChannelStatistics::Side::add(size_t channel, float reach) {
   }
 }
 
-float ChannelStatistics::Side::limit(size_t channel) const {
-  constexpr float kMargin = 1.25;
+float ChannelStatistics::Side::limit(size_t channel, int64_t pixels) const {
+  constexpr float kFewPixels = 1 << 14;
+  constexpr float kManyPixels = 1 << 18;
   constexpr float kLeastShare = 1.0F / 64;
   constexpr int64_t kTimesAtABound = 16;
-  // A few images say little of a quiet channel, and a step that is finer than its neighbours' makes
-  // the next layer's weights coarser. So each goes halfway to the widest, by ratio.
-  const float own = most * std::sqrt(std::max(reaches[channel] / most, kLeastShare));
+  // Deep layers have few pixels, and channels that wake only for things that calibration never saw.
+  // So each channel starts from the widest, and with many pixels goes halfway to its own, by ratio.
+  // A step that is finer still would make the next layer's weights too coarse.
+  const float trust = std::log(std::clamp<float>(pixels, kFewPixels, kManyPixels) / kFewPixels) /
+                      std::log(kManyPixels / kFewPixels);
+  const float own = most * std::pow(std::max(reaches[channel] / most, kLeastShare), trust / 2);
+  const float margin = std::lerp(1.6F, 1.25F, trust);
   // What is reached again and again is a bound, such as that of ReLU6 or of white.
   const float bound = times_at_most >= kTimesAtABound ? most : INFINITY;
-  return most > 0 ? std::min(kMargin * own, bound) : 0;
+  return most > 0 ? std::min(margin * own, bound) : 0;
 }
 
 ChannelStatistics::ChannelStatistics(int64_t channels, std::span<const Sample> samples)
@@ -52,8 +57,8 @@ std::vector<float> ChannelStatistics::steps_and_zeros() const {
   const size_t channels = sums_.size();
   std::vector<float> table(2 * channels);
   for (size_t channel = 0; channel < channels; ++channel) {
-    const float above = above_.limit(channel);
-    const float below = below_.limit(channel);
+    const float above = above_.limit(channel, pixels_);
+    const float below = below_.limit(channel, pixels_);
     // Zero must be a whole step, which may leave part of one unused.
     const float count = below > 0 ? UINT8_MAX - 1 : UINT8_MAX;
     table[channel] = std::max(above / count + below / count, kLeastStep);

@@ -19,7 +19,7 @@ class ChannelStatistics {
   struct Side {
     void add(size_t channel, float reach);
     /// With room for inputs that calibration did not see.
-    float limit(size_t channel) const;
+    float limit(size_t channel, int64_t pixels) const;
 
     std::vector<float> reaches;
     float most = 0;

@@ -20,6 +20,7 @@ class Progress:
         self._is_quiet = is_quiet
         self._plan: dict[str, float] = {}
         self._stage = self._line = ""
+        self._share = 0.0
         self._started = self._last_said = time.monotonic()
 
     def say(self, line: str) -> None:
@@ -31,12 +32,13 @@ class Progress:
         self._plan, self._started = seconds, time.monotonic()
 
     def begin(self, stage: str, line: str) -> None:
-        self._stage, self._line = stage, line
+        self._stage, self._line, self._share = stage, line, 0.0
         self._tell(line, 0)
 
     def advance(self, share: float) -> None:
-        """So much of the stage is done."""
-        if time.monotonic() - self._last_said >= _PAUSE:
+        """So much of the stage is done. One that starts over says nothing until it is further."""
+        self._share = max(self._share, share)
+        if share == self._share and time.monotonic() - self._last_said >= _PAUSE:
             self._tell(f"{self._line}: {share:.0%}", share)
 
     def _tell(self, line: str, share: float) -> None:
