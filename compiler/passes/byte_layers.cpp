@@ -60,7 +60,7 @@ std::string objection_to_bytes(const prim::Convolution& geometry, const Shape& f
              : "";
 }
 
-ByteLayer::ByteLayer(const prim::Convolution& geometry, Tensor filters, bool has_small_pairs) {
+ByteLayer::ByteLayer(const prim::Convolution& geometry, Tensor filters, bool has_small_sums) {
   const int64_t together = groups_together(geometry, filters.shape());
   const int channel_axis = filters.rank() - 2;
   convolution_ = {sublist(filters.shape(), 0, -2),
@@ -70,14 +70,26 @@ ByteLayer::ByteLayer(const prim::Convolution& geometry, Tensor filters, bool has
                   geometry.dilations,
                   floor_div(geometry.groups, together),
                   filters.size(-1),
-                  has_small_pairs};
+                  has_small_sums};
   if (together > 1) {
     filters = with_groups_merged(filters, geometry.groups, together);
   } else if (geometry.groups == 1) {
     filters = pad(filters, channel_axis, 0, max(rt::kBytesInWord - filters.size(channel_axis), 0));
   }
-  words_ = as_words(filters,
-                    FilterLayout(convolution_, filters.size(channel_axis) * convolution_.groups));
+  const FilterLayout layout(convolution_, filters.size(channel_axis) * convolution_.groups);
+  words_ = as_words(filters, layout);
+  runs_ = layout.runs;
+}
+
+Tensor ByteLayer::largest_sums() const {
+  const Expr filters = words_.size(0);
+  const Expr length = floor_div(words_.size(1), runs_);
+  const Expr twos = ceil_div(length, 2 * rt::kBytesInWord);
+  const Tensor padded =
+      pad(reshape(words_, {filters, runs_, length}), 2, 0, twos * 2 * rt::kBytesInWord - length);
+  const Tensor fours = reshape(padded, {filters, runs_ * twos, 2, 2, 2});
+  const Tensor either_way = (sum(abs(fours), {2, 4}) + abs(sum(fours, {2, 4}))) / 2;
+  return flatten(reduce(either_way, Combiner::Max, {1, 2, 3, 4}));
 }
 
 Tensor ByteLayer::sums(Tensor image, Tensor zero) const {

@@ -13,17 +13,19 @@ std::string objection_to_bytes(const prim::Convolution& geometry, const Shape& f
 class ByteLayer {
  public:
   /// `filters` may have any type. They must be whole numbers before `sums` packs them.
-  ByteLayer(const prim::Convolution& geometry, Tensor filters, bool has_small_pairs);
+  ByteLayer(const prim::Convolution& geometry, Tensor filters, bool has_small_sums);
 
-  /// [filters, depth], in the order in which they are summed.
-  Tensor words() const { return words_; }
+  /// For each filter of floats, the largest of those that `has_small_sums` bounds.
+  Tensor largest_sums() const;
   /// Of an image of u8 with its channels last. `zero` is its byte for zero, as f32, and can be
   /// broadcast to [batch, channels].
   Tensor sums(Tensor image, Tensor zero) const;
 
  private:
   prim::ByteConvolution convolution_;
+  /// [filters, depth], in the order in which they are summed.
   Tensor words_;
+  Expr runs_;
 };
 
 /// Whether a Resample of an image with its channels last could take bytes, and would gain by it.

@@ -39,12 +39,11 @@ struct RoundedFilters {
     };
     const auto total = [](Tensor x) { return flatten(sum(x, {0, 1})); };
     const Tensor real = reshape(filters, by_group) * for_each_weight(steps);
-    // Bounding the pairs costs a third of a bit, and lets x86 do without VNNI at twice the speed.
-    const Tensor words = ByteLayer(geometry, reshape(real, shape), true).words();
-    const Tensor pairs = sum(reshape(words, {shape.back(), floor_div(words.size(1), 2), 2}), {2});
-    const Tensor most = maximum(flatten(reduce(abs(real), Combiner::Max, {0, 1})),
-                                flatten(reduce(abs(pairs), Combiner::Max, {1})));
-    scales = maximum(most / INT8_MAX, FLT_MIN);
+    // The bound costs half a bit, and lets x86 do without VNNI at over twice the speed. Rounding
+    // may add a half to each of four weights.
+    constexpr int kLargestSum = 126;
+    const Tensor most = ByteLayer(geometry, reshape(real, shape), true).largest_sums();
+    scales = maximum(most / kLargestSum, FLT_MIN);
     const Tensor exact = real / reshape(scales, sublist(by_group, 2));
     const Tensor whole = map(Function::Rint, {exact});
     layer.emplace(geometry, reshape(whole, shape), true);

@@ -345,10 +345,11 @@ struct ByteConvolution {
   Shape dilations;
   Expr groups;
   Expr filters;
-  /// Whether the two weights in each half of a word add up to at most 128 either way.
-  bool has_small_pairs = false;
+  /// Take the words of a run two by two. Whether the four weights in their low halves, or high
+  /// halves, then add up to at most 128 either way, whichever of them are left out.
+  bool has_small_sums = false;
   SYMTRACE_PRIMITIVE(ByteConvolution, "byte_convolution", kernel, strides, padding_before,
-                     padding_after, dilations, groups, filters, has_small_pairs);
+                     padding_after, dilations, groups, filters, has_small_sums);
 
   Convolution geometry() const {
     return {strides, padding_before, padding_after, dilations, groups};

@@ -131,7 +131,13 @@ class Narrowed(nn.Module):
 
 @pytest.mark.parametrize(
     ("weights", "dtype", "error"),
-    [slow("bf16", torch.float32, 0.005), ("int8", BF16, 0.02), slow("int6", BF16, 0.05), ("int5", torch.float32, 0.08), ("int4", torch.float32, 0.15),],
+    [
+        slow("bf16", torch.float32, 0.005),
+        ("int8", BF16, 0.02),
+        slow("int6", BF16, 0.05),
+        ("int5", torch.float32, 0.08),
+        ("int4", torch.float32, 0.15),
+    ],
 )
 def test_narrow_weights(tmp_path, cuda, weights, dtype, error):
     """The reference executor has the same rounded weights, and so holds the kernels closely."""

@@ -8,9 +8,8 @@ import torch
 
 import symtrace
 from support import folders, tiny_models
-from symtrace._export import heads, text
+from symtrace._export import building, heads, text
 from symtrace._export.command import export_model, recipe_for
-from symtrace._export import building
 from symtrace._export.recipe import Check, Unsupported
 from symtrace._export.source import Source
 from symtrace._export.verdict import Disagreement, verify

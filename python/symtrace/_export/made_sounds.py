@@ -1,4 +1,4 @@
-"""Recordings to calibrate on, with the statistics of speech: vowels, hisses and pauses in a room."""
+"""Recordings to calibrate on, with the statistics of speech: vowels, hisses and pauses."""
 
 from typing import Any
 
@@ -22,7 +22,9 @@ def _vowel(random: Any, count: int, rate: int, pitch: float) -> Any:
     contour = pitch * np.geomspace(*random.uniform(0.8, 1.25, 2), count)
     buzz = np.diff(np.floor(np.cumsum(contour / rate)), prepend=0) + random.normal(0, 0.01, count)
     start, end = (
-        _filtered(buzz, rate, [(random.uniform(*at), random.uniform(60, 250)) for at in _VOWEL_FORMANTS])
+        _filtered(
+            buzz, rate, [(random.uniform(*at), random.uniform(60, 250)) for at in _VOWEL_FORMANTS]
+        )
         for _ in range(2)
     )
     return start + (end - start) * np.linspace(0, 1, count)

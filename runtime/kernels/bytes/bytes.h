@@ -39,7 +39,7 @@ struct ByteConvolutionArguments {
   ByteResult rounded{};
 };
 
-/// Dot::Narrow needs small pairs of weights. A group's filters fill whole panels.
+/// Dot::Narrow needs `has_small_sums`. A group's filters fill whole panels.
 template <Dot kDot>
 void byte_convolution(const Workers& workers, const ByteConvolutionArguments& arguments);
 /// It finds the patches of up to so many pixels at a time.

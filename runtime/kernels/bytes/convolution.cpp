@@ -1,5 +1,5 @@
-// A convolution of bytes, as a tile of the block driver. A register tile sums the whole depth, and
-// rounds its sums without storing them.
+// A convolution of bytes, as a tile of the block driver. A register tile sums the whole depth. With
+// registers enough, it rounds its sums without storing them.
 #include "runtime/kernels/bytes/patch_runs.h"
 #include "runtime/kernels/bytes/rounding.h"
 #include "runtime/kernels/bytes/steps.h"
@@ -12,8 +12,8 @@ constexpr int kWidestTile = kLanes == 16 ? kMostPanels : 1;
 constexpr int64_t kRowGrain = 24;
 
 /// Each row takes a general register too. With SSE, the instructions overwrite a factor.
-constexpr int rows_for(int panels) {
-  const int64_t fitting = kAccumulators / kVectorsPerPanel / panels;
+constexpr int rows_for(int panels, bool takes_two) {
+  const int64_t fitting = (takes_two ? 8 : kAccumulators) / kVectorsPerPanel / panels;
   return fitting > 8 ? 8 : (fitting == 3 ? 2 : static_cast<int>(fitting));
 }
 
@@ -64,8 +64,10 @@ template <class Step, int kRows, int kPanels>
     first_sums[v] = first_sum<Step>(strip.weights + place_of(v), panel_bytes / Packing::kRowBytes);
   });
   const char* upcoming = strip.upcoming;
+  const int64_t fetch_step = strip.fetch_step;
+  const bool rounds = kRoundsInRegisters && strip.rounded != nullptr;
   for (int64_t top = first; top < end; top += kRows) {
-    if (kPanels == kMostPanels && strip.rounded != nullptr) {
+    if (kPanels == kMostPanels && rounds) {
       fetch_results(*strip.rounded, block.first_row + top, kRows, block.first_column);
     }
     Words sums[kRows][kVectors];
@@ -78,38 +80,52 @@ template <class Step, int kRows, int kPanels>
       const int64_t last = strip.bytes.first + strip.bytes.count;
       for_each_sum<kRows, 1>([&](int row, int /*v*/) { rows[row] = opaque(starts[row] + last); });
       int64_t at = -strip.bytes.count;
-      do {
+      const auto image_of = [&](int row, int word = 0) {
+        return splat<int32_t>(reinterpret_cast<const Unaligned*>(rows[row] + at)[word]);
+      };
+      const auto weights_of = [&](int v, int word = 0) {
+        return load_words(weights + word * Packing::kRowBytes + place_of(v));
+      };
+      const auto advance = [&](int words) {
         if constexpr (kFetches) {
           __builtin_prefetch(upcoming, 0, 2);
-          upcoming += strip.fetch_step;
+          upcoming += words * fetch_step;
         }
-        multiply_word<Step>(
-            sums,
-            [&](int row) {
-              return splat<int32_t>(*reinterpret_cast<const Unaligned*>(rows[row] + at));
-            },
-            [&](int v) { return load_words(weights + place_of(v)); });
-        weights = opaque(weights + Packing::kRowBytes);
-        at += kBytesInWord;
+        weights = opaque(weights + words * Packing::kRowBytes);
+        at += words * kBytesInWord;
         asm volatile("" : "+r"(at));  // or each row would get a counter of its own
-      } while (at < 0);
+      };
+      if constexpr (Step::kTakesTwo) {
+        for (; at < -kBytesInWord; advance(2)) {
+          multiply_two_words<Step>(sums, image_of, weights_of);
+        }
+        if (at < 0) {
+          multiply_word<Step>(sums, image_of, weights_of);
+          advance(1);
+        }
+      } else {
+        do {
+          multiply_word<Step>(sums, image_of, weights_of);
+          advance(1);
+        } while (at < 0);
+      }
       starts += kBytePatches;
     } while (--runs > 0);
 
     const bool is_whole = top + kRows <= end && block.columns == kPanels * kPanel;
-    if (strip.rounded != nullptr && is_whole &&
+    if (rounds && is_whole &&
         round_tile(sums, *strip.rounded, block.first_row + top, block.first_column)) {
       continue;
     }
     int32_t* const to = const_cast<int32_t*>(static_cast<const int32_t*>(block.data)) +
-                        (strip.rounded != nullptr ? 0 : top * block.stride);
+                        (rounds ? 0 : top * block.stride);
     const int64_t stride = block.stride;
     int32_t* line = to;
     for_each_sum<kRows, kVectors>([&](int row, int v) {
       line = row > 0 && v == 0 ? opaque(line + stride) : line;
       store(line + v * kLanes, sums[row][v]);
     });
-    if (strip.rounded != nullptr) {
+    if (rounds) {
       round_sums(*strip.rounded, {to, stride, block.first_row + top, smaller(kRows, end - top),
                                   block.first_column, block.columns});
     }
@@ -125,7 +141,7 @@ void multiply_strip(ByteStrip& strip, int64_t panels) {
       return multiply_strip<Step, kPanels - 1>(strip, panels);
     }
   }
-  constexpr int kRows = rows_for(kPanels);
+  constexpr int kRows = rows_for(kPanels, Step::kTakesTwo);
   const int64_t rows = strip.block.rows;
   const int64_t tiles = ceil_div(rows, kRows);
   const int64_t missing = tiles * kRows - rows;
@@ -195,7 +211,12 @@ class ByteImageTile {
 template <Dot kDot>
 void byte_convolution(const Workers& workers, const ByteConvolutionArguments& arguments) {
   const PatchRuns patches(arguments);
-  const Epilogue nothing{[](const void* /*arguments*/, const Block& /*block*/) {}, &patches};
+  const auto round_the_rest = [](const void* result, const Block& block) {
+    if constexpr (!kRoundsInRegisters) {
+      round_sums(*static_cast<const ByteResult*>(result), block);
+    }
+  };
+  const Epilogue rounding{round_the_rest, &arguments.rounded};
   const ByteProduct product{
       {.batch_axes = 0,
        .batch = {},
@@ -203,7 +224,7 @@ void byte_convolution(const Workers& workers, const ByteConvolutionArguments& ar
                arguments.width.output,
        .depth = patches.runs * patches.words * kBytesInWord,
        .columns = arguments.filters,
-       .epilogue = arguments.rounded.table != nullptr ? nothing : arguments.epilogue},
+       .epilogue = arguments.rounded.table != nullptr ? rounding : arguments.epilogue},
       &patches};
   clear_losses(arguments.rounded);
   multiply_blocks<ByteImageTile<ByteStep<kDot>>>(workers, product, {&patches, PatchRuns::block});

@@ -115,6 +115,7 @@ class Pieces {
     const int64_t tap_step = arguments_.width.dilation * channels;
     const int64_t pixel_step = arguments_.width.stride * channels;
     const ByteResult rounded = arguments_.rounded;
+    const bool rounds = kRoundsInRegisters && rounded.table != nullptr;
     for (int64_t channel = 0; channel < channels; channel += kLanes) {
       const char* const filters = reinterpret_cast<const char*>(arguments_.weights) +
                                   channel / kPanel * taps * layers * Packing::kRowBytes +
@@ -139,24 +140,25 @@ class Pieces {
           }
         }
         const bool is_whole = left + kDepthwiseTile <= pixels && channel + kLanes <= channels;
-        if (rounded.table != nullptr && is_whole &&
-            round_tile(sums, rounded, first_row + left, channel)) {
+        if (rounds && is_whole && round_tile(sums, rounded, first_row + left, channel)) {
           continue;
         }
         int32_t* const to = sums_ + left * sums_step_ + channel;
         const int64_t step = sums_step_;
         for_each_sum<kDepthwiseTile, 1>(
             [&](int row, int v) { store(to + row * step, sums[row][v]); });
-        if (rounded.table != nullptr) {
+        if (rounds) {
           round_sums(arguments_.rounded,
                      {to, step, first_row + left, smaller(kDepthwiseTile, pixels - left), channel,
                       smaller(kLanes, channels - channel)});
         }
       }
     }
+    const Block block{sums_, sums_step_, first_row, pixels, 0, channels};
     if (rounded.table == nullptr) {
-      const Epilogue& epilogue = arguments_.epilogue;
-      epilogue.apply(epilogue.arguments, {sums_, sums_step_, first_row, pixels, 0, channels});
+      arguments_.epilogue.apply(arguments_.epilogue.arguments, block);
+    } else if (!rounds) {
+      round_sums(arguments_.rounded, block);
     }
   }
 

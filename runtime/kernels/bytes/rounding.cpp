@@ -1,5 +1,6 @@
 #include "runtime/kernels/bytes/rounding.h"
 
+#include "runtime/kernels/bytes/panel_rounding.h"
 #include "runtime/kernels/scratch.h"
 
 namespace symtrace::rt {
@@ -47,11 +48,13 @@ class Losses {
   bool is_lost_ = false;
 };
 
+/// Each vector of the table serves these.
+constexpr int64_t kRowsTogether = 16;
+
 /// `round(table, element, place, lanes)` gives the words of a vector of the block.
 template <class T, class Round>
-[[gnu::flatten]] void round_block(const ByteResult& result, const Block& shared,
-                                  const Round& round) {
-  constexpr int64_t kRowsTogether = 16;  // each vector of the table serves these
+[[gnu::flatten, gnu::noinline]] void round_and_count(const ByteResult& result, const Block& shared,
+                                                     const Round& round) {
   const Block block = shared;
   const int64_t channels = result.channels;
   uint8_t* const bytes = result.bytes;
@@ -82,6 +85,31 @@ template <class T, class Round>
     });
   }
   losses.flush();
+}
+
+template <class T, class Round>
+void round_block(const ByteResult& result, const Block& block, const Round& round) {
+#if defined(SYMTRACE_AVX2)
+  const auto quickly = result.other != nullptr && std::is_integral_v<T> ? round_panel<T, true>
+                                                                        : round_panel<T, false>;
+  for (int64_t top = 0; top < block.rows && block.columns >= kPanel; top += kRowsTogether) {
+    const Range rows{block.first_row + top, smaller(kRowsTogether, block.rows - top)};
+    const T* const from = static_cast<const T*>(block.data) + top * block.stride;
+    for (int64_t next = 0; next < block.columns; next += kPanel) {
+      const int64_t column = smaller(next, block.columns - kPanel);  // the last overlaps
+      if (!quickly(result, from + column, block.stride, rows, block.first_column + column)) {
+        round_and_count<T>(result,
+                           {from + next, block.stride, rows.first, rows.count,
+                            block.first_column + next, column + kPanel - next},
+                           round);
+      }
+    }
+  }
+  if (block.columns >= kPanel) {
+    return;
+  }
+#endif
+  round_and_count<T>(result, block, round);
 }
 
 void round_floats(const ByteResult& result, const Block& block) {

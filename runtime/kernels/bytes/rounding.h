@@ -93,6 +93,9 @@ template <bool kAdds, int kRows, int kVectors>
   return !has_clipped(seen);
 }
 
+/// With 16 registers a tile has no room for the table, and whole blocks are rounded afterwards.
+inline constexpr bool kRoundsInRegisters = kAccumulators > 12;
+
 /// Rounds a tile that lies wholly inside the result. If it gives false, `round_sums` must follow.
 template <int kRows, int kVectors>
 [[gnu::always_inline]] inline bool round_tile(const Words (&sums)[kRows][kVectors],

@@ -13,6 +13,8 @@ struct WholeWords {
   static constexpr int kParts = 1;
   /// Whether `image_part` takes 128 from each byte.
   static constexpr bool kIsSigned = false;
+  /// Whether it has `add_two`.
+  static constexpr bool kTakesTwo = false;
 
   static Words image_part(Words image, int /*part*/) { return image; }
   static Words weight_part(Words weights, int /*part*/) { return weights; }
@@ -55,7 +57,7 @@ struct ByteStep : HalfWords {};
 
 #if defined(__x86_64__) && !defined(SYMTRACE_LANES)
 
-/// It adds each pair of products in 16 bits. With small pairs that is at most 255 * 128.
+/// It adds each pair of products in 16 bits. With small sums that is at most 255 * 128.
 template <>
 struct ByteStep<Dot::Narrow> : WholeWords {
   static constexpr Words kOnes = Words{} + 0x10001;
@@ -73,6 +75,22 @@ struct ByteStep<Dot::Narrow> : WholeWords {
 #endif
     return sum;
   }
+
+#if defined(SYMTRACE_AVX2)
+  /// Two words share one widening, which saves a quarter of the multiplications.
+  static constexpr bool kTakesTwo = true;
+
+  static Words add_two(Words sum, Words image, Words weights, Words next, Words next_weights) {
+    Words first;
+    Words second;
+    asm volatile(
+        "vpmaddubsw %4, %3, %1; vpmaddubsw %6, %5, %2; vpaddw %2, %1, %1;"
+        "vpmaddwd %7, %1, %1; vpaddd %1, %0, %0"
+        : "+x"(sum), "=&x"(first), "=&x"(second)
+        : "x"(image), "x"(weights), "x"(next), "x"(next_weights), "m"(kOnes));
+    return sum;
+  }
+#endif
 };
 
 #endif
@@ -143,6 +161,22 @@ template <class Step, int kPart = 0, int kRows, int kVectors, class Image, class
     asm volatile("" ::: "memory");  // or both factors would wait in registers for the next part
     multiply_word<Step, kPart + 1>(sums, image_of, weights_of);
   }
+}
+
+/// The same for two words, from `image_of(row, word)` and `weights_of(vector, word)`.
+template <class Step, int kRows, int kVectors, class Image, class Weights>
+[[gnu::always_inline]] inline void multiply_two_words(Words (&sums)[kRows][kVectors],
+                                                      const Image& image_of,
+                                                      const Weights& weights_of) {
+  Words held[2][kVectors];
+  for_each_sum<2, kVectors>([&](int word, int v) { held[word][v] = pinned(weights_of(v, word)); });
+  for_each_sum<kRows, 1>([&](int row, int /*v*/) {
+    const Words first = image_of(row, 0);
+    const Words second = image_of(row, 1);
+    for_each_sum<1, kVectors>([&](int /*row*/, int v) {
+      sums[row][v] = Step::add_two(sums[row][v], first, held[0][v], second, held[1][v]);
+    });
+  });
 }
 
 }  // namespace symtrace::rt

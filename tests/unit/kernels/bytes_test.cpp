@@ -188,7 +188,8 @@ TEST_CASE("convolutions of bytes give exact sums, and round them by their table"
     Rounded wanted(2, count / 2);
     for (int64_t at = 0; at < count; ++at) {
       const auto row = [&](int index) { return table.data()[index * filters + at % filters]; };
-      const auto sum = static_cast<float>(sums.emplace_back(problem.sum(at / filters, at % filters)));
+      const auto sum =
+          static_cast<float>(sums.emplace_back(problem.sum(at / filters, at % filters)));
       const float steps = sum * row(ByteTable::kScale) + row(ByteTable::kShift);
       const float more = adds ? static_cast<float>(other.data()[at]) * row(ByteTable::kWeight) : 0;
       wanted.add(std::rint(steps + more), row(ByteTable::kLow), row(ByteTable::kHigh));
@@ -205,8 +206,13 @@ TEST_CASE("convolutions of bytes give exact sums, and round them by their table"
 
       const Fenced<uint8_t> bytes(count);
       std::vector<int64_t> losses(2, -1);
-      arguments.rounded = {2,           problem.pixels, filters, table.data(),
-                           bytes.data(), losses.data(),  adds ? other.data() : nullptr};
+      arguments.rounded = {2,
+                           problem.pixels,
+                           filters,
+                           table.data(),
+                           bytes.data(),
+                           losses.data(),
+                           adds ? other.data() : nullptr};
       kernel(workers.get(), arguments);
       REQUIRE(std::equal(wanted.bytes.begin(), wanted.bytes.end(), bytes.data()));
       REQUIRE(losses == wanted.losses);
@@ -257,8 +263,8 @@ TEST_CASE("fitting to bytes spans each image's own range") {
   std::fill_n(source.data() + kEach, kEach, 0);
   const Fenced<uint8_t> bytes(3 * kEach);
   const Fenced<float> ranges(6);
-  fit_to_bytes(FakeWorkers(5, 0).get(), {3, kPixels, kChannels, source.data(), factors.data(),
-                                         bytes.data(), ranges.data()});
+  fit_to_bytes(FakeWorkers(5, 0).get(),
+               {3, kPixels, kChannels, source.data(), factors.data(), bytes.data(), ranges.data()});
   for (int64_t at = 0; at < 3 * kEach; ++at) {
     const double step = ranges[at / kEach * 2];
     const double restored = (bytes.data()[at] - ranges[at / kEach * 2 + 1]) * step;

@@ -20,7 +20,8 @@ int64_t pixels_of(const ConvolutionArguments& a) {
 template <class Term>
 double sum_taps(const ConvolutionArguments& a, int64_t pixel, Term term) {
   double total = 0;
-  for_each_tap(a, pixel, [&](int64_t tap, int64_t from) { total += from < 0 ? 0 : term(tap, from); });
+  for_each_tap(a, pixel,
+               [&](int64_t tap, int64_t from) { total += from < 0 ? 0 : term(tap, from); });
   return total;
 }
 

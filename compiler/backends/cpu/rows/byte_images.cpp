@@ -26,7 +26,7 @@ Claim byte_conditions(const Problem& problem) {
     return Claim::no(kIsDepthwise ? "it takes one filter for each channel"
                                   : "it takes groups that fill whole panels");
   }
-  if (kHasShortSums && !problem.operation.as<prim::ByteConvolution>()->has_small_pairs) {
+  if (kHasShortSums && !problem.operation.as<prim::ByteConvolution>()->has_small_sums) {
     return Claim::no("its sums of 16 bits need weights that symtrace has rounded");
   }
   return kHasHalfVectors && problem.tuning.target.features.contains(Feature::Avx512)
