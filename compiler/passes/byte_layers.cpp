@@ -89,7 +89,7 @@ Tensor ByteLayer::largest_sums() const {
       pad(reshape(words_, {filters, runs_, length}), 2, 0, twos * 2 * rt::kBytesInWord - length);
   const Tensor fours = reshape(padded, {filters, runs_ * twos, 2, 2, 2});
   const Tensor either_way = (sum(abs(fours), {2, 4}) + abs(sum(fours, {2, 4}))) / 2;
-  return flatten(reduce(either_way, Combiner::Max, {1, 2, 3, 4}));
+  return reshape(reduce(either_way, Combiner::Max, {1, 2, 3, 4}), {filters});
 }
 
 Tensor ByteLayer::sums(Tensor image, Tensor zero) const {

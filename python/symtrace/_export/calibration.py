@@ -35,7 +35,7 @@ def inputs_for(recipe: Recipe, flags: Flags) -> Inputs | None:
 
 
 def _by_name(program: Program, call: Call) -> dict[str, Any]:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for name, value in zip(program.inputs, call.arguments, strict=True):
         if name == call.left_out:
             continue

@@ -19,7 +19,8 @@ def _filtered(samples: Any, rate: int, formants: list[tuple[float, float]]) -> A
 
 def _vowel(random: Any, count: int, rate: int, pitch: float) -> Any:
     """It glides from one set of formants to another."""
-    contour = pitch * np.geomspace(*random.uniform(0.8, 1.25, 2), count)
+    first, last = random.uniform(0.8, 1.25, 2)
+    contour = pitch * np.geomspace(first, last, count)
     buzz = np.diff(np.floor(np.cumsum(contour / rate)), prepend=0) + random.normal(0, 0.01, count)
     start, end = (
         _filtered(
@@ -43,8 +44,9 @@ def _sound(random: Any, rate: int, pitch: float, is_vowel: bool) -> Any:
 
 def recording(seed: int, rate: int) -> Any:
     random = np.random.default_rng([seed, _SECONDS])
-    pitch, parts = random.uniform(90, 240), []
-    while sum(map(len, parts)) < _SECONDS * rate:
+    pitch = random.uniform(90, 240)
+    parts: list[Any] = []
+    while sum(len(part) for part in parts) < _SECONDS * rate:
         parts += [_sound(random, rate, pitch, is_vowel) for is_vowel in (False, True)]
         parts.append(np.zeros(int(rate * random.choice([0, 0, 0, 0, 0.05, 0.4]))))
     speech = np.concatenate(parts)[: _SECONDS * rate]

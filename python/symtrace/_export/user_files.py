@@ -170,7 +170,7 @@ def _pieces(files: list[Path], settings: dict[str, Any]) -> Iterator[Any]:
         samples = read_audio(file, settings)
         if len(samples) < rate // 10:
             raise Error(f"--calibrate: the recording '{file}' is shorter than 0.1 s")
-        pieces = np.array_split(samples, -(-len(samples) // longest))
+        pieces = np.array_split(samples, int(-(-len(samples) // longest)))
         yield from (piece.copy() for piece in pieces[:: -(-len(pieces) // share)])
 
 

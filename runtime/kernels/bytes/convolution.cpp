@@ -96,6 +96,7 @@ template <class Step, int kRows, int kPanels>
         asm volatile("" : "+r"(at));  // or each row would get a counter of its own
       };
       if constexpr (Step::kTakesTwo) {
+        // NOLINTNEXTLINE(bugprone-infinite-loop): `advance` moves it
         for (; at < -kBytesInWord; advance(2)) {
           multiply_two_words<Step>(sums, image_of, weights_of);
         }
