@@ -29,8 +29,10 @@ void by_element(Transposition<Bits> block, int64_t rows, int64_t columns) {
   }
 }
 
+/// As a call it would get its block through memory, and wait there for all the stores before.
 template <class Bits, class Count>
-[[gnu::flatten]] void square(Transposition<Bits> block, Count rows, Count columns) {
+[[gnu::always_inline, gnu::flatten]] inline void square(Transposition<Bits> block, Count rows,
+                                                        Count columns) {
   Words lines[kLanes];
 #pragma GCC unroll 16
   for (int row = 0; row < kLanes; ++row) {

@@ -104,7 +104,15 @@ class SourceLines {
     for (Floats& total : totals) {
       total = start<kHow>();
     }
-    for (const Tap* line = lines_; line < lines_ + count_; ++line) {
+    const Tap* line = lines_;
+    if (kHow == Combiner::Max && count_ > 0) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        totals[v] = load(a_.image + line->position + first + v * kLanes, lanes);
+      }
+      ++line;
+    }
+    for (; line < lines_ + count_; ++line) {
       const float* from = a_.image + line->position + first;
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
@@ -130,13 +138,14 @@ class ColumnTaps {
   ColumnTaps(const ResampleArguments& a, Range columns, void* memory)
       : taps_(a.axes[2].taps),
         vectors_(ceil_div(columns.count, kLanes)),
+        last_(larger(columns.count - kLanes, 0)),
         lanes_(static_cast<int32_t*>(memory)),
         weights_(reinterpret_cast<float*>(lanes_ + vectors_ * taps_ * kLanes)),
         elements_(reinterpret_cast<int64_t*>(weights_ + vectors_ * taps_ * kLanes)),
         windows_(reinterpret_cast<Window*>(elements_ + vectors_ * taps_ * kLanes)) {
     const int64_t length = a.axes[2].extent * a.inner;
     for (int64_t vector = 0; vector < vectors_; ++vector) {
-      const int64_t first = columns.first + vector * kLanes;
+      const int64_t first = columns.first + smaller(vector * kLanes, last_);
       const int64_t count = smaller(kLanes, columns.first + columns.count - first);
       for (int64_t tap = 0; tap < taps_; ++tap) {
         describe(a, {first, count}, tap, vector * taps_ + tap, length);
@@ -155,7 +164,8 @@ class ColumnTaps {
                                 const float* const (&lines)[kLines]) const {
     const ColumnTaps table = *this;  // which the stores cannot change
     int64_t index = 0;
-    for (int64_t column = 0; column < table.vectors_ * kLanes; column += kLanes) {
+    for (int64_t vector = 0; vector < table.vectors_; ++vector) {
+      const int64_t column = smaller(vector * kLanes, table.last_);
       Floats totals[kLines];
       const auto for_each_line = [&](const auto& visit) {
 #pragma GCC unroll 4
@@ -174,6 +184,15 @@ class ColumnTaps {
           continue;
         }
         const Vector<int32_t> lanes = load(table.lanes_ + index * kLanes);
+        if (window.way == Way::Even) {
+          for_each_line([&](Floats& total, int line) {
+            const float* near = lines[line] + window.first;
+            const auto even = [](int lane) { return 2 * lane + (2 * lane < kLanes ? 0 : 1); };
+            const Floats next = shuffle(load(near), load(near + kLanes - 1), even);
+            total = combined<kHow>(total, next, weights);
+          });
+          continue;
+        }
         for_each_line([&](Floats& total, int line) {
           const float* near = lines[line] + window.first;
           const Floats next =
@@ -191,7 +210,7 @@ class ColumnTaps {
   }
 
  private:
-  enum class Way : uint8_t { InOrder, Near, Far };
+  enum class Way : uint8_t { InOrder, Even, Near, Far };
   struct Window {
     int64_t first;
     Way way;
@@ -203,6 +222,7 @@ class ColumnTaps {
     int64_t low = length;
     int64_t high = 0;
     bool is_in_order = true;
+    bool is_even = true;
     int64_t place = a.inner == 1 ? columns.first : columns.first / a.inner;
     int64_t within = columns.first - place * a.inner;
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -212,6 +232,7 @@ class ColumnTaps {
       low = elements[lane] < 0 ? low : smaller(low, elements[lane]);
       high = larger(high, elements[lane] + 1);
       is_in_order = is_in_order && elements[0] >= 0 && elements[lane] == elements[0] + lane;
+      is_even = is_even && elements[0] >= 0 && elements[lane] == elements[0] + 2 * lane;
       if (++within == a.inner) {
         within = 0;
         ++place;
@@ -221,8 +242,9 @@ class ColumnTaps {
     end_ = larger(end_, high);
     // Two vectors from there on lie within the line, if it is as long as that.
     low = larger(smaller(low, length - 2 * kLanes), 0);
-    windows_[index] = is_in_order ? Window{elements[0], Way::InOrder}
-                                  : Window{low, high - low <= 2 * kLanes ? Way::Near : Way::Far};
+    windows_[index] = is_in_order || is_even
+                          ? Window{elements[0], is_even ? Way::Even : Way::InOrder}
+                          : Window{low, high - low <= 2 * kLanes ? Way::Near : Way::Far};
     for (int lane = 0; lane < kLanes; ++lane) {
       lanes_[index * kLanes + lane] =
           elements[lane] < 0 ? -1 : static_cast<int32_t>(smaller(elements[lane] - low, 2 * kLanes));
@@ -232,6 +254,7 @@ class ColumnTaps {
 
   int64_t taps_;
   int64_t vectors_;
+  int64_t last_;    // that vector overlaps the one before, since a masked store is slow on AMD
   int32_t* lanes_;  // within the window, and negative if left out
   float* weights_;
   int64_t* elements_;
