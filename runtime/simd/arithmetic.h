@@ -70,11 +70,22 @@ V abs(V a) {
   }
 }
 
+/// x86 cannot multiply bytes, and g++ would take the vector apart.
+template <IntegerVector V>
+V multiply(V a, V b) requires(sizeof(LaneOf<V>) == 1) {
+  return truncate_lanes<LaneOf<V>>(extend_lanes(a) * extend_lanes(b));
+}
+
 /// From float or double to int32_t or int64_t. What does not fit gives the least integer.
 template <class Integer, Vectorial V>
 Vector<Integer> whole_part(V a) {
   constexpr Integer kLeast = std::numeric_limits<Integer>::min();
   if constexpr (sizeof(Integer) == 8 && std::is_same_v<V, Floats>) {
+#if !defined(SYMTRACE_AVX512)  // nothing else on x86 converts a vector to 64 bits
+    if (!any(~less(abs(a), splat(0x1p31F)))) {
+      return to_halves<Integer>(__builtin_convertvector(a, Vector<int32_t>));
+    }
+#endif
     return whole_part<Integer>(to_halves<double>(a));
   } else {
     const V least = splat(static_cast<LaneOf<V>>(kLeast));
