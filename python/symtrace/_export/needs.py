@@ -72,7 +72,8 @@ def seconds(weights: Weights, flags: Flags, writes_text: bool) -> dict[str, floa
         plan |= {"compiling exactly": 6 + 3 * billions, "checking exactly": checking}
     if flags.calibrates and writes_text:
         plan["sampling"] = 3 + 40 * billions
-    plan["compiling"] = 6 + (200 if flags.calibrates else 5) * billions
+    calibrating = 200 if flags.weights == "int8" else 550  # fewer bits are measured and chosen
+    plan["compiling"] = 6 + (calibrating if flags.calibrates else 5) * billions
     return plan | {"checking": checking}
 
 
