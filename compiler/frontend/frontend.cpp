@@ -23,7 +23,7 @@ std::string_view identify(std::string_view bytes) {
       {"version https://git-lfs", "a Git LFS pointer; fetch the real file with 'git lfs pull'"},
       {"\x80\x02", "a Python pickle, as older versions of torch.save write"},
       {"\x80\x04", "a Python pickle"},
-      {"\x93NUMPY", "a NumPy array"},
+      {"\x93NUMPY", "a NumPy array; each file of inputs needs a --calibrate of its own"},
       {"symtrace weights", "the weights of a compiled library; --load-weights rebuilds them"},
       {"GGUF", "a GGUF file"},
       {"\x1f\x8b", "a gzip file; unpack it first"},

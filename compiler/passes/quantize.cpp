@@ -210,12 +210,30 @@ class Quantizer {
                        rounds() ? rounded : name_of(trace_.type(layer.operands[1]).dtype));
   }
 
+  /// Whether its weights have shorter tails than a bell curve, as uniform ones do.
+  bool has_flat_weights(const Operation& product) const {
+    constexpr double kMostKurtosis = 2.4;
+    const std::vector<float> weights = context_.calibration->constant(trace_, product.operands[1]);
+    double squares = 0;
+    double fourths = 0;
+    for (const double weight : weights) {
+      squares += weight * weight;
+      fourths += weight * weight * weight * weight;
+    }
+    return fourths * static_cast<double>(weights.size()) < kMostKurtosis * squares * squares;
+  }
+
   /// Error feedback gains by a rotation at any width, since it can then make up for the errors of
-  /// a strong input within its own group.
-  LayerToFit request_for(const Operation& layer, int64_t depth) const {
+  /// a strong input within its own group. But flat weights would lose more by their new tails.
+  bool fits_rotated() const {
+    const auto is_flat = [&](const auto& each) { return has_flat_weights(*each.first); };
+    return rounds() && (asked_bits() == 8 || !std::ranges::all_of(products_, is_flat));
+  }
+
+  LayerToFit request_for(const Operation& layer, int64_t depth, bool rotates) const {
     const auto in_bits = [&](int bits) {
       return prim::PackQuantized{bits, bits == 8 ? group_of_bytes(depth) : int{rt::Run::kLength},
-                                 rounds()};
+                                 rotates};
     };
     LayerToFit request{.product = &layer,
                        .asked = in_bits(asked_bits()),
@@ -234,10 +252,11 @@ class Quantizer {
   void calibrate(Trace& trace) {
     std::vector<LayerToFit> requests;
     std::vector<size_t> remarks;
+    const bool rotates = fits_rotated();
     for (const auto& [layer, remark] : products_) {
       if (const int64_t depth = *trace.type(layer->operands[1]).shape[0].constant();
           depth % rt::Run::kLength == 0) {
-        requests.push_back(request_for(*layer, depth));
+        requests.push_back(request_for(*layer, depth, rotates));
         remarks.push_back(remark);
       } else {
         context_.remarks[remark].text += "; not calibrated, since its depth is no multiple of 32";
@@ -357,8 +376,10 @@ class Quantizer {
   }
 
   bool is_for_bytes(const Operation& layer) const {
+    // An image in bytes cannot hold a NaN, so one would spread to all its pixels.
     return layer.is<prim::Convolution>() && context_.calibration != nullptr && rounds() &&
-           asked_bits() == 8 && trace_.type(layer.operands[1]).dtype == DType::F32;
+           !precision_.is_strict && asked_bits() == 8 &&
+           trace_.type(layer.operands[1]).dtype == DType::F32;
   }
 
   bool is_slower_narrow(const Operation& layer) const {

@@ -77,6 +77,14 @@ def test_a_value_that_is_no_number_spoils_its_own_image_alone(built, value):
     assert relative_error(result[1], model(x)[1]) < 2 * MOST_ERROR
 
 
+def test_strict_math_keeps_a_nan_where_pytorch_has_it(tmp_path):
+    model, x = Wide(32, 32, 1).requires_grad_(False), randn(1, 32, 20, 20)
+    source = export(tmp_path, model, (x,))
+    compiled = compile_file(source, *calibrating(tmp_path, x), "--strict-math")
+    x[0, 3, 5, 5] = torch.nan
+    assert torch.equal(compiled(x).isnan(), model(x).isnan())
+
+
 def test_the_printed_trace_says_that_it_lacks_the_ranges(built, tmp_path):
     symtracec(built[1], *built[2], "--emit=trace", "-o", trace := tmp_path / "lowered.trace")
     assert "--calibrate made this weight" in refusal(2, trace, "-o", tmp_path / "a.so")

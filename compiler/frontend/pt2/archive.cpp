@@ -57,7 +57,7 @@ std::string_view identify(const std::vector<std::string>& names) {
        "an AOTInductor package; give symtracec the export that it was made from"},
       {"constants.pkl", "a TorchScript file whose entries have been moved; use the original"},
       {"data.pkl", "a checkpoint from torch.save, which holds weights but no exported program"},
-      {".npy", "a NumPy archive"}};
+      {".npy", "a NumPy archive; each file of inputs needs a --calibrate of its own"}};
   for (const auto& [part, what] : kTelltales) {
     for (const std::string& name : names) {
       if (name.find(part) != std::string::npos) {
