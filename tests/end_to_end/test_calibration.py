@@ -91,14 +91,14 @@ def test_inputs_unlike_those_of_calibration_lose_little_more_than_without_it(blo
     assert relative_error(few(x), model(x)) < 1.3 * relative_error(plain(x), model(x))
 
 
-def test_uniform_weights_gain_too_and_blank_inputs_do_no_harm(tmp_path):
+def test_with_nothing_to_learn_uniform_weights_keep_their_error(tmp_path):
+    """Independent inputs leave no error that other weights could make up for."""
     model, x = Block().requires_grad_(False), randn(200, WIDTH)
     source = export(tmp_path, model, (x,), ROWS)
     plain = relative_error(compile_file(source, *INT4)(x), model(x))
-    fitted = compile_file(source, *INT4, *calls(tmp_path, randn(2000, WIDTH)))
-    assert relative_error(fitted(x), model(x)) < 0.95 * plain
-    blank = compile_file(source, *INT4, *calls(tmp_path, torch.zeros(50, WIDTH)))
-    assert relative_error(blank(x), model(x)) == pytest.approx(plain, rel=0.05)
+    for seen in (randn(2000, WIDTH), torch.zeros(50, WIDTH)):
+        fitted = compile_file(source, *INT4, *calls(tmp_path, seen))
+        assert relative_error(fitted(x), model(x)) == pytest.approx(plain, rel=0.05)
 
 
 def test_the_same_inputs_give_the_same_bytes_on_any_number_of_cores(block, tmp_path):
