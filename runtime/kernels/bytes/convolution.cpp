@@ -95,8 +95,8 @@ template <class Step, int kRows, int kPanels>
         at += words * kBytesInWord;
         asm volatile("" : "+r"(at));  // or each row would get a counter of its own
       };
+      // NOLINTBEGIN(bugprone-infinite-loop): `advance` moves `at`
       if constexpr (Step::kTakesTwo) {
-        // NOLINTNEXTLINE(bugprone-infinite-loop): `advance` moves it
         for (; at < -kBytesInWord; advance(2)) {
           multiply_two_words<Step>(sums, image_of, weights_of);
         }
@@ -110,6 +110,7 @@ template <class Step, int kRows, int kPanels>
           advance(1);
         } while (at < 0);
       }
+      // NOLINTEND(bugprone-infinite-loop)
       starts += kBytePatches;
     } while (--runs > 0);
 
