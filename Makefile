@@ -5,7 +5,7 @@ PYTHON := $(ENV)/bin/python
 ACTIVATE := . $(BUILD)/activate &&
 TOOLS := symtracec symtrace-run symtrace_static
 
-.PHONY: all demo dev test sweep pretrained ship fuzz package wheel bench lint format clean packages
+.PHONY: all demo dev test sweep pretrained census ship fuzz package wheel bench lint format clean packages
 .NOTPARALLEL:
 
 all: packages
@@ -36,6 +36,11 @@ sweep: dev
 	scripts/install_packages.sh libminizip-dev # for the build of the first release
 	$(BUILD)/tests/test_runtime "[long]"
 	$(ACTIVATE) python -m pytest -n auto -m "not ship and not hub" -k "slow or random_programs" --programs 5000
+
+# `symtrace export` on a tiny random model of every architecture that transformers has for our tasks.
+census: dev
+	rm -rf $(BUILD)/census
+	$(ACTIVATE) PYTHONPATH="tests:$$PYTHONPATH" python -m bench.census --folder $(BUILD)/census
 
 # `symtrace export` on pretrained models of every task, against their originals. It downloads them.
 pretrained: dev

@@ -135,7 +135,7 @@ class SignalHandlers {
 };
 
 /// From those of symtrace_task_options that are given, whose types Python has checked.
-symtrace_task_options options_of(const nb::dict& given) {
+symtrace_task_options options_of(const nb::dict& given, std::vector<symtrace_text>& labels) {
   symtrace_task_options options{.struct_size = sizeof options};
   for (const auto [key, value] : given) {
     const std::string_view name = text_of(key).data;
@@ -158,6 +158,22 @@ symtrace_task_options options_of(const nb::dict& given) {
       options.threshold = threshold != 0 ? threshold : SYMTRACE_ZERO;
     } else if (name == "timeout") {
       options.timeout = nb::cast<double>(value);
+    } else if (name == "labels") {
+      for (const nb::handle label : value) {
+        labels.push_back(text_of(label));
+      }
+      options.labels = labels.data();
+      options.label_count = labels.size();
+    } else if (name == "hypothesis_template") {
+      options.hypothesis_template = text_of(value);
+    } else if (name == "multi_label") {
+      options.multi_label = nb::cast<bool>(value);
+    } else if (name == "group") {
+      options.group = nb::cast<int32_t>(value);
+    } else if (name == "stride" || name == "max_answer_tokens") {
+      const int64_t count = PyNumber_AsSsize_t(value.ptr(), nullptr);
+      (name == "stride" ? options.stride : options.max_answer_tokens) =
+          count != 0 ? count : SYMTRACE_ZERO;
     } else {
       throw nb::key_error(name.data());
     }
@@ -168,7 +184,8 @@ symtrace_task_options options_of(const nb::dict& given) {
 /// Calls `function(options, &results)` without the GIL. Ctrl-C stops it.
 template <class Function>
 Results call(size_t count, const nb::dict& given, const Function& function) {
-  symtrace_task_options options = options_of(given);
+  std::vector<symtrace_text> labels;
+  symtrace_task_options options = options_of(given, labels);
   for (;;) {
     // A handler that the program set may return. It stops one input, which is then begun again, but
     // for a list it waits until the batch is done.
@@ -311,6 +328,8 @@ void bind_encoders(nb::module_& module) {
       .def("tokens_read", on_pairs<symtrace_tokens_read>)
       .def("encode_images", on_images<symtrace_encode_images>)
       .def("classify_images", on_images<symtrace_classify_images>)
+      .def("answer", on_pairs<symtrace_answer>)
+      .def("map_images", on_images<symtrace_map_images>)
       .def("spell_recordings", spell_recordings)
       .def("tokenize_texts", tokenize)
       .def("detokenize", detokenize)

@@ -44,6 +44,18 @@ class Arguments {
   symtrace_generate_options options{.struct_size = sizeof options};
 
  private:
+  struct Pictured {
+    symtrace_prompt words;
+    std::vector<symtrace_image> images;
+    symtrace_pictured whole;
+  };
+
+  static symtrace_image image_of(nb::handle data) {
+    const auto pixels = nb::cast<ImageArray>(data, false);
+    return {pixels.data(), static_cast<int32_t>(pixels.shape(1)),
+            static_cast<int32_t>(pixels.shape(0))};
+  }
+
   symtrace_prompt prompt_of(std::string_view kind, nb::handle data) {
     if (kind == "tokens") {
       const auto tokens = nb::cast<TokenArray>(data, false);
@@ -55,10 +67,16 @@ class Arguments {
           symtrace_recording{samples.data(), samples.size(), nb::cast<int32_t>(given_["rate"])}));
     }
     if (kind == "image") {
-      const auto pixels = nb::cast<ImageArray>(data, false);
-      return symtrace_image_prompt(
-          &images_.emplace_back(symtrace_image{pixels.data(), static_cast<int32_t>(pixels.shape(1)),
-                                               static_cast<int32_t>(pixels.shape(0))}));
+      return symtrace_image_prompt(&images_.emplace_back(image_of(data)));
+    }
+    if (kind == "pictured") {  // a prompt, and its images
+      Pictured& own = pictured_.emplace_back();
+      own.words = prompt_of(nb::cast<std::string_view>(data[0][0]), data[0][1]);
+      for (const nb::handle image : data[1]) {
+        own.images.push_back(image_of(image));
+      }
+      own.whole = {&own.words, own.images.data(), own.images.size()};
+      return symtrace_pictured_prompt(&own.whole);
     }
     const symtrace_text text = text_of(data);
     symtrace_prompt prompt = symtrace_prompt_of(
@@ -135,14 +153,22 @@ class Arguments {
     if (const nb::object prompt = find("prompt"); prompt.is_valid()) {
       options.speech_prompt = text_of(prompt);
     }
-    if (const nb::object language = find("language"); language.is_valid()) {
-      options.language = text_of(language).data;
+    for (const auto& [name, field] : {std::pair("language", &options.language),
+                                      {"source_language", &options.source_language},
+                                      {"target_language", &options.target_language}}) {
+      if (const nb::object code = find(name); code.is_valid()) {
+        *field = text_of(code).data;
+      }
+    }
+    if (const nb::object adapter = find("adapter"); adapter.is_valid()) {
+      options.adapter = nb::cast<nb::bytes>(adapter).c_str();
     }
   }
 
   const nb::dict& given_;
   std::deque<symtrace_recording> recordings_;
   std::deque<symtrace_image> images_;
+  std::deque<Pictured> pictured_;
   std::vector<symtrace_text> stops_;
   std::vector<symtrace_token_bias> biases_;
 };

@@ -143,8 +143,8 @@ const Flag kFlags[] = {
      [](auto& flags, auto& value) { flags.writing.stop.push_back(value.text()); }},
     {"temperature", "X", kWriting, "0 is greedy; the default is the model's own",
      set_real<&Writing::temperature>},
-    {"top-k", "N", kWriting | kLabels, "sample among so many tokens, or print so many labels (5)",
-     set_count<&Writing::top_k, 0>},
+    {"top-k", "N", kWriting | kLabels | kAnswers,
+     "sample among so many tokens, or print so many labels (5)", set_count<&Writing::top_k, 0>},
     {"top-p", "X", kWriting, "sample among the best tokens that have this much probability",
      set_real<&Writing::top_p>},
     {"min-p", "X", kWriting, "sample among the tokens with this share of the best's probability",
@@ -178,6 +178,25 @@ const Flag kFlags[] = {
      set_count<&Writing::logprobs, 0>},
     {"prompt-name", "NAME", kEmbedding, "one of an embedding model's prompts, such as query",
      [](auto& flags, auto& value) { flags.reading.prompt_name = value.text(); }},
+    {"label", "TEXT", kTextClasses,
+     "a class of your own, for a model of entailment; may be repeated",
+     [](auto& flags, auto& value) { flags.reading.labels.push_back(value.text()); }},
+    {"hypothesis-template", "TEXT", kTextClasses, "the sentence in which a label replaces {}",
+     [](auto& flags, auto& value) { flags.reading.hypothesis_template = value.text(); }},
+    {"multi-label", "", kTextClasses, "judge each label alone",
+     [](auto& flags, auto&) { flags.reading.multi_label = true; }},
+    {"group", "", kTokenClasses, "print entities and not tokens, for a text of any length",
+     [](auto& flags, auto&) { flags.reading.group = SYMTRACE_GROUP_FIRST; }},
+    {"stride", "N", kTokenClasses | kAnswers, "the tokens that two windows of a long text share",
+     [](auto& flags, auto& value) { flags.reading.stride = value.count(0); }},
+    {"max-answer-tokens", "N", kAnswers, "the default is 15",
+     [](auto& flags, auto& value) { flags.reading.max_answer_tokens = value.count(1); }},
+    {"adapter", "FOLDER", kContinuing, "a PEFT LoRA, for a model that was exported with --adapters",
+     [](auto& flags, auto& value) { flags.writing.adapter = value.word; }},
+    {"source-language", "CODE", kTransducing, "the language to translate from, such as eng_Latn",
+     set_text<&Writing::source_language>},
+    {"target-language", "CODE", kTransducing, "the language to translate to",
+     set_text<&Writing::target_language>},
     {"batch-size", "N", kEveryTask, "the most inputs in one call of the library",
      [](auto& flags, auto& value) {
        flags.reading.batch_size = flags.writing.batch_size = value.count(1);
@@ -193,6 +212,7 @@ const Flag kFlags[] = {
     {"json-schema", "FILE", kContinuing | kNeedsPython},
     {"tools", "FILE", kContinuing | kNeedsChat | kNeedsPython},
     {"variable", "NAME=JSON", kContinuing | kNeedsChat | kNeedsPython},
+    {"image", "FILE", kContinuing | kNeedsChat | kNeedsPython},
     {"threshold", "X", kDetection},
     {"language", "CODE", kTransducing, "", set_text<&Writing::language>},
     {"prompt", "TEXT", kTransducing, "", set_text<&Writing::speech_prompt>},
@@ -313,7 +333,7 @@ std::string folder_help() {
       R"(Runs a folder that symtrace export wrote, as symtrace run does, with no Python.
 Usage: symtrace-run FOLDER [TEXT...] [FLAGS]
 
-With no text it reads the lines of standard input. For reranking, the query comes first.
+With no text it reads the lines of standard input. A query or a question comes first.
 
 )";
   for (const Flag& flag : kFlags) {

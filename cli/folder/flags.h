@@ -14,10 +14,13 @@ enum Use : unsigned {
   kContinuing = 8,
   kTransducing = 16,
   kOtherTasks = 32,
+  kTextClasses = 64,
+  kTokenClasses = 128,
+  kAnswers = 256,
   kWriting = kContinuing | kTransducing,
-  kEveryTask = 63,
-  kNeedsChat = 64,
-  kNeedsPython = 128,
+  kEveryTask = 511,
+  kNeedsChat = 512,
+  kNeedsPython = 1024,
 };
 
 struct GivenFlag {

@@ -82,6 +82,16 @@ std::string tokens_as_json(std::span<const Label> labels, std::string_view text)
   });
 }
 
+std::string answer_as_json(const Label& answer) {
+  return fmt::format(R"({{"text": {}, "start": {}, "end": {}, "probability": {}}})",
+                     text_as_json(answer.name), answer.start_character, answer.end_character,
+                     number(answer.probability));
+}
+
+std::string answers_as_json(std::span<const Label> answers) {
+  return list(answers, answer_as_json);
+}
+
 std::string completion_as_json(const Completion& made, bool has_logprobs) {
   constexpr const char* kReasons[] = {"", "end", "stop", "length"};
   return fmt::format(

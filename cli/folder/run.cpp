@@ -34,24 +34,24 @@ void warn_once_of_each(std::span<const std::string> messages) {
   }
 }
 
-Use use_of(std::string_view task) {
-  const std::map<std::string_view, Use> uses = {{"embedding", kEmbedding},
-                                                {"text-classification", kLabels},
-                                                {"masked-words", kLabels},
-                                                {"generation", kContinuing},
-                                                {"encoder-decoder", kTransducing}};
+unsigned use_of(std::string_view task) {
+  const std::map<std::string_view, unsigned> uses = {
+      {"embedding", kEmbedding},        {"text-classification", kLabels | kTextClasses},
+      {"masked-words", kLabels},        {"token-classification", kTokenClasses},
+      {"question-answering", kAnswers}, {"generation", kContinuing},
+      {"image-chat", kContinuing},      {"encoder-decoder", kTransducing}};
   return uses.contains(task) ? uses.at(task) : kOtherTasks;
 }
 
 /// Before the weights are read.
 void refuse_what_cannot_run(const FolderFlags& flags, const nlohmann::json& description) {
+  const std::string task = description.at("task");
   for (const auto& [part, files] : {std::pair("image", "images"), {"audio", "sound"}}) {
-    if (description.contains(part) && !description[part].is_null()) {
+    if (description.contains(part) && !description[part].is_null() && task != "image-chat") {
       throw BadInput("this model reads {}, and decoding those files needs Python; {}", files,
                      kUsePython);
     }
   }
-  const std::string task = description.at("task");
   for (const auto& [name, uses] : flags.given) {
     if ((uses & use_of(task)) == 0) {
       throw BadInput("--{} does not apply to a model for {}", name, task);
@@ -63,7 +63,7 @@ void refuse_what_cannot_run(const FolderFlags& flags, const nlohmann::json& desc
       throw BadInput("--{} needs Python; {}", name, kUsePython);
     }
   }
-  if (use_of(task) == kLabels && flags.writing.top_k == 0) {
+  if ((use_of(task) & (kLabels | kAnswers)) != 0 && flags.writing.top_k == 0) {
     throw BadInput("--top-k: got '0', expected an int of at least 1");
   }
 }
@@ -86,6 +86,8 @@ class Command {
       rank();
     } else if (model_.method() == "encode") {
       encode();
+    } else if (model_.method() == "answer") {
+      answer();
     } else {
       classify();
     }
@@ -110,9 +112,23 @@ class Command {
     }
   }
 
+  void answer() const {
+    if (flags_.inputs.empty()) {
+      throw BadInput("give the question, and then the contexts");
+    }
+    TaskOptions options = flags_.reading;
+    options.top_k = flags_.writing.top_k.value_or(0);
+    const std::vector contexts = given_or_piped(std::span(flags_.inputs).subspan(1));
+    const std::vector questions(contexts.size(), flags_.inputs.front());
+    for (const Reading& reading : model_.answer_all(questions, contexts, options)) {
+      print_line(options.top_k != 0 ? answers_as_json(reading.labels)
+                                    : answer_as_json(reading.labels[0]));
+    }
+  }
+
   void classify() const {
     TaskOptions options = flags_.reading;
-    const bool labels_tokens = use_of(model_.task()) != kLabels;
+    const bool labels_tokens = (use_of(model_.task()) & kLabels) == 0;
     options.top_k = labels_tokens ? 0 : flags_.writing.top_k.value_or(kUsualLabels);
     const std::vector texts = given_or_piped(flags_.inputs);
     const std::vector readings = model_.classify(texts, options);

@@ -173,6 +173,32 @@ class OperationRunner {
     return result;
   }
 
+  Result rule(const prim::Recurrence& recurrence) {
+    make_dense(0, in_.size());
+    const Sizes& states = in_[0].shape;
+    const Buffer result = Buffer::make(dtype_, shape_);
+    numerics_.kernels().recurrence(
+        numerics_.workers(4 * rt::kMostStateColumns * states[2]),
+        {.rows = in_[3].shape[0],
+         .sequences = in_[1].shape[0],
+         .slots = states[0],
+         .heads = states[1],
+         .groups = in_[3].shape[1],
+         .depth = states[2],
+         .width = states[3],
+         .states = in_[0].elements<float>(),
+         .sources = in_[1].elements<int64_t>(),
+         .starts = in_[2].elements<int64_t>(),
+         .queries = in_[3].elements<float>(),
+         .keys = in_[4].elements<float>(),
+         .values = in_[5].elements<float>(),
+         .decays = in_[6].elements<float>(),
+         .rates = recurrence.has_rates ? in_[7].elements<float>() : nullptr,
+         .strengths = recurrence.corrects ? in_[7].elements<float>() : nullptr,
+         .result = result.elements<float>()});
+    return result;
+  }
+
   Result rule(const auto& /*other*/) {
     return operation_.is_composite() ? Result() : by_reference(Buffer::make(dtype_, shape_));
   }

@@ -76,6 +76,9 @@ void add_assertions(Registry& registry) {
   registry.add("item _local_scalar_dense", [](Invocation& call) { return item(call.tensor()); });
   registry.add("is_nonzero",
                [](Invocation& call) { return item(convert(call.tensor(), DType::B8)); });
+  registry.add("promote_types", [](Invocation& call) {
+    return promote(call.get<DType>("type1"), call.get<DType>("type2"));
+  });
   registry.add("_assert_tensor_metadata", assert_metadata);
   registry.add("_assert_scalar", [](Invocation& call) {
     call.ignore("assert_msg");  // it restates the condition, in the exporter's own symbols

@@ -189,8 +189,8 @@ void add_reductions(Registry& registry) {
                    return position_of_extreme(x, how, axes);
                  }));
   }
-  registry.add("any", truth_rule(Combiner::Max));
-  registry.add("all", truth_rule(Combiner::Min));
+  registry.add("any _is_any_true", truth_rule(Combiner::Max));
+  registry.add("all _is_all_true", truth_rule(Combiner::Min));
   registry.add("var", spread_rule(false, false));
   registry.add("std", spread_rule(true, false));
   registry.add("var_mean", spread_rule(false, true));

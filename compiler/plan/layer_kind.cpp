@@ -51,7 +51,10 @@ std::string_view kind_of(const Step& step) {
     case Pattern::Product:
     case Pattern::GroupedProduct:
     case Pattern::QuantizedProduct:
+    case Pattern::PickedProduct:
       return "product";
+    case Pattern::StoreRows:
+      return name_of(Pattern::Recurrence);
     case Pattern::Convolution:
     case Pattern::QuantizedConvolution:
     case Pattern::ByteConvolution:

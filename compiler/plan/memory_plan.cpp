@@ -121,7 +121,8 @@ void MemoryPlan::place_pages() {
     std::vector<Value> stores;
     Value value = storage_of(writeback.value);
     for (const Operation* store = trace_.producer(value);
-         store != nullptr && store->is<prim::StoreInPages>(); store = trace_.producer(value)) {
+         store != nullptr && store->is<prim::StoreInPages, prim::StoreRows>();
+         store = trace_.producer(value)) {
       const std::optional<Value> base = schedule_.steps.at(value).overwrites;
       if (!base || last_reader[storage_of(*base)] != store) {
         break;

@@ -188,6 +188,56 @@ RuleContext::Types ProductRules::rule(const prim::PagedAttention& attention) {
   return {{DType::F32, replaced(query, 2, attention.value_width)}};
 }
 
+RuleContext::Types ProductRules::rule(const prim::Recurrence& recurrence) {
+  const size_t count = recurrence.has_rates || recurrence.corrects ? 8 : 7;
+  operands(count, count);
+  insist(!(recurrence.has_rates && recurrence.corrects), "both rates and strengths");
+  insist(in_[0].rank() == 4 && in_[1].rank() == 1 && in_[3].rank() == 3, "a wrong rank");
+  const Shape& states = in_[0].shape;
+  const Expr sequences = in_[1].shape[0];
+  const Expr rows = in_[3].shape[0];
+  const Expr groups = at_least(1, in_[3].shape[1]);
+  at_least(1, states[0]);
+  require(equal(mod(states[1], groups), 0));
+  const TensorType keys{DType::F32, {rows, groups, states[2]}};
+  const TensorType values{DType::F32, {rows, states[1], states[3]}};
+  const TensorType each_head{DType::F32, {rows, states[1]}};
+  Types wanted = {{DType::F32, states},
+                  {DType::I64, {sequences}},
+                  {DType::I64, {sequences + 1}},
+                  keys,
+                  keys,
+                  values};
+  if (recurrence.has_rates) {
+    wanted.insert(wanted.end(), {values, {DType::F32, sublist(states, 1)}});
+  }
+  wanted.resize(count, each_head);
+  same_types(in_, wanted);
+  return {{DType::F32, {rows + sequences * states[2], states[1] * states[3]}}};
+}
+
+RuleContext::Types ProductRules::rule(const prim::StoreRows& /*store*/) {
+  operands(3, 3);
+  insist(in_[0].rank() > 0 && in_[2].rank() == 1, "a wrong rank");
+  const Shape& table = in_[0].shape;
+  const Expr count = in_[2].shape[0];
+  at_least(1, table[0]);
+  same_types(in_,
+             {{DType::F32, table}, {DType::F32, replaced(table, 0, count)}, {DType::I64, {count}}});
+  return {in_[0]};
+}
+
+RuleContext::Types ProductRules::rule(const prim::PickedMatMul& product) {
+  operands(4, 4);
+  insist(in_[0].rank() == 2 && in_[1].rank() == 1 && in_[3].rank() == 2, "a wrong rank");
+  const Expr sequences = at_least(1, in_[3].shape[0]);
+  same_types(in_, {{DType::F32, in_[0].shape},
+                   {DType::F32, in_[1].shape},
+                   {DType::I64, {sequences + 1}},
+                   {DType::I64, {sequences, 3}}});
+  return {{DType::F32, {in_[0].shape[0], at_least(0, product.columns)}}};
+}
+
 RuleContext::Types ProductRules::rule(const prim::Quantize& quantize) {
   const bool rounds = only_operand().dtype != DType::I8;
   insist(in_[0].rank() == 2 && in_[0].shape[1].is_static() &&

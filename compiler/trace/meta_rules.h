@@ -119,6 +119,9 @@ class ProductRules : public RuleContext {
   Types rule(const prim::RaggedAttention& ragged);
   Types rule(const prim::StoreInPages& store);
   Types rule(const prim::PagedAttention& attention);
+  Types rule(const prim::Recurrence& recurrence);
+  Types rule(const prim::StoreRows& store);
+  Types rule(const prim::PickedMatMul& product);
   Types rule(const prim::Quantize& quantize);
   Types rule(const prim::PackQuantized& pack);
   Types rule(const prim::Dequantize& lookup);

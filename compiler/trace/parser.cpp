@@ -174,7 +174,7 @@ class TraceParser {
       line_.expect(word);
     }
     if (const Expr version = expression();
-        version != 1 && version != 2 && version != 3 && version != kTraceVersion) {
+        version.constant().value_or(0) < 1 || *version.constant() > kTraceVersion) {
       throw InvalidTrace(
           "this is version {} of the format, and this symtracec reads versions 1 to {}",
           to_string(version), kTraceVersion);

@@ -292,6 +292,37 @@ struct PagedAttention {
   SYMTRACE_PRIMITIVE(PagedAttention, "paged_attention", bits, key_heads, value_width, scale, cap);
 };
 
+// In these, sequence s has the rows from starts[s] up to starts[s + 1], and all floats are f32.
+
+/// (states [slots, heads, depth, width], i64 sources [sequences], i64 starts, queries and keys
+/// [rows, groups, depth], values [rows, heads, width], decays[, rates or strengths]). A sequence
+/// begins with the state in its source slot, or with zeros if that is negative. Each row multiplies
+/// the state by exp(decay), adds key times value, and gives query times state. The result is
+/// [rows + sequences * depth, heads * width]: the rows, and then the elements of the last states.
+struct Recurrence {
+  /// Then a decay is decays [rows, heads, width] times rates [heads, depth, width], as in Mamba.
+  /// Otherwise they are [rows, heads].
+  bool has_rates = false;
+  /// The delta rule: a value first loses key times state, and is multiplied by its strength [rows,
+  /// heads].
+  bool corrects = false;
+  SYMTRACE_PRIMITIVE(Recurrence, "recurrence", has_rates, corrects);
+};
+
+/// (table [slots, ...], rows [count, ...], i64 targets [count]). The table, with each row at its
+/// slot. It changes where it lies, as a cache does in StoreInPages.
+struct StoreRows {
+  SYMTRACE_PRIMITIVE(StoreRows, "store_rows");
+};
+
+/// ([rows, depth], pool [size], i64 starts, i64 picks [sequences, 3]). Each sequence is multiplied
+/// by its own matrix of the pool, as runtime/common/picks.h says, which counts as padded with
+/// zeros.
+struct PickedMatMul {
+  Expr columns;
+  SYMTRACE_PRIMITIVE(PickedMatMul, "picked_matmul", columns);
+};
+
 // Composites. They stay whole if an executor claims them, and are decomposed if none does.
 
 /// [batch, spatial..., channels] with [kernel..., channels / groups, filters]. The result is
@@ -550,7 +581,9 @@ using Primitive =
                  // From version 3 on.
                  prim::StoreInPages, prim::PagedAttention,
                  // From version 4 on.
-                 prim::RoundToBytes, prim::FitToBytes, prim::ByteConvolution>;
+                 prim::RoundToBytes, prim::FitToBytes, prim::ByteConvolution,
+                 // From version 5 on.
+                 prim::Recurrence, prim::StoreRows, prim::PickedMatMul>;
 
 /// An attribute of a primitive, to read or to set.
 using Field =

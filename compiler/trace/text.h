@@ -7,7 +7,7 @@ namespace symtrace {
 
 inline constexpr std::string_view kTraceHeader = "symtrace trace";
 /// The one that is printed. Earlier ones are read too.
-inline constexpr int kTraceVersion = 4;
+inline constexpr int kTraceVersion = 5;
 
 std::string print_trace(const Trace& trace);
 

@@ -49,6 +49,9 @@ def _export_flags(parser: argparse.ArgumentParser) -> None:
         help="round each weight alone, which is quicker and loses more",
     )
     parser.add_argument(
+        "--adapters", action="store_true", help="let each call of a language model bring a LoRA"
+    )
+    parser.add_argument(
         "--keep-exports",
         action="store_true",
         help="leave the .pt2 files in the folder, for symtracec and symtrace verify",
@@ -82,7 +85,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs",
         nargs="*",
-        help="texts, or files of images or audio; for reranking, the query comes first. "
+        help="texts, or files of images or audio; a query or a question comes first. "
         "The default is the lines of standard input",
     )
     valued: list[tuple[str, Callable[[str], Any], str]] = [
@@ -108,15 +111,24 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         ("--seed", int, "makes sampling repeatable"),
         ("--language", str, "the code of the speech's language; the default is to detect it"),
         ("--prompt-name", str, "one of an embedding model's prompts, such as query"),
+        ("--hypothesis-template", str, "the sentence in which a label replaces {}"),
+        ("--stride", int, "the tokens that two windows of a long text share"),
+        ("--max-answer-tokens", int, "the default is 15"),
+        ("--adapter", str, "a PEFT LoRA, for a model that was exported with --adapters"),
+        ("--source-language", str, "the language to translate from, such as eng_Latn"),
+        ("--target-language", str, "the language to translate to"),
         ("--threshold", float, "the least probability of a detected object (0.5)"),
         ("--batch-size", int, "the most inputs in one call of the library"),
         ("--threads", int, "the default is one for each CPU"),
     ]
     for flag, kind, meaning in valued:
         parser.add_argument(flag, type=kind, help=meaning)
-    parser.add_argument(
-        "--stop", action="append", help="a string that ends the text; may be repeated"
-    )
+    for flag, name, meaning in [
+        ("--stop", "stop", "a string that ends the text"),
+        ("--label", "labels", "a class of your own, for a model of entailment or of image-text"),
+        ("--image", "images", "with --chat, a file to show with the first message"),
+    ]:
+        parser.add_argument(flag, dest=name, action="append", help=f"{meaning}; may be repeated")
     for flag, name, shown, meaning in [
         ("--logit-bias", "logit_bias", "TOKEN=BIAS", "is added to the score of a token id"),
         ("--variable", "variables", "NAME=JSON", "with --chat, a variable of the template"),
@@ -127,12 +139,16 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         ("--chat", "each text is a user's message; those of standard input are one conversation"),
         ("--details", "print JSON with the tokens, their counts and the reason for the end"),
         ("--no-drafts", "guess no tokens ahead; the text is the same"),
+        ("--multi-label", "judge each label alone"),
+        ("--group", "print entities and not tokens, for a text of any length"),
         ("--translate", "translate speech to English"),
         ("--timestamps", "print JSON with the start and end of each stretch of speech"),
         ("--no-timestamps", "does without the timestamps that a model asks for"),
     ]:
         name, value = flag.removeprefix("--").removeprefix("no-"), not flag.startswith("--no-")
-        parser.add_argument(flag, dest=name, action="store_const", const=value, help=meaning)
+        parser.add_argument(
+            flag, dest=name.replace("-", "_"), action="store_const", const=value, help=meaning
+        )
     parser.add_argument(
         "--no-check", dest="check", action="store_false", help="skips the check of the weights"
     )

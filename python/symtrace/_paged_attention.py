@@ -95,25 +95,27 @@ def paged_attention(
     scale: float,
     cap: float,
     sinks: Tensor | None,
+    lasts: Tensor | None = None,
 ) -> Tensor:
-    """Stores the keys and values, and attends from each token's first position to its own.
+    """Stores the keys and values, and attends from each token's first position to its last.
 
-    The first three and the result are [tokens, heads, width]. docs/exporting.md has the rest.
+    By default that is its own. The first three and the result are [tokens, heads, width].
+    docs/exporting.md has the rest.
     """
     held = _Pages(cache, Heads(key.shape[1], key.shape[2], value.shape[2]), bits)
     sequences = torch.arange(len(pages)).repeat_interleave(starts.diff())
     held.store(pages[sequences, positions // PAGE_TOKENS], positions % PAGE_TOKENS, key, value)
-    results = []
+    results, lasts = [], positions if lasts is None else lasts
     for sequence, own_pages in enumerate(pages):
         rows = sequences == sequence
-        first, end = int(firsts[rows].min()), int(positions[rows].max()) + 1
+        first, end = int(firsts[rows].min()), int(lasts[rows].max()) + 1
         keys, values = held.read(own_pages[: -(-end // PAGE_TOKENS)], first, end)
         queries = torch.unflatten(query[rows].float(), 1, (key.shape[1], -1))
         scores = torch.einsum("qhgw,hkw->hgqk", queries, keys) * scale
         if cap > 0:
             scores = (scores / cap).tanh() * cap
         places = torch.arange(first, end)
-        hidden = (places < firsts[rows, None]) | (places > positions[rows, None])
+        hidden = (places < firsts[rows, None]) | (places > lasts[rows, None])
         scores = scores.masked_fill(hidden, -torch.inf)
         if sinks is not None:
             column = sinks.float().view(*scores.shape[:2], 1, 1).expand_as(scores[..., :1])

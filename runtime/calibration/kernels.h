@@ -4,6 +4,7 @@
 
 #include "runtime/kernels/attention/attention.h"
 #include "runtime/kernels/attention/paged.h"
+#include "runtime/kernels/recurrence/recurrence.h"
 
 namespace symtrace::rt::calibration {
 
@@ -48,6 +49,7 @@ struct Kernels {
   decltype(&rt::attention) attention;
   decltype(&rt::store_in_pages) store_in_pages;
   decltype(&rt::paged_attention) paged_attention;
+  decltype(&rt::recurrence) recurrence;
   decltype(&calibration::round_with_feedback) round_with_feedback;
 };
 

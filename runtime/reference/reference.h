@@ -55,6 +55,11 @@ void matmul(const Arguments& arguments);
 void store_in_pages(const Arguments& arguments);
 /// Attributes: the bits, the key heads, and the cap as the bits of a double. `real` is the scale.
 void paged_attention(const Arguments& arguments);
+/// Attributes: whether it has rates, and whether it corrects.
+void recurrence(const Arguments& arguments);
+/// The result may be the first operand.
+void store_rows(const Arguments& arguments);
+void picked_matmul(const Arguments& arguments);
 /// Attributes: those of a Rounding.
 void quantize(const Arguments& arguments);
 // The attributes of these are those of a Packing, whether the weights are rotated, and their

@@ -14,11 +14,11 @@ task_layer(base symtrace fmt::fmt-header-only nlohmann_json::nlohmann_json Threa
 task_layer(tokenizer symtrace_base ${ONIGURUMA_LIBRARY} ${UTF8PROC_LIBRARY})
 target_include_directories(symtrace_tokenizer SYSTEM PUBLIC ${ONIGURUMA_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 task_layer(folder symtrace_tokenizer)
+symtrace_expose(symtrace_folder PUBLIC runtime/common)
 task_layer(encoders symtrace_folder symtrace_platform)
 # At -O2, g++ 12 leaves its loops over a row of pixels scalar.
 set_source_files_properties(folder/resize.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 task_layer(scheduler symtrace_folder ${CMAKE_DL_LIBS})
-symtrace_expose(symtrace_scheduler PRIVATE runtime/common)
 task_layer(sampling symtrace_base)
 set_source_files_properties(sampling/passes.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math"

@@ -209,6 +209,26 @@ TEST_CASE("a hook that calls its own model fails, and does not hang") {
   CHECK(model.generate("the storm", {.max_new_tokens = 12}).tokens == expected<Tokens>("greedy"));
 }
 
+TEST_CASE("answers, the caller's labels, maps, and images in a chat") {
+  const auto pixels = expected<std::vector<uint8_t>>("pixels");
+  const Image image{pixels.data(), 50, 37, 0};
+  const TaskOptions labels{.labels = {"radio", "winter"}};
+  using Classes = std::map<std::string, float>;
+  CHECK(Pretrained("answerer").answer("who?", "marta left the ferry").text ==
+        expected<std::string>("answer"));
+  CHECK(classes_of(Pretrained("entailment").classify("the storm", labels)) ==
+        expected<Classes>("zero-shot"));
+  CHECK(classes_of(Pretrained("clip").classify({image}, labels)[0]) ==
+        expected<Classes>("matches"));
+  CHECK(Pretrained("segmenter").map({image})[0].values.values == expected<Floats>("segments"));
+  const Prompt question{Message{"user", "<image><image>what?"}};
+  for (const char* name : {"llava", "tiled"}) {
+    CHECK(Pretrained(name).generate(question.with({image, image}), {.max_new_tokens = 6}).tokens ==
+          expected<Tokens>(name));
+  }
+  CHECK_THROWS_WITH(smol().generate(question.with({image})), CONTAINS("got a text with images"));
+}
+
 TEST_CASE("a tokenizer by itself") {
   const Tokenizer words("minilm/tokenizer.json");
   const Encoding pair = words.encode_pair("The storm", "old radio!", {.has_offsets = true});

@@ -47,10 +47,6 @@ FAULTS = {
         with_weights(lambda w: w | {"linear.weight": torch.ones(4, 32)}),
         "does not use: linear.weight",
     ),
-    "an adapter": (
-        lambda folder: (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}'),
-        "has a PEFT adapter",
-    ),
 }
 
 
@@ -116,7 +112,6 @@ def test_the_projection_of_clip_is_used(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "task", "message"),
     [
-        (hf.CLIPModel, None, "reads both text and images"),
         (hf.CLIPModel, "image-features", "reads both text and images"),
         (hf.CLIPModel, "embedding", "reads both text and images"),
         (hf.CLIPTextModelWithProjection, "embedding", "does not use: text_projection.weight"),

@@ -25,6 +25,7 @@ PASSAGES = [
     "Größe zählt: Ångström, naïve, e\u0301",
     "👨‍👩‍👧 the storm",
 ]
+_MORE = "answerer", "entailment", "clip", "segmenter", "llava", "tiled"
 PRETRAINED = [
     "sentence-transformers/all-MiniLM-L6-v2",
     "cross-encoder/ms-marco-MiniLM-L6-v2",
@@ -38,7 +39,16 @@ def models(tiny, tmp_path_factory):
     place = tmp_path_factory.mktemp("models")
     plain_chat.folder(tiny, place / "smol")
     (place / "minilm").symlink_to(tiny("sentences")[1])
-    for name in ("reranker", "classifier", "tagger", "resnet", "vit", "whisper", "wav2vec2"):
+    for name in (
+        "reranker",
+        "classifier",
+        "tagger",
+        "resnet",
+        "vit",
+        "whisper",
+        "wav2vec2",
+        *_MORE,
+    ):
         (place / name).symlink_to(tiny(name)[1])
     return place
 
@@ -64,6 +74,14 @@ def by_python(models):
         "classes": open_["resnet"].classify(image),
         "features": open_["vit"].encode(image).tolist(),
         "letters": open_["wav2vec2"].generate(samples),
+        "answer": open_["answerer"].answer("who?", "marta left the ferry")["text"],
+        "zero-shot": open_["entailment"].classify("the storm", labels=["radio", "winter"]),
+        "matches": open_["clip"].classify(image, labels=["radio", "winter"]),
+        "segments": open_["segmenter"].segment(image).ravel().tolist(),
+        **{
+            name: open_[name].generate("what?", 6, chat=True, images=[image] * 2, tokens=True)
+            for name in ("llava", "tiled")
+        },
         "speech": speech.tokens,
         "ends": [segment["end"] for segment in speech.segments],
         "ids": smol.tokenize("the storm"),

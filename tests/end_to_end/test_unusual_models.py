@@ -103,13 +103,11 @@ def test_a_decoder_that_hears_only_long_padding_gets_none(tmp_path, is_tuned):
     assert not settings.get("pads")
 
 
-def test_rotations_that_change_are_refused_by_name(tmp_path, capfd):
+def test_rotations_that_change_are_refused_with_a_dense_cache(tmp_path):
     rotation = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
-    source = save_decoder(tmp_path, "llama", rope_parameters=rotation)
-    capfd.readouterr()
-    with pytest.raises(symtrace.CompileError, match="rope_type is 'dynamic'"):
+    source = save_decoder(tmp_path, "falcon", rope_parameters=rotation)
+    with pytest.raises(symtrace.CompileError, match="with rotations that change with the length"):
         export_model(source, str(tmp_path / "out"), quiet=True)
-    assert "def forward" not in capfd.readouterr().err
 
 
 def test_a_lossy_export_finds_a_fault_within_its_own_bounds(tiny, tmp_path, monkeypatch):

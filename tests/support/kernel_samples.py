@@ -19,6 +19,7 @@ from torch.export import Dim
 
 from support.compiled import assert_same, export, relative_error, symtracec
 from symtrace._paged_attention import PAGE_TOKENS, Heads, paged_attention
+from symtrace._step_operators import picked_product, recurrence, store_rows
 
 N = None
 DTYPES = {"f32": torch.float32, "f64": torch.float64, "bf16": torch.bfloat16, "f16": torch.float16}
@@ -95,6 +96,34 @@ def attend_in_pages(query, pairs):
     return paged_attention(query, key, value, cache, *places, 32, 0.2, 0.0, None)
 
 
+def _starts_of(rows):
+    """A sequence of all the rows, and one more of a row that is added."""
+    return torch.arange(3).clamp_max(1) * (rows - 1) + torch.tensor([0, 0, 1])
+
+
+def recur(kind):
+    def call(pairs, values, states):
+        pairs, values = (torch.cat([each, each[:1]]) for each in (pairs, values))
+        queries, keys = (pairs * pairs.shape[3] ** -0.5).unbind(1)
+        decays = -(values if kind == "rates" else values[..., 0]).abs()
+        rates = states[0].abs() if kind == "rates" else None
+        strengths = values[..., 1].sigmoid() if kind == "delta" else None
+        places = torch.tensor([1, -1]), _starts_of(values.shape[0])
+        return recurrence(states, *places, queries, keys, values, decays, rates, strengths)
+
+    return call
+
+
+def store_some(rows, table):
+    store_rows(table := table.clone(), rows.cumsum(0)[-1:].expand(2, -1), torch.tensor([2, 0]))
+    return table
+
+
+def multiply_picked(rows, pool):
+    rows, picks = torch.cat([rows, rows[:1]]), torch.tensor([[16, 70, 19], [0, 3, 40]])
+    return picked_product(rows, pool, _starts_of(rows.shape[0]), picks, 45)
+
+
 def bottleneck(channels, kernel, stride):
     wide = 4 * channels
     return nn.Sequential(
@@ -162,6 +191,13 @@ SAMPLES = {
     ],
     "store_in_pages": [function(attend_in_pages, (N, 3, 19), (N, 2, 3, 19))],
     "paged_attention": [function(attend_in_pages, (N, 8, 64), (N, 2, 2, 64), timed=1024)],
+    "recurrence": [
+        function(recur("delta"), (N, 2, 2, 128), (N, 4, 128), (2, 4, 128, 128), timed=512),
+        function(recur("rates"), (N, 2, 1, 16), (N, 1, 777), (2, 1, 16, 777), timed=512),
+        function(recur("plain"), (N, 2, 2, 5), (N, 6, 9), (3, 6, 5, 9)),
+    ],
+    "store_rows": [function(store_some, (N, 1001), (3, 1001))],
+    "picked_product": [function(multiply_picked, (N, 70), (3000,))],
     "resample": [
         layer(nn.MaxPool2d, 3, 2, 1, shape=(1, 32, N, 75), timed=512),
         layer(nn.AvgPool3d, 3, 1, 1, True, False, shape=(1, 2, 4, 5, 35)),

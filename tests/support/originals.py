@@ -6,6 +6,8 @@ import torch
 import transformers as hf
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
+from symtrace._export import pillow_processors
+
 
 def _load(kind, source):
     return getattr(hf, kind).from_pretrained(source, dtype=torch.float32).eval()
@@ -177,3 +179,110 @@ def generated(source, prompt, **options):
         row[: next((at + 1 for at, token in enumerate(row) if token in ends), None)]
         for row in rows.tolist()
     ]
+
+
+def assert_zero_shot(ours, source, texts, labels, **options):
+    pipeline = hf.pipeline("zero-shot-classification", str(source), device="cpu")
+    for found, text in zip(ours.classify(texts, labels=labels, **options), texts, strict=True):
+        wanted = pipeline(text, labels, **options)
+        assert list(found) == wanted["labels"]
+        _close(list(found.values()), wanted["scores"])
+
+
+def assert_entities(ours, source, texts, strategy, stride):
+    options = {"aggregation_strategy": strategy, "stride": stride, "device": "cpu"}
+    pipeline = hf.pipeline("token-classification", str(source), **options)
+    for found, text in zip(ours.classify(texts, group=strategy, stride=stride), texts, strict=True):
+        wanted = pipeline(text)
+        assert [(each["label"], each["start"], each["end"]) for each in found] == [
+            (each["entity_group"], each["start"], each["end"]) for each in wanted
+        ]
+        _close([each["probability"] for each in found], [each["score"] for each in wanted])
+
+
+def assert_answers(ours, source, question, contexts, stride=64):
+    """The tokenizer cuts the windows, and transformers finds the best span in each."""
+    from transformers.pipelines.document_question_answering import decode_spans
+
+    model = _load("AutoModelForQuestionAnswering", source)
+    tokenizer = hf.AutoTokenizer.from_pretrained(source)
+    options = {"truncation": "only_second", "max_length": min(384, tokenizer.model_max_length)}
+    options |= {"stride": stride, "return_overflowing_tokens": True}
+
+    def best_in(context, window):
+        given = {"input_ids": window.ids, "token_type_ids": window.type_ids}
+        names = given.keys() & tokenizer.model_input_names
+        with torch.no_grad():
+            result = model(**{name: torch.tensor([given[name]]) for name in names})
+        pairs = zip(window.sequence_ids, window.ids, strict=True)
+        hidden = [part != 1 and token != tokenizer.cls_token_id for part, token in pairs]
+        firsts, lasts = (
+            np.where(hidden, -1e4, each.numpy())
+            for each in (result.start_logits, result.end_logits)
+        )
+        firsts, lasts = (
+            np.exp(each - each.max()) / np.exp(each - each.max()).sum() for each in (firsts, lasts)
+        )
+        inside = np.equal(window.sequence_ids, 1)
+        [first], [last], [score] = decode_spans(firsts * inside, lasts * inside, 1, 15, inside)
+        text = context[window.offsets[first][0] : (end := window.offsets[last][1])].lstrip(" ")
+        return {"text": text, "start": end - len(text), "end": end, "probability": score}
+
+    for found, context in zip(
+        ours.answer(question, contexts, stride=stride), contexts, strict=True
+    ):
+        windows = tokenizer(question, context, **options).encodings
+        wanted = max((best_in(context, each) for each in windows), key=lambda at: at["probability"])
+        assert found == wanted | {"probability": pytest.approx(wanted["probability"], rel=1e-3)}
+
+
+@pillow_processors.found()
+def _image_pipeline(task, source):
+    processor = AutoImageProcessor.from_pretrained(source, backend="pil")
+    return hf.pipeline(task, str(source), image_processor=processor, device="cpu")
+
+
+def assert_matches(ours, source, pictures, labels):
+    pipeline = _image_pipeline("zero-shot-image-classification", source)
+    for found, one in zip(ours.classify(pictures, labels=labels), pictures, strict=True):
+        _close(
+            found, {each["label"]: each["score"] for each in pipeline(one, candidate_labels=labels)}
+        )
+    padding = "max_length" if "siglip" in pipeline.model.config.model_type else True
+    given = pipeline.tokenizer(labels, padding=padding, return_tensors="pt")
+    with torch.no_grad():
+        wanted = pipeline.model(**given, **pipeline.image_processor(pictures, return_tensors="pt"))
+    rows = ours.encode([*labels, *pictures], normalize_embeddings=True)
+    _close(rows, torch.cat([wanted.text_embeds, wanted.image_embeds]).numpy())
+
+
+@pillow_processors.found()
+def assert_image_chats(ours, source, talks, count):
+    model = _load("AutoModelForImageTextToText", source)
+    processor = hf.AutoProcessor.from_pretrained(source)
+    options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True}
+    for made, talk in zip(ours.generate(talks, count, logprobs=0), talks, strict=True):
+        given = processor.apply_chat_template(talk, return_tensors="pt", **options)
+        wanted = model.generate(
+            **given, max_new_tokens=count, output_logits=True, return_dict_in_generate=True
+        )
+        assert made.prompt_tokens == given["input_ids"].shape[1]
+        assert made.tokens == wanted.sequences[0, made.prompt_tokens :].tolist()
+        first = wanted.logits[0][0].log_softmax(0)[made.tokens[0]]
+        assert made.logprobs[0].logprob == pytest.approx(float(first), abs=1e-3)
+
+
+def assert_depths(ours, source, pictures):
+    pipeline = _image_pipeline("depth-estimation", source)
+    for found, one in zip(ours.depth(pictures), pictures, strict=True):
+        wanted = pipeline(one)["predicted_depth"].numpy()
+        assert wanted.std() > 0
+        np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+def assert_segments(ours, source, pictures):
+    pipeline = _image_pipeline("image-segmentation", source)
+    for found, one in zip(ours.segment(pictures), pictures, strict=True):
+        for each in pipeline(one, subtask="semantic"):
+            mine = found == ours.labels.index(each["label"])
+            assert np.mean(mine != (np.asarray(each["mask"]) > 0)) < 1e-4

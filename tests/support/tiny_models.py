@@ -229,9 +229,11 @@ def _save(folder, parts):
 
 
 def save(name, folder):
+    from support import more_models
+
     torch.manual_seed(0)
     folder.mkdir(parents=True)
-    _save(folder, MAKERS[name](folder))
+    _save(folder, (MAKERS | more_models.MAKERS)[name](folder))
     return folder
 
 

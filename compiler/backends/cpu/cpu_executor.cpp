@@ -19,8 +19,8 @@ const KernelRows& cpu_rows() {
   static const KernelRows all = [] {
     KernelRows rows;
     for (const auto family :
-         {product_rows, convolution_rows, attention_rows, page_rows, resampling_rows, ordering_rows,
-          scatter_rows, transform_rows, quantized_rows, byte_image_rows}) {
+         {product_rows, convolution_rows, attention_rows, page_rows, sequence_rows, resampling_rows,
+          ordering_rows, scatter_rows, transform_rows, quantized_rows, byte_image_rows}) {
       rows = joined(std::move(rows), family());
     }
     rows.push_back({.name = "loops",

@@ -86,6 +86,15 @@ struct Dispatch {
     const auto cap = std::bit_cast<int64_t>(*paged.cap.number());
     return {{SYMTRACE_KERNEL(paged_attention), {paged.bits, paged.key_heads, cap}, paged.scale}};
   }
+  Result operator()(const prim::Recurrence& kind) const {
+    return {{SYMTRACE_KERNEL(recurrence), {kind.has_rates, kind.corrects}}};
+  }
+  Result operator()(const prim::StoreRows& /*store*/) const {
+    return {{SYMTRACE_KERNEL(store_rows)}};
+  }
+  Result operator()(const prim::PickedMatMul& /*product*/) const {
+    return {{SYMTRACE_KERNEL(picked_matmul)}};
+  }
   Result operator()(const auto& /*other*/) const { return std::nullopt; }
 };
 
@@ -136,8 +145,9 @@ Step plain_step(const Trace& trace, const Operation& operation) {
   return {.reads = operation.operands,
           .description = fmt::format("reference {} for {}", reference_call(trace, operation)->name,
                                      describe({&operation})),
-          .overwrites = operation.is<prim::StoreInPages>() ? std::optional(operation.operands[0])
-                                                           : std::nullopt,
+          .overwrites = operation.is<prim::StoreInPages, prim::StoreRows>()
+                            ? std::optional(operation.operands[0])
+                            : std::nullopt,
           .selection = {.row = &kRow, .cost = {0, kCyclesPerElement * trace.estimate(elements)}},
           .kernels = {{Kernel{
               .result = result, .operations = {&operation}, .library_call = &operation}}},

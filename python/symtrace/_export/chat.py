@@ -37,12 +37,15 @@ class _NoLayout(Exception):
     pass
 
 
-def describe(tokenizer: Any) -> dict[str, Any] | None:
-    templates = tokenizer.chat_template
+def describe(tokenizer: Any, of_processor: Any = None) -> dict[str, Any] | None:
+    """The templates of a processor take each message as a list of parts."""
+    templates = of_processor or tokenizer.chat_template
     if not templates or (isinstance(templates, dict) and "default" not in templates):
         return None
     special = {name: str(token) for name, token in tokenizer.special_tokens_map.items()}
-    settings = {"template": tokenizer.get_chat_template(), "special_tokens": special}
+    default = templates["default"] if isinstance(templates, dict) else templates
+    settings = {"template": default, "special_tokens": special}
+    settings |= {"takes_parts": True} if of_processor else {}
     if isinstance(templates, dict):
         settings["templates"] = {name: at for name, at in templates.items() if name != "default"}
     try:

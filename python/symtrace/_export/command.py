@@ -30,6 +30,11 @@ _RECIPES = {
     "image-features": "vision",
     "detection": "vision",
     "ctc": "audio",
+    "question-answering": "encoders",
+    "image-text": "image_text",
+    "image-chat": "image_chat",
+    "depth": "maps",
+    "segmentation": "maps",
 }
 
 
@@ -88,6 +93,7 @@ def export_model(
     quiet: bool = False,
     keep_exports: bool = False,
     calibrate: Sequence[str] | None = (),
+    adapters: bool = False,
 ) -> None:
     """`calibrate` has the user's files and folders, or is None for no calibration."""
     started, progress = time.monotonic(), Progress(quiet)
@@ -98,6 +104,7 @@ def export_model(
         with _libraries(), _explained(name):
             from symtrace._export import needs
             from symtrace._export.building import build_and_verify
+            from symtrace._export.recipe import Unsupported
             from symtrace._export.source import Source
 
             def plan(model: Any) -> None:
@@ -107,8 +114,14 @@ def export_model(
                 progress.expect(needs.seconds(weights, chosen, hasattr(model, "generate")))
                 progress.begin("trying", f"trying it in PyTorch, with {weights.number:,} weights")
 
-            source = Source(name, stage.scratch, plan)
+            source = Source(name, stage.scratch, plan, adapters)
             task = task or source.task()
+            if adapters and task not in ("generation", "image-chat"):
+                raise Unsupported(
+                    f"--adapters is for generation and image-chat, not for {task}; "
+                    "export the adapter's own folder, which merges it"
+                )
+            source.insist_on_both_halves(task)
             progress.say(f"loading {name}, for {task}")
             recipe = recipe_for(source, task)
             recipe.notes += source.notes()

@@ -14,6 +14,7 @@ from symtrace._export import (
     decoders,
     generation_config,
     images,
+    languages,
     replay,
     sampling,
     text,
@@ -103,6 +104,7 @@ def encoder_decoder(source: Source) -> Recipe:
 
     settings = decoders.settings_of(model, own, _positions_of(model, "decoder"))
     settings |= generation_config.first_tokens(model, tokenizer)
+    settings |= languages.translation_of(model, tokenizer) if reads_text else {}
     stepping = decoders.step_program(model, step, settings, list(map(spec, rows)))
     if reads_text:
         settings["pads"] = not text.hears_padding(

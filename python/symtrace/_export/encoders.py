@@ -1,4 +1,4 @@
-"""Recipes for the models of transformers that label a text or its tokens."""
+"""Recipes for the models of transformers that label a text, its tokens, or an answer in it."""
 
 import functools
 from collections.abc import Callable
@@ -14,12 +14,19 @@ from symtrace._export.source import Source, labels_of
 from symtrace._export.text import SENTENCES
 
 _CHECKED_WORDS = 5
+_WINDOW = 384  # the most tokens in which the engine looks for an answer at once
+
+
+def _logits_in(result: Any) -> Any:
+    if "start_logits" in result:
+        return torch.stack([result.start_logits, result.end_logits], -1)
+    return result.logits
 
 
 class _Head:
     """A model of transformers with its tokenizer."""
 
-    def __init__(self, source: Source, auto_class: str, pipeline: str) -> None:
+    def __init__(self, source: Source, auto_class: str, pipeline: str = "") -> None:
         self._source, self._auto_class, self._pipeline = source, auto_class, pipeline
         self.model, self.tokenizer = source.model(auto_class), source.processor("AutoTokenizer")
         self.model.config.use_cache = False
@@ -30,7 +37,10 @@ class _Head:
     @functools.cached_property
     def original(self) -> Any:
         """The pipeline, which has nothing in common with what is exported."""
-        return getattr(transformers, self._pipeline)(
+        return self.pipeline(self._pipeline)
+
+    def pipeline(self, kind: str) -> Any:
+        return getattr(transformers, kind)(
             model=self._source.reference(self._auto_class),
             tokenizer=self._source.processor("AutoTokenizer"),
             device="cpu",
@@ -39,7 +49,7 @@ class _Head:
     def logits(self, **features: Any) -> Any:
         if not text.takes(self.model, "attention_mask"):
             del features["attention_mask"]
-        return self.model(**features).logits
+        return _logits_in(self.model(**features))
 
     def whole_samples(self, spare: int = 0) -> dict[str, list[str]]:
         return {
@@ -68,15 +78,33 @@ class _Head:
         description: dict[str, Any],
         checks: list[Check],
         check: Callable[[str, list[str]], Check],
+        beside: str = "",
         **more: Any,
     ) -> Recipe:
-        """`check` makes one for any texts that are not too long."""
+        """`check` makes one for any texts that are not too long. With `beside`, they are pairs."""
         program = text.text_program(self.model, function, self.limit, self.has_types, **more)
         self.settings["pads"] = not text.hears_padding(self.logits, self.tokenizer, self.settings)
         description["text"] = self.settings
-        feeder = feeders.of_texts(program, self.model, self.tokenizer, self.limit, check)
+        feeder = feeders.of_texts(
+            program, self.model, self.tokenizer, self.limit, check, beside, bool(beside)
+        )
         files = text.files_of(self.tokenizer)
         return Recipe({"forward": program}, description, checks, files, feeder=feeder)
+
+
+def _zero_shot_check(head: _Head) -> Check:
+    def run(ours: Any) -> tuple[Any, Any]:
+        one, labels = SENTENCES[1], ["travel", "old"]
+        wanted = head.pipeline("ZeroShotClassificationPipeline")(
+            one, labels, hypothesis_template="{}."
+        )
+        found = ours.classify(one, labels=labels, hypothesis_template="{}.")
+        mine, theirs = scores.by_name(
+            found, list(zip(wanted["labels"], wanted["scores"], strict=True))
+        )
+        return logarithms([mine]), logarithms([theirs])
+
+    return Check("labels of the caller's", run, are_logits=True)
 
 
 def text_classification(source: Source) -> Recipe:
@@ -94,9 +122,22 @@ def text_classification(source: Source) -> Recipe:
     samples: dict[str, list[Any]] = {"a pair": [(SENTENCES[1], "Yes, it did.")]}
     samples |= text.cut_samples(head.model, head.tokenizer, head.limit)
     checks = [scores.label_check(*sample, config, labels) for sample in samples.items()]
+    description: dict[str, Any] = {"labels": labels_of(config), "width": config.num_labels}
+    entailing = [
+        at for name, at in (config.label2id or {}).items() if name.lower().startswith("entail")
+    ]
+    if entailing:
+        description["entailment"] = int(entailing[0])
+        checks.append(_zero_shot_check(head))
+
+    def forward(**features: Any) -> Any:
+        logits = head.logits(**features)
+        chances = scores.probabilities(logits, config)
+        return torch.cat([chances, logits], 1) if entailing else chances
+
     return head.recipe(
-        lambda **features: scores.probabilities(head.logits(**features), config),
-        {"labels": labels_of(config), "width": config.num_labels},
+        forward,
+        description,
         checks + text.cut_checks(head.tokenizer, head.limit, tokens, as_pair=False),
         lambda label, texts: scores.label_check(label, texts, config, labels),
     )
@@ -117,12 +158,38 @@ def token_classification(source: Source) -> Recipe:
         return [each["probability"] for each in found], [each["score"] for each in wanted]
 
     checks = [head.token_check(*sample) for sample in samples.items()]
+    prefix = getattr(head.tokenizer.backend_tokenizer.model, "continuing_subword_prefix", None)
+    words = {"marks_pieces": bool(prefix), "unknown_id": head.tokenizer.unk_token_id}
     return head.recipe(
         lambda **features: head.logits(**features).softmax(-1),
-        {"labels": labels_of(head.model.config)},
+        {"labels": labels_of(head.model.config), "words": words},
         [*checks, Check("the labels and their places", places, suits_lossy=False)],
         head.token_check,
     )
+
+
+def question_answering(source: Source) -> Recipe:
+    kind, question = "AutoModelForQuestionAnswering", "Who?"
+    head = _Head(source, kind)
+    is_first = head.tokenizer.padding_side == "right"
+
+    def check(label: str, contexts: list[str]) -> Check:
+        def wanted(context: str) -> Any:
+            pair = (question, context) if is_first else (context, question)
+            features = source.processor("AutoTokenizer")(*pair, return_tensors="pt")
+            return _logits_in(source.reference(kind)(**features))[0]
+
+        def run(ours: Any) -> tuple[Any, Any]:
+            fitted = [text.beginning(head.tokenizer, one, window, spare) for one in contexts]
+            found = np.concatenate(ours._logits([(question, one) for one in fitted]))
+            return found.T, torch.cat(list(map(wanted, fitted))).T
+
+        return Check(label, run, are_logits=True)
+
+    window, spare = min(head.limit or _WINDOW, _WINDOW), len(head.tokenizer(question).input_ids) + 2
+    description = {"question_first": is_first, "no_answer_id": head.tokenizer.cls_token_id}
+    checks = [check(*sample) for sample in head.whole_samples(spare).items()]
+    return head.recipe(head.logits, description, checks, check, question)
 
 
 def masked_words(source: Source) -> Recipe:

@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 from symtrace._export import text
 from symtrace._export.recipe import Array, Program, Sizes, Unsupported, integers, lengths, tokens
+from symtrace._export.step_parts import Part, Rows
 from symtrace._paged_attention import PAGE_TOKENS, Heads, paged_attention
 
 _IMPLEMENTATION = "symtrace"
@@ -72,27 +73,50 @@ class Layer(NamedTuple):
 class FlatStep:
     """Calling it runs the model, whose attention it replaces for that while."""
 
-    def __init__(self, model: Any, context: int | None) -> None:
-        self.model, self.context = model, context
+    def __init__(self, model: Any, context: int | None, parts: Sequence[Part] = ()) -> None:
+        self.model, self.context, self.parts = model, context, list(parts)
         # Of transformers' attentions, only the model's own applies a cap that the model asks for.
         self._caps = model.config._attn_implementation == "eager"
         self.layers: list[Layer] = []
 
-        def note(query: Tensor, key: Tensor, value: Tensor, mask: Any, **_: Any) -> Tensor:
-            if not isinstance(mask, _Mask):
-                raise Unsupported("it makes a mask of its own")
-            reach = mask.reach(min(context or _FARTHEST, _FARTHEST))
-            self.layers.append(Layer(Heads(key.shape[1], key.shape[2], value.shape[2]), reach))
-            return query.new_zeros(*query.shape[:2], value.shape[2])
-
         try:
-            self.run(note, torch.tensor([1, 1]), torch.arange(2), torch.tensor([1]))
+            self.probe(2)
         except (TypeError, AttributeError) as error:
             if _Mask.__name__ not in str(error):
                 raise
-            self.layers = []
-        if not self.layers:
+            raise Unsupported("it has its own code for attention") from error
+        if not self.layers and "states" not in self.description(32):
             raise Unsupported("it has its own code for attention")
+
+    def probe(self, count: int) -> None:
+        """Runs so many tokens with no cache, and notes the layers."""
+
+        def note(query: Tensor, key: Tensor, value: Tensor, mask: Any, **_: Any) -> Tensor:
+            if not isinstance(mask, _Mask):
+                raise Unsupported("it makes a mask of its own")
+            reach = mask.reach(min(self.context or _FARTHEST, _FARTHEST))
+            self.layers.append(Layer(Heads(key.shape[1], key.shape[2], value.shape[2]), reach))
+            return query.new_zeros(*query.shape[:2], value.shape[2])
+
+        self.layers, rows = [], Rows(torch.arange(count), torch.tensor([0, count]))
+        with self.applying(rows, self.for_plain_texts([count])(rows)):
+            self.run(note, torch.ones(count, dtype=torch.int64), rows.positions, torch.tensor([1]))
+
+    def for_plain_texts(self, lengths: list[int]) -> Callable[[Rows], list[Any]]:
+        """Gives the inputs after the cache, for each step through prompts of those lengths."""
+        makers = [part.for_plain_texts(lengths) for part in self.parts]
+        return lambda rows: [each for make in makers for each in make(rows)]
+
+    @contextlib.contextmanager
+    def applying(self, rows: Rows, inputs: Sequence[Any]) -> Iterator[Tensor | None]:
+        """Yields the first and last position of each token's block, if a part has blocks."""
+        rest = iter(inputs)
+        with contextlib.ExitStack() as stack:
+            yielded = [
+                stack.enter_context(part.applied(rows, *itertools.islice(rest, len(part.inputs))))
+                for part in self.parts
+            ]
+            yield next((each for each in yielded if each is not None), None)
 
     @contextlib.contextmanager
     def _attending_with(self, attend: Callable[..., Tensor]) -> Iterator[None]:
@@ -116,21 +140,23 @@ class FlatStep:
     ) -> Any:
         """The model sees one sequence. `attend` gets and gives [tokens, heads, width]."""
         picks = text.takes(self.model, "logits_to_keep")
+        more |= {"position_ids": positions[None]} if text.takes(self.model, "position_ids") else {}
         with self._attending_with(attend):
             logits = self.model(
                 input_ids=ids[None],
                 attention_mask=torch.ones_like(ids)[None],
-                position_ids=positions[None],
                 **{"use_cache": False} | ({"logits_to_keep": wanted} if picks else {}) | more,
             ).logits[0]
         return logits if picks else logits[wanted]
 
     def attention(
-        self, positions: Tensor, starts: Tensor, pages: Tensor, bits: int, cache: list[Tensor]
+        self, rows: Rows, pages: Tensor, bits: int, cache: list[Tensor], blocks: Any = None
     ) -> Callable[..., Tensor]:
         """For `run`, once."""
-        layers = zip(self.layers, cache, strict=True)
+        layers, (positions, starts) = zip(self.layers, cache, strict=True), rows
         firsts = {reach: reach.firsts(positions) for _, reach in self.layers}
+        if blocks is not None:
+            firsts = {reach: first.minimum(blocks[:, 0]) for reach, first in firsts.items()}
 
         def attend(query: Tensor, key: Tensor, value: Tensor, _: Any, **options: Any) -> Any:
             layer, array = next(layers)
@@ -140,21 +166,24 @@ class FlatStep:
                 scale=query.shape[2] ** -0.5 if scale is None else float(scale),
                 cap=float((self._caps and options.get("softcap")) or 0),
                 sinks=options.get("s_aux"),
+                lasts=None if blocks is None else blocks[:, 1],
             )
 
         return attend
 
-    def __call__(
-        self, ids: Any, positions: Any, starts: Any, pages: Any, wanted: Any, bits: int, cache: Any
-    ) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
+        ids, positions, starts, pages, wanted, bits, cache, *more = inputs
         # With this, the compiler can prove that it saves work to pick the rows early.
         torch._check(wanted.shape[0] <= ids.shape[0])
-        attend = self.attention(positions, starts, pages, bits, cache)
-        return self.run(attend, ids, positions, wanted)
+        with self.applying(rows := Rows(positions, starts), more) as blocks:
+            return self.run(
+                self.attention(rows, pages, bits, cache, blocks), ids, positions, wanted
+            )
 
     def description(self, bits: int) -> dict[str, Any]:
         page_bytes = [layer.heads.page_bytes(bits) for layer in self.layers]
-        return {"page_tokens": PAGE_TOKENS, "bits": bits, "page_bytes": page_bytes}
+        own = {"page_tokens": PAGE_TOKENS, "bits": bits, "page_bytes": page_bytes}
+        return own | {name: at for part in self.parts for name, at in part.description().items()}
 
     def program(self) -> Program:
         kinds = dict.fromkeys(layer.heads for layer in self.layers)
@@ -168,12 +197,18 @@ class FlatStep:
             "bits": "bits",
             "cache": [Array(torch.uint8, ["page_count", names[each]]) for each, _ in self.layers],
         }
+        for part in self.parts:
+            inputs |= part.inputs
+        counter = itertools.count()
 
         def sizes(count: int, sequences: int, rows: int, width: int, bits: int) -> Sizes:
             step = {"tokens": count, "sequences": sequences, "bounds": sequences + 1, "rows": rows}
             cache = {"width": width, "page_count": width * min(sequences, 3), "bits": bits}
+            turn = next(counter)
+            step |= {name: size for part in self.parts for name, size in part.sizes(turn).items()}
             return step | cache | {name: kind.page_bytes(bits) for kind, name in names.items()}
 
+        example = sizes(48, 3, 5, 2, 32)
         turns = itertools.cycle(itertools.product((1, 2, 5), (32, 16, 8)))
         needed = [
             sizes(count, sequences, rows, *next(turns))
@@ -185,4 +220,4 @@ class FlatStep:
                 (1, 1),
             ]
         ]
-        return Program(self.model, self, inputs, sizes(48, 3, 5, 2, 32), needed)
+        return Program(self.model, self, inputs, example, needed)

@@ -8,9 +8,10 @@ from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
 from symtrace._distance import distance
-from symtrace._export import caches, text
+from symtrace._export import caches, rotations, text
 from symtrace._export.flat_step import FlatStep
 from symtrace._export.recipe import Unsupported, cause_of
+from symtrace._export.step_parts import Part, Rows
 from symtrace._paged_attention import PAGE_TOKENS
 
 # It repeats nothing, so that a model is in as much doubt as over a user's text.
@@ -57,40 +58,48 @@ def _insist(ours: Tensor, theirs: Tensor, most: float, what: str) -> None:
         raise Unsupported(f"its scores would change {what}")
 
 
+def _afresh(step: FlatStep, **inputs: Any) -> Any:
+    rotations.reset(step.model)
+    return step.model(**inputs).logits[0]
+
+
 def _try_together(step: FlatStep, ids: Tensor) -> None:
     """Two sequences, each read in two steps."""
     texts = [ids, ids.flip(0)[: len(ids) // 4 + 2]]
     cuts = [[0, len(ids) * 2 // 3, len(ids)], [0, len(texts[1]) - 1, len(texts[1])]]
     pages, cache = torch.tensor([[3, 0], [1, 2]]), _empty_cache(step, 4)
-    theirs = [step.model(input_ids=each[None], use_cache=False).logits[0] for each in texts]
+    theirs = [_afresh(step, input_ids=each[None], use_cache=False) for each in texts]
+    more = step.for_plain_texts(list(map(len, texts)))
     for turn in range(2):
         places = [torch.arange(*cut[turn : turn + 2]) for cut in cuts]
         new, wanted = (
             torch.cat([whole[at] for whole, at in zip(each, places, strict=True)])
             for each in (texts, theirs)
         )
-        starts = torch.tensor([0, *itertools.accumulate(map(len, places))])
-        ours = step(new, torch.cat(places), starts, pages, torch.arange(len(new)), 32, cache)
+        rows = Rows(torch.cat(places), torch.tensor([0, *itertools.accumulate(map(len, places))]))
+        ours = step(new, *rows, pages, torch.arange(len(new)), 32, cache, *more(rows))
         _insist(ours, wanted, _ROUNDING, "among other texts")
 
 
 def _try_far(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
     """After thousands of positions, whose keys and values are zeros and so cost little."""
     far = min(_FAR, (step.context or _FAR + len(ids)) - len(ids))
-    rows, starts = torch.arange(len(ids)), torch.tensor([0, len(ids)])
+    rows = Rows(far + torch.arange(len(ids)), torch.tensor([0, len(ids)]))
     pages = (torch.arange(far // PAGE_TOKENS + 2) - far // PAGE_TOKENS + 1).clamp_min(0)[None]
 
     def ours(**more: Any) -> Any:
-        attend = step.attention(far + rows, starts, pages, 32, _empty_cache(step, 3))
-        return step.run(attend, ids, far + rows, rows, **more)
+        attend = step.attention(rows, pages, 32, _empty_cache(step, 3))
+        with step.applying(rows, step.for_plain_texts([far + len(ids)])(rows)):
+            return step.run(attend, ids, rows.positions, torch.arange(len(ids)), **more)
 
-    theirs = step.model(
+    theirs = _afresh(
+        step,
         input_ids=ids[None],
         attention_mask=torch.ones(1, far + len(ids), dtype=torch.int64),
         past_key_values=caches.cache_over(caches.zeros(layout, far + len(ids)), far),
         use_cache=True,
     )
-    _insist(plain := ours(), theirs.logits[0], _FAR_ROUNDING, "in a long text")
+    _insist(plain := ours(), theirs, _FAR_ROUNDING, "in a long text")
     # So many zeros dull a small change, as Llama 4 makes to its queries by the cache's length.
     past = Cache([_Past(far) for _ in layout[::2]])
     if not torch.equal(ours(past_key_values=past, use_cache=True), plain):
@@ -99,18 +108,22 @@ def _try_far(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
 
 def _try(step: FlatStep, ids: Tensor, layout: list[list[int]]) -> None:
     _try_together(step, ids)
-    _try_far(step, ids[:5], layout)
+    if layout:
+        _try_far(step, ids[:5], layout)
 
 
-def proven_step(model: Any, context: int | None, ids: list[int], layout: Any) -> FlatStep:
+def proven_step(
+    model: Any, context: int | None, ids: list[int], layout: Any, parts: list[Part]
+) -> FlatStep:
     """Raises Unsupported, with the reason, unless the step gives the model's own scores.
 
-    `layout` has the heads and the width of each array in the model's own cache.
+    `layout` has the heads and the width of each array in the model's own cache. It is empty if
+    that holds states.
     """
-    if not text.takes(model, "position_ids"):
+    if layout and not text.takes(model, "position_ids"):
         raise Unsupported("it cannot be told the positions of its tokens")
     try:
-        step = FlatStep(model, context)
+        step = FlatStep(model, context, parts)
         sample = torch.tensor(ids[:_LONGEST])
         try:
             _try(step, sample, layout)
@@ -125,14 +138,19 @@ def proven_step(model: Any, context: int | None, ids: list[int], layout: Any) ->
 
 def lossy_bits(step: FlatStep, ids: list[int], weights: str | None) -> int:
     """For the pages of a lossy build. A few large channels in its keys can rule out 8."""
-    if weights not in _AFFORDABLE:
+    if weights not in _AFFORDABLE or not step.layers:
         return 16
     sample = torch.tensor(ids[:_MEASURED_TOKENS])
-    rows, starts = torch.arange(len(sample)), torch.tensor([0, len(sample)])
+    rows = Rows(torch.arange(len(sample)), torch.tensor([0, len(sample)]))
     pages = torch.arange(_MEASURED_TOKENS // PAGE_TOKENS)
-    narrow, wide = (
-        step(sample, rows, starts, pages[None], rows, bits, _empty_cache(step, len(pages), bits))
-        for bits in (8, 32)
-    )
+
+    def scores(bits: int) -> Any:
+        cache, more = (
+            _empty_cache(step, len(pages), bits),
+            step.for_plain_texts([len(sample)])(rows),
+        )
+        return step(sample, *rows, pages[None], rows.positions, bits, cache, *more)
+
+    narrow, wide = scores(8), scores(32)
     divergence = distance(narrow, wide, are_logits=True).divergence
     return 8 if divergence is not None and divergence <= _AFFORDABLE[weights] else 16

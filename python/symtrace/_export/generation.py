@@ -6,15 +6,28 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
 from symtrace._distance import distance
-from symtrace._export import caches, chat, decoders, flat_trials, replay, sampling, text
+from symtrace._export import (
+    adapters,
+    caches,
+    chat,
+    decoders,
+    flat_trials,
+    mixers,
+    replay,
+    rotations,
+    sampling,
+    text,
+)
 from symtrace._export.flags import Flags
+from symtrace._export.flat_step import FlatStep
 from symtrace._export.recipe import Check, Feeder, Program, Recipe, Unsupported, integers
 from symtrace._export.source import Source
+from symtrace._export.step_parts import Part
 from symtrace._export.text import SENTENCES
 
-_CLASS = "AutoModelForCausalLM"
 _ROUNDING = 1e-4  # by which PyTorch's own scores differ between two lengths
 _FAR = 2**14 - 2  # the tokens after it straddle the end of a chunk of any usual size
 _MOST_SCORES = 1 << 23  # of one check, which compares them in f64
@@ -41,11 +54,12 @@ def _as_its_pipeline(tokenizer: Any, prompt: Any) -> dict[str, Any]:
     return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
 
-def _checks(source: Source, tokenizer: Any, context: int | None) -> list[Check]:
-    original = replay.Original(source, _CLASS, _as_its_pipeline)
+def _checks(
+    original: replay.Original, tokenizer: Any, context: int | None, chats: bool
+) -> list[Check]:
     samples = decoders.text_samples(tokenizer, context)
     checks = [replay.check(label, original, given, True) for label, given in samples.items()]
-    for label, talk in _CONVERSATIONS.items():
+    for label, talk in _CONVERSATIONS.items() if chats else ():
         try:
             length = _as_its_pipeline(tokenizer, talk)["input_ids"].numel()
         except Exception:  # it has no template, or one that wants other messages
@@ -55,7 +69,7 @@ def _checks(source: Source, tokenizer: Any, context: int | None) -> list[Check]:
     return checks
 
 
-def _scores_check(source: Source, label: str, texts: list[list[int]]) -> Check:
+def _scores_check(original: replay.Original, label: str, texts: list[list[int]]) -> Check:
     """Of the scores after each token, which tell a lossy build's error better than a few steps."""
 
     def some(scores: Any) -> Any:
@@ -63,9 +77,11 @@ def _scores_check(source: Source, label: str, texts: list[list[int]]) -> Check:
 
     @functools.cache
     def originals() -> Any:
-        model = source.reference(_CLASS)
-        rows = (model(torch.tensor([ids]), use_cache=False).logits[0].numpy() for ids in texts)
-        return np.concatenate(list(map(some, rows)))
+        model, rows = original.source.reference(original.auto_class), []
+        for ids in texts:
+            rotations.reset(model)
+            rows.append(some(model(torch.tensor([ids]), use_cache=False).logits[0].numpy()))
+        return np.concatenate(rows)
 
     def run(ours: Any) -> tuple[Any, Any]:
         return np.concatenate([some(ours.logits(ids)) for ids in texts]), originals()
@@ -73,11 +89,9 @@ def _scores_check(source: Source, label: str, texts: list[list[int]]) -> Check:
     return Check(label, run, are_logits=True, rehearse=originals)
 
 
-def _feeder(source: Source, model: Any, tokenizer: Any, settings: dict[str, Any]) -> Feeder:
-    writer = sampling.Writer(tokenizer, model.config.get_text_config().vocab_size, settings)
-
+def _feeder(original: replay.Original, writer: sampling.Writer) -> Feeder:
     def check(label: str, given: list[Any]) -> Check:
-        return _scores_check(source, label, list(map(writer.tokens_of, given[:_MOST_PASSAGES])))
+        return _scores_check(original, label, list(map(writer.tokens_of, given[:_MOST_PASSAGES])))
 
     return Feeder("passages", writer.calls, check)
 
@@ -125,28 +139,64 @@ def _dense_program(model: Any, tokenizer: Any, settings: dict[str, Any], pad: in
     return decoders.step_program(model, step, settings, [integers("batch")])
 
 
-def generation(source: Source) -> Recipe:
-    model, tokenizer = source.model(_CLASS), source.processor("AutoTokenizer")
-    described = text.describe(tokenizer, None)
-    tried = model(torch.ones(1, 2, dtype=torch.int64), use_cache=True)
-    arrays = caches.arrays_in(getattr(tried, "past_key_values", None), model)
-    settings = decoders.settings_of(model, arrays, text.positions_of(model))
-    first = model.generation_config.bos_token_id
+def _flat_step(
+    model: Any, settings: dict[str, Any], ids: list[int], tiles: Part | None, takes_adapters: bool
+) -> FlatStep:
+    parts: list[Part] = [rotations.Stretching(model)] if rotations.changing_in(model) else []
+    parts += [tiles] if tiles else []
+    parts += [mixers.States(model)] if mixers.mixers_in(model) else []
+    step = flat_trials.proven_step(model, settings["context"], ids, settings["cache"], parts)
+    step.parts += [adapters.Adapters(model, step.probe)] if takes_adapters else []
+    return step
+
+
+def _insist_on_dense_step(model: Any, reason: Unsupported, **needs: Any) -> None:
+    """It lacks all that the parts of a flat step do."""
+    needs["its recurrent state"] = mixers.mixers_in(model)
+    needs["rotations that change with the length"] = rotations.changing_in(model)
+    for what in (what for what, is_needed in needs.items() if is_needed):
+        raise Unsupported(
+            f"a {type(model).__name__} cannot be exported with {what}, since {reason}"
+        ) from reason
+
+
+def _context_of(model: Any) -> int | None:
+    """`dynamic` rotations begin to stretch where the stated positions end."""
+    is_gradual = any(each.rope_type == "dynamic" for each in rotations.changing_in(model))
+    return None if is_gradual else text.positions_of(model)
+
+
+def decoder(
+    source: Source, auto_class: str, model: Any, tokenizer: Any, tiles: Part | None = None
+) -> Recipe:
+    described, arrays = text.describe(tokenizer, None), []
+    if not mixers.mixers_in(model):
+        tried = model(torch.ones(1, 2, dtype=torch.int64), use_cache=True)
+        arrays = caches.arrays_in(getattr(tried, "past_key_values", None), model)
+    settings = decoders.settings_of(model, arrays, _context_of(model))
+    first, context = model.generation_config.bos_token_id, settings["context"]
     settings["start"] = [first] * (first is not None)
+    original = replay.Original(source, auto_class, _as_its_pipeline)
     recipe = Recipe(
         {},
-        {"text": described, "generation": settings, "chat": chat.describe(tokenizer)},
-        _checks(source, tokenizer, settings["context"]),
+        {
+            "text": described,
+            "generation": settings,
+            "chat": None if tiles else chat.describe(tokenizer),
+        },
+        _checks(original, tokenizer, context, chats=tiles is None),
         text.files_of(tokenizer),
     )
-    ids = tokenizer(flat_trials.PASSAGE, verbose=False).input_ids[: settings["context"]]
-    recipe.lossy_checks = [_scores_check(source, "each token of a passage", [ids])]
-    recipe.feeder = _feeder(source, model, tokenizer, settings)
+    ids = tokenizer(flat_trials.PASSAGE, verbose=False).input_ids[:context]
+    recipe.lossy_checks = [_scores_check(original, "each token of a passage", [ids])]
+    vocabulary = model.config.get_text_config().vocab_size
     try:
-        step = flat_trials.proven_step(model, settings["context"], ids, settings["cache"])
+        step = _flat_step(model, settings, ids, tiles, source.takes_adapters)
     except Unsupported as reason:
+        _insist_on_dense_step(model, reason, images=tiles, adapters=source.takes_adapters)
         recipe.notes.append(f"each text gets a dense cache, which is slower, since {reason}")
         recipe.programs["step"] = _dense_program(model, tokenizer, settings, described["pad_id"])
+        recipe.feeder = _feeder(original, sampling.Writer(tokenizer, vocabulary, settings, None))
         return recipe
 
     def with_narrow_pages(flags: Flags) -> dict[str, Any]:
@@ -155,5 +205,17 @@ def generation(source: Source) -> Recipe:
 
     del settings["cache"]
     settings["paged"] = step.description(32)
+    if isinstance(last := next(reversed(step.parts), None), adapters.Adapters):
+        recipe.description["adapters"] = last.settings
+    recipe.feeder = _feeder(original, sampling.Writer(tokenizer, vocabulary, settings, step))
     recipe.programs["step"], recipe.when_lossy = step.program(), with_narrow_pages
     return recipe
+
+
+def generation(source: Source) -> Recipe:
+    """A model that also reads images is loaded whole, and only its decoder is exported."""
+    config = source.config()
+    own = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING.get(type(config), None)
+    reads_images = own is not None and own.__name__ in (config.architectures or ())
+    kind = "AutoModelForImageTextToText" if reads_images else "AutoModelForCausalLM"
+    return decoder(source, kind, source.model(kind), source.processor("AutoTokenizer"))

@@ -5,9 +5,11 @@ import inspect
 import io
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -82,12 +84,23 @@ def _masks_by_broadcasting() -> Iterator[None]:
             del ALL_MASK_ATTENTION_FUNCTIONS[kind]
 
 
-def _refuse_changing_rotations(model: torch.nn.Module) -> None:
-    for module in model.modules():
-        if (kind := getattr(module, "rope_type", None)) in ("longrope", "dynamic"):
-            raise Unsupported(
-                f"its rope_type is {kind!r}, and rotations must not change with the length"
-            )
+class _LikeInt(type):
+    def __call__(cls, value: Any = 0, *more: Any) -> Any:
+        is_size = isinstance(value, torch.SymInt | torch.SymFloat)
+        return torch.sym_int(value) if is_size else int(value, *more)  # type: ignore[no-untyped-call]
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, int)
+
+
+@contextlib.contextmanager
+def _sizes_through_int(model: torch.nn.Module) -> Iterator[None]:
+    """Python's `int` would fix a size at the example's, so the model's own files get another."""
+    files = {type(each).__module__ for each in model.modules()}
+    with contextlib.ExitStack() as stack:
+        for name in (each for each in files if each.startswith("transformers.models.")):
+            stack.enter_context(mock.patch.object(sys.modules[name], "int", _LikeInt("int", (), {}), create=True))
+        yield
 
 
 def export(program: Program, sizes: Sizes, path: Path, is_whole: bool = True) -> set[Path]:
@@ -117,6 +130,7 @@ def export(program: Program, sizes: Sizes, path: Path, is_whole: bool = True) ->
         with (
             mapped.standing_in(program.model, has_values=is_whole) as behind,
             _masks_by_broadcasting(),
+            _sizes_through_int(program.model),
             layout_guards.unrecorded(),
             # PyTorch prints the whole graph so far when it fails.
             contextlib.redirect_stderr(io.StringIO()),
@@ -124,7 +138,6 @@ def export(program: Program, sizes: Sizes, path: Path, is_whole: bool = True) ->
             arguments, shapes = _nested(program, example), _nested(program, dims)
             exported = torch.export.export(_Exported(program), arguments, dynamic_shapes=shapes)
     except Exception as error:
-        _refuse_changing_rotations(program.model)
         raise Unsupported(
             f"torch.export cannot trace {type(program.model).__name__} {cause_of(error)}"
         ) from error

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 import transformers
 
+from symtrace._export import rotations
+
 
 class Step(NamedTuple):
     """One line of text, and the scores of its next token."""
@@ -106,6 +108,7 @@ def record(model: Any, **arguments: Any) -> Run:
         arguments["return_dict_in_generate"] = True
     with torch.random.fork_rng(devices=[]), _watched(model, recorder):
         torch.manual_seed(0)
+        rotations.reset(model)
         output = model.generate(**arguments)
     prompt = recorder.rows[0][0].ids
     if is_whisper:  # it drops its first tokens, and what it will hear again in the next window

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from symtrace._export import feeders, made_texts
+from symtrace._export.flat_step import FlatStep
 from symtrace._export.recipe import Call, Reader, Sampler
+from symtrace._export.step_parts import Rows
 from symtrace._paged_attention import PAGE_TOKENS
 from symtrace._pretrained.images import read_image
 
@@ -35,18 +38,19 @@ def _bytes_of(call: Call) -> int:
     return sum(array.nbytes for each in call.arguments[2:] for array in each)
 
 
-def _flat_call(settings: dict[str, Any], texts: list[list[int]]) -> Call:
+def _flat_call(step: FlatStep, texts: list[list[int]]) -> Call:
     lengths = list(map(len, texts))
     width = -(-max(lengths) // PAGE_TOKENS)
     pages = np.arange(len(texts) * width).reshape(-1, width)
+    rows = Rows(torch.cat(list(map(torch.arange, lengths))), torch.tensor(np.cumsum([0, *lengths])))
     arguments = [
         np.concatenate(texts, dtype=np.int64),
-        np.concatenate(list(map(np.arange, lengths))),
-        np.cumsum([0, *lengths]),
+        *rows,
         pages,
         np.arange(sum(lengths)),
         32,
-        [np.empty((pages.size, size), np.uint8) for size in settings["paged"]["page_bytes"]],
+        [np.empty((pages.size, size), np.uint8) for size in step.description(32)["page_bytes"]],
+        *step.for_plain_texts(lengths)(rows),
     ]
     return Call("step", arguments, left_out="cache")
 
@@ -54,8 +58,11 @@ def _flat_call(settings: dict[str, Any], texts: list[list[int]]) -> Call:
 class Writer:
     """For a causal language model."""
 
-    def __init__(self, tokenizer: Any, vocabulary: int, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, tokenizer: Any, vocabulary: int, settings: dict[str, Any], step: FlatStep | None
+    ) -> None:
         self._tokenizer, self._vocabulary, self._settings = tokenizer, vocabulary, settings
+        self._step = step
         self._length = min(_LENGTH, settings["context"] or _LENGTH)
 
     def tokens_of(self, one: Any, asks: bool = False) -> list[int]:
@@ -79,7 +86,7 @@ class Writer:
     def _sampled(self, tokens: int, sampler: Sampler) -> list[list[int]]:
         prompts = list(itertools.islice(self._prompts(), -(-tokens // _LENGTH)))
         if paged := sampler.model.description["generation"].get("paged"):
-            token_bytes = sum(paged["page_bytes"]) // PAGE_TOKENS
+            token_bytes = sum(paged["page_bytes"]) // PAGE_TOKENS + 1
         else:
             token_bytes = 4 * sum(heads * width for heads, width in self._settings["cache"])
         # All of a batch go on to their ends, and none waits for room in the cache.
@@ -99,14 +106,14 @@ class Writer:
         texts = list(feeders.up_to(TOKENS, map(self.tokens_of, given), len))
         if (lacking := TOKENS - sum(map(len, texts))) > 0:
             texts += self._sampled(lacking, open_sampler())
-        if "paged" not in self._settings:
+        if self._step is None:
             calls = (_dense_call(self._settings, ids, [np.zeros(1, np.int64)]) for ids in texts)
             yield from feeders.up_to(_MOST_DENSE_BYTES, calls, _bytes_of)
             return
         # symtracec runs the smallest call again for each layer, so one is short.
-        yield _flat_call(self._settings, [texts[0][: _LENGTH // 2]])
+        yield _flat_call(self._step, [texts[0][: _LENGTH // 2]])
         for first in range(1, len(texts), _IN_A_CALL):
-            yield _flat_call(self._settings, texts[first : first + _IN_A_CALL])
+            yield _flat_call(self._step, texts[first : first + _IN_A_CALL])
 
 
 class Transducer:

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from symtrace._export import feeders, heads, scores, text
+from symtrace._export import feeders, heads, scores, text, text_layout
 from symtrace._export.recipe import Check, Recipe, Unsupported, integers
 from symtrace._export.source import Source
 from symtrace._export.text import SENTENCES
@@ -20,11 +20,9 @@ class _Outer:
         self.module = source.sentence_model(kind)
         self.reference = functools.partial(source.sentence_reference, kind)
         first = self.module[0]
-        if "message" in first.modality_config:
-            raise Unsupported(
-                f"{source.name} lays out its texts with a chat template, which is supported only "
-                "for generation"
-            )
+        self.has_template = "message" in first.modality_config
+        if self.has_template and kind == "CrossEncoder":
+            raise Unsupported(f"{source.name} is a reranker with a chat template")
         self.model, self.tokenizer = first.auto_model, first.tokenizer
         self.model.config.use_cache = False
         self.limit = text.limit_of(self.model, self.tokenizer)
@@ -42,13 +40,15 @@ def embedding(source: Source) -> Recipe:
     outer = _Outer(source, "SentenceTransformer")
     modules = outer.module
     skips_prompt = not all(getattr(module, "include_prompt", True) for module in modules)
+    # sentence-transformers leaves out no prompt that is a message.
+    skips_prompt = skips_prompt and not outer.has_template
 
     def embed(prompt_length: Any = 0, **features: Any) -> torch.Tensor:
         def past_prompt(mask: Any, _: int) -> Any:
             return mask * (torch.arange(mask.shape[1]) >= prompt_length)
 
         for module in modules:
-            if getattr(module, "include_prompt", True):
+            if not skips_prompt or getattr(module, "include_prompt", True):
                 features = module(features)
                 continue
             # Its own method needs the length as a constant. A changed mask would pass for padding.
@@ -76,7 +76,10 @@ def embedding(source: Source) -> Recipe:
     samples = text.cut_samples(outer.model, outer.tokenizer, outer.limit, prompt)
     checks = [check(*sample) for sample in samples.items()]
     few = [SENTENCES[1], "Yes, it did."]
-    checks.append(check("a prompt", few, prompt="query: "))
+    layout = text_layout.layout_of(modules, outer.limit) if outer.has_template else {}
+    description |= {"text_layout": layout} if layout else {}
+    if not layout or layout["prompted"]:
+        checks.append(check("a prompt", few, prompt="query: "))
     if skips_prompt:
         special = text.end_token(outer.model, outer.tokenizer)
         checks.append(check("a prompt that ends in a special token", few, prompt=f"so{special}"))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from symtrace._distance import distance
+from symtrace._export import mixers, rotations
 from symtrace._export.recipe import (
     BATCHES,
     Array,
@@ -103,7 +104,8 @@ def cut_checks(
 
 def positions_of(model: Any) -> int | None:
     """How many tokens the model has positions for. RoBERTa's start after its padding index."""
-    count = getattr(model.config, "max_position_embeddings", None)
+    config = model.config.get_text_config()
+    count = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
     if not isinstance(count, int) or count <= 0:
         return None
     for name, module in model.named_modules():
@@ -185,9 +187,15 @@ def text_program(
     shape = "batch", "seq"
     inputs: dict[str, Any] = {"input_ids": tokens(*shape), "attention_mask": mask(*shape)}
     inputs |= ({"token_type_ids": integers(*shape)} if has_types else {}) | more
+    stretching = rotations.Stretching(model)
+
+    def traceable(*args: Any) -> Any:
+        with mixers.on_whole_texts(model, args[0]), stretching.at(args[1].sum(1, keepdim=True)):
+            return function(**dict(zip(inputs, args, strict=True)))
+
     return Program(
         model,
-        lambda *args: function(**dict(zip(inputs, args, strict=True))),
+        traceable,
         inputs,
         example={"batch": 3, "seq": min(24, (limit or 25) - 1)},
         # An export at a size of 1 takes only that size, so the others are tried first.

@@ -10,7 +10,7 @@ from symtrace._errors import Error, InputError
 from symtrace._export.recipe import Unsupported
 from symtrace._tokenizer import Tokenizer
 
-_TEXTS = [
+TEXTS = [
     "",
     "It's 1234567.89 km, isn't it? THEY'RE late -- we'll do not wait...",
     "  Crème brûlée, cre\u0300me, Straße, İstanbul, ΟΔΟΣ, ﬁne Ａ① ½ x² \u00a0£4.50  ",
@@ -36,7 +36,7 @@ def checked_file(backend: Any) -> str:
     except Error as error:
         raise Unsupported(str(error)) from error
     samples = list(_samples(backend))
-    for given in [*zip(samples), *itertools.pairwise(_TEXTS)]:
+    for given in [*zip(samples), *itertools.pairwise(TEXTS)]:
         _compare(ours, backend, given)
     return text
 
@@ -45,9 +45,9 @@ def _samples(backend: Any) -> Iterator[str]:
     generator = random.Random(0)
     added = [token.content for _, token in sorted(backend.get_added_tokens_decoder().items())]
     added = generator.sample(added, min(len(added), _MOST_ADDED))
-    yield from _TEXTS
+    yield from TEXTS
     yield from (f"a{token}b  {token}  c\n{token}{token.upper()}" for token in added)
-    words, count = " ".join(_TEXTS).split(" "), backend.get_vocab_size()
+    words, count = " ".join(TEXTS).split(" "), backend.get_vocab_size()
     for _ in range(_MIXED):
         own = backend.decode(generator.choices(range(count), k=4), skip_special_tokens=False)
         rare = chr(generator.randrange(0xD800)) + chr(generator.randrange(0xE000, 0x20000))

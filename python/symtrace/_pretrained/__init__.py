@@ -12,7 +12,7 @@ from symtrace._model import check_limit
 from symtrace._pretrained.base import Opening, Pretrained
 
 DESCRIPTION = "symtrace.json"
-VERSION = 3
+VERSION = 4
 
 # Each task's module and class. A module is imported only if its task is used.
 TASKS = {
@@ -27,6 +27,11 @@ TASKS = {
     "image-features": "vision.ImageEmbedder",
     "detection": "vision.Detector",
     "ctc": "audio.Transcriber",
+    "question-answering": "encoders.Answerer",
+    "image-text": "vision.Matcher",
+    "image-chat": "generation.Continuer",
+    "depth": "vision.DepthEstimator",
+    "segmentation": "vision.Segmenter",
 }
 
 

@@ -1,4 +1,4 @@
-"""What every task shares: the library, and the four methods of which a task offers one or two."""
+"""What every task shares: the library, and the methods of which a task offers one or two."""
 
 import functools
 import json
@@ -58,7 +58,7 @@ class Pretrained:
 
     @property
     def methods(self) -> list[str]:
-        """Those of encode, rank, classify and generate that this model has."""
+        """The names of those below that run this model."""
         return [self._handle.method()]
 
     def encode(self, inputs: Any, /, *args: Any, **options: Any) -> Any:
@@ -76,6 +76,18 @@ class Pretrained:
     def generate(self, inputs: Any, /, *args: Any, **options: Any) -> Any:
         """Gives the text that follows a prompt, or that translates or transcribes the input."""
         self._refuse("generate")
+
+    def answer(self, question: Any, context: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives the stretch of the context that answers the question."""
+        self._refuse("answer")
+
+    def depth(self, images: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives float32[height, width] for each image."""
+        self._refuse("depth")
+
+    def segment(self, images: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives int32[height, width] for each image: the number of each pixel's class."""
+        self._refuse("segment")
 
     def tokenize(self, texts: Any, /, *, special_tokens: bool = True) -> Any:
         """The ids of all the tokens of a text, or a list of those for each text."""
@@ -146,14 +158,16 @@ def _is_number(value: Any) -> bool:
 
 
 def _check_option(name: str, value: Any) -> None:
-    if name in ("batch_size", "top_k"):
-        check_count(name, value)
-    elif name in ("prompt", "prompt_name") and not is_text(value):
+    if name in ("batch_size", "top_k", "max_answer_tokens", "stride"):
+        check_count(name, value, least=int(name != "stride"))
+    elif name == "labels" and not (isinstance(value, list) and value and all(map(is_text, value))):
+        raise InputError(f"labels: got {value!r:.80}, expected a list of one or more strings")
+    elif name in ("prompt", "prompt_name", "hypothesis_template") and not is_text(value):
         raise InputError(f"{name}: got a {type(value).__name__}, expected a string")
     elif name == "prompt_name" and "\0" in value:
         raise InputError(f"prompt_name: got {value!r}, expected a name with no zero byte")
-    elif name == "truncate" and not isinstance(value, bool):
-        raise InputError(f"truncate: got {value!r}, expected True or False")
+    elif name in ("truncate", "multi_label") and not isinstance(value, bool):
+        raise InputError(f"{name}: got {value!r}, expected True or False")
     elif name == "threshold" and not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
         raise InputError(f"threshold: got {value!r}, expected a number from 0 to 1")
     elif name == "timeout" and not (_is_number(value) and value > 0):
@@ -162,6 +176,8 @@ def _check_option(name: str, value: Any) -> None:
 
 def checked(**options: Any) -> dict[str, Any]:
     """The options of a task that reads its input once, as the engine takes them."""
+    if isinstance(labels := options.get("labels"), Iterable) and not is_text(labels):
+        options["labels"] = list(labels)
     for name, value in options.items():
         if value is not None:
             _check_option(name, value)

@@ -69,6 +69,7 @@ class Chat:
     def __init__(self, settings: dict[str, Any], now: Callable[[str], str] = _now) -> None:
         self._environment, self._special_tokens = _environment(now), settings["special_tokens"]
         self._sources = settings.get("templates", {}) | {"default": settings["template"]}
+        self._takes_parts = settings.get("takes_parts", False)
         self._compiled: dict[str, tuple[jinja2.Template, set[str]]] = {}
 
     def template_for(self, variables: dict[str, Any]) -> "Template":
@@ -92,7 +93,7 @@ class Chat:
                 raise InputError(f"{key}: the model's chat template has no place for {key}")
         for key in _LISTS:
             variables[key] = _as_dicts(key, variables[key])
-        return Template(compiled, self._special_tokens | variables)
+        return Template(compiled, self._special_tokens | variables, self._takes_parts)
 
     def _compile(self, name: str) -> tuple[jinja2.Template, set[str]]:
         if name not in self._compiled:
@@ -132,8 +133,10 @@ def _schema_of(function: Any) -> Any:
 class Template:
     """With the values of its variables."""
 
-    def __init__(self, compiled: jinja2.Template, variables: dict[str, Any]) -> None:
-        self._compiled, self._variables = compiled, variables
+    def __init__(
+        self, compiled: jinja2.Template, variables: dict[str, Any], takes_parts: bool
+    ) -> None:
+        self._compiled, self._variables, self._takes_parts = compiled, variables, takes_parts
 
     def render(self, messages: Any, continues: bool) -> str:
         """Ends within the last message if that `continues`, and else opens the assistant's turn."""
@@ -142,6 +145,7 @@ class Template:
                 raise InputError(
                     f"message {index}: got the keys {list(message)}, expected role and content"
                 )
+        messages = list(map(_with_parts, messages)) if self._takes_parts else messages
         if not continues:
             return self._fill(messages, add_generation_prompt=True)
         *earlier, last = messages
@@ -157,6 +161,12 @@ class Template:
             return self._compiled.render(defaults | self._variables, messages=messages)
         except Exception as error:  # a template is a program, and may fail in any way
             raise InputError(f"the model's chat template refuses the messages: {error}") from error
+
+
+def _with_parts(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not isinstance(content := message.get("content"), str):
+        return message
+    return {**message, "content": [{"type": "text", "text": content}]}
 
 
 def _marked(content: Any) -> Any:

@@ -7,6 +7,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from symtrace._errors import Error
@@ -18,19 +19,28 @@ _SAMPLING = {"max_new_tokens", "temperature", "top_k", "top_p", "min_p", "seed",
 _SAMPLING |= {"repetition_penalty", "presence_penalty", "frequency_penalty", "logit_bias"}
 _SAMPLING |= {"num_beams", "num_return_sequences", "length_penalty", "early_stopping"}
 _SAMPLING |= {"logprobs", "details", "timeout", "drafts"}
-_CHATTING = {"system", "tools", "variables"}
+_CHATTING = {"system", "tools", "variables", "images"}
+_TRANSDUCING = {"language", "translate", "timestamps", "prompt"}
+_TRANSDUCING |= {"source_language", "target_language"}
+_ZERO_SHOT = {"top_k", "labels", "hypothesis_template"}
+_MAPS = "depth", "segmentation"
 
 
 def _options_of(model: Pretrained) -> set[str]:
+    continuing = _SAMPLING | _CHATTING | {"chat", "json_schema", "adapter"}
     return {
         "embedding": {"prompt_name"},
-        "text-classification": {"top_k"},
+        "text-classification": {"top_k", "labels", "hypothesis_template", "multi_label"},
+        "token-classification": {"group", "stride"},
+        "question-answering": {"top_k", "stride", "max_answer_tokens"},
         "masked-words": {"top_k"},
         "image-classification": {"top_k"},
+        "image-text": {"top_k", "labels", "hypothesis_template"},
         "detection": {"threshold"},
-        "generation": _SAMPLING | _CHATTING | {"chat", "json_schema"},
-        "encoder-decoder": _SAMPLING | {"language", "translate", "timestamps", "prompt"},
-    }.get(model.task, set()) | {"batch_size"}
+        "generation": continuing - {"images"},
+        "image-chat": continuing,
+        "encoder-decoder": _SAMPLING | _TRANSDUCING,
+    }.get(model.task, set()) | ({"batch_size"} if model.task not in _MAPS else set())
 
 
 def _typed_lines() -> Iterator[str]:
@@ -113,15 +123,22 @@ def _chat(model: Pretrained, inputs: list[str], options: dict[str, Any], as_json
     if taken := sorted(variables.keys() & inspect.signature(model.generate).parameters.keys()):
         raise Error(f"--variable: {taken[0]} is an option of generate")
     options |= variables | {"writes_long": True}
-    talk = [] if system is None else [{"role": "system", "content": system}]
+    talk: list[dict[str, Any]] = [] if system is None else [{"role": "system", "content": system}]
+    images = [{"type": "image", "image": Path(file)} for file in options.pop("images", ())]
+
+    def asking(text: str) -> dict[str, Any]:
+        parts = [*images, {"type": "text", "text": text}]
+        return {"role": "user", "content": parts if images else text}
+
     if inputs:
-        talks = [[*talk, {"role": "user", "content": text}] for text in inputs]
+        talks = [[*talk, asking(text)] for text in inputs]
         _generate(model, talks, options, as_json)
         return
     _invite()
     for line in _typed_lines():
         if line.strip():
-            talk.append({"role": "user", "content": line})
+            talk.append(asking(line))
+            images = []
             with _warnings_last():
                 answer = _generate(model, [talk], options, as_json)
             talk.append({"role": "assistant", "content": answer})
@@ -134,8 +151,24 @@ def _invite() -> None:
 
 
 def _flag_of(name: str, value: Any) -> str:
-    name = {"variables": "variable"}.get(name, name).replace("_", "-")
+    name = {"variables": "variable", "labels": "label", "images": "image"}.get(name, name).replace(
+        "_", "-"
+    )
     return f"--no-{name}" if value is False and name != "early-stopping" else f"--{name}"
+
+
+def _short(row: Any) -> list[float]:
+    """With the fewest digits that tell each f32."""
+    return [float(str(each)) for each in row]
+
+
+def _with_files(model: Pretrained, inputs: list[str]) -> list[Any]:
+    """For a model that reads both, the name of an image's file is no text."""
+    if model.task != "image-text":
+        return inputs
+    from symtrace._pretrained.vision import names_an_image
+
+    return [Path(one) if names_an_image(one) else one for one in inputs]
 
 
 @_warnings_last()
@@ -170,9 +203,18 @@ def run(
             model.rank(inputs[0], passages, **options), passages, strict=True
         ):
             _print_json({"score": float(str(score)), "passage": passage})
-    elif "encode" in model.methods:
-        for row in model.encode(inputs or _piped_lines(), **options):
-            _print_json([float(str(each)) for each in row])  # the shortest digits of each f32
+    elif "answer" in model.methods:
+        if not inputs:
+            raise Error("give the question, and then the contexts")
+        for answer in model.answer(inputs[0], inputs[1:] or _piped_lines(), **options):
+            _print_json(answer)
+    elif model.task in _MAPS:
+        for file in inputs or _piped_lines():
+            rows = getattr(model, model.methods[0])(file)
+            _print_json(rows.tolist() if model.task != "depth" else list(map(_short, rows)))
+    elif "encode" in model.methods and not options.keys() & _ZERO_SHOT:
+        for row in model.encode(_with_files(model, inputs or _piped_lines()), **options):
+            _print_json(_short(row))
     else:
         defaults = {"top_k": 5} if "top_k" in _options_of(model) else {}
         for result in model.classify(inputs or _piped_lines(), **defaults | options):

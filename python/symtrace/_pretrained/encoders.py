@@ -9,6 +9,9 @@ from symtrace import _native
 from symtrace._errors import InputError
 from symtrace._pretrained.base import Pretrained, as_list, checked, is_text
 
+# As symtrace_grouping numbers them.
+_GROUPINGS = {False: 0, True: 1, "first": 1, "simple": 2, "max": 3, "average": 4}
+
 
 def _texts(inputs: Any) -> tuple[list[str], bool]:
     return as_list(inputs, is_text, "a string")
@@ -107,16 +110,23 @@ class TextClassifier(_Encoder):
         *,
         batch_size: int | None = None,
         top_k: int | None = None,
+        labels: Sequence[str] | None = None,
+        hypothesis_template: str | None = None,
+        multi_label: bool = False,
         truncate: bool | None = None,
         timeout: float | None = None,
     ) -> Any:
         """For each text, or tuple of two, a dict from label to probability.
 
-        Unless `truncate` is given, a text that is too long is cut, with a warning.
+        Unless `truncate` is given, a text that is too long is cut, with a warning. A model of
+        entailment takes your own `labels`, as transformers' zero-shot pipeline does.
         """
         given = list(inputs) if isinstance(inputs, tuple) else inputs  # a pair lies in a list
         texts, is_one = as_list(given, _is_text_or_pair, "a string or a tuple of two")
         options = checked(batch_size=batch_size, top_k=top_k, truncate=truncate, timeout=timeout)
+        options |= checked(
+            labels=labels, hypothesis_template=hypothesis_template, multi_label=multi_label
+        )
         found = _native.classify_texts(self._handle, texts, options)
         if truncate is None and any(are_cut := found.are_cut()):
             warnings.warn(
@@ -142,12 +152,20 @@ class TokenClassifier(_Places):
         /,
         *,
         batch_size: int | None = None,
+        group: bool | str = False,
+        stride: int | None = None,
         truncate: bool = False,
         timeout: float | None = None,
     ) -> Any:
-        """For each text, a dict for each token: its text, start, end, label and probability."""
+        """For each text, a dict for each token: its text, start, end, label and probability.
+
+        With `group` they are entities, and a text may have any length.
+        """
         texts, is_one = _texts(inputs)
-        options = checked(batch_size=batch_size, truncate=truncate, timeout=timeout)
+        if not isinstance(group, bool | str) or group not in _GROUPINGS:
+            raise InputError(f"group: got {group!r}, expected one of {list(_GROUPINGS)}")
+        options = checked(batch_size=batch_size, stride=stride, truncate=truncate, timeout=timeout)
+        options["group"] = _GROUPINGS[group]
         found = _native.classify_texts(self._handle, texts, options).spans()
         results = [
             [
@@ -158,6 +176,48 @@ class TokenClassifier(_Places):
             for text, tokens in zip(texts, found, strict=True)
         ]
         return results[0] if is_one else results
+
+
+class Answerer(Pretrained):
+    def answer(
+        self,
+        question: Any,
+        context: Any,
+        /,
+        *,
+        top_k: int | None = None,
+        max_answer_tokens: int | None = None,
+        stride: int | None = None,
+        batch_size: int | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """A dict of text, start, end and probability; with `top_k`, a list of the best.
+
+        Either may be a list, and then there is a result for each.
+        """
+        (questions, is_one), (contexts, has_one) = _texts(question), _texts(context)
+        questions, contexts = (
+            questions * len(contexts) if is_one else questions,
+            contexts * len(questions) if has_one and not is_one else contexts,
+        )
+        if len(questions) != len(contexts):
+            raise InputError(f"got {len(questions)} questions and {len(contexts)} contexts")
+        options = checked(top_k=top_k, max_answer_tokens=max_answer_tokens, stride=stride)
+        options |= checked(batch_size=batch_size, timeout=timeout)
+        found = _native.answer(self._handle, list(zip(questions, contexts, strict=True)), options)
+        results: list[Any] = [
+            [
+                {"text": text, "start": start, "end": end, "probability": probability}
+                for text, probability, start, end in answers
+            ]
+            for answers in found.spans()
+        ]
+        results = results if top_k else [answers[0] for answers in results]
+        return results[0] if is_one and has_one else results
+
+    def _logits(self, pairs: list[tuple[str, str]]) -> list[Any]:
+        """Those of each token in the first window. An export checks them."""
+        return _native.answer(self._handle, pairs, {"keeps_values": True}).values()
 
 
 class MaskFiller(_Places):

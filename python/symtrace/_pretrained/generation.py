@@ -200,6 +200,8 @@ class Continuer(_Generator):
         chat: bool = False,
         continue_final_message: bool | None = None,
         json_schema: Any = None,
+        adapter: Any = None,
+        images: Any = None,
         **variables: Any,
     ) -> Order:
         given, is_one = as_list(
@@ -207,24 +209,50 @@ class Continuer(_Generator):
             lambda each: _is_plain(each) or chats.is_conversation(each),
             "a string, token ids or a conversation",
         )
+        shown = self._images_in(images, len(given))
         if chat:
-            given = [_as_message(one) if isinstance(one, str) else one for one in given]
+            given = [_as_message(one, len(shown)) if isinstance(one, str) else one for one in given]
         if not all(map(_is_plain, given)):
             template = self._chat.template_for(variables)
         elif variables:
             self._refuse_variables(variables)
-        prompts: list[Prompt] = []
-        for number, one in enumerate(given):
+
+        def prompt_of(one: Any, number: int) -> Prompt:
             if _is_plain(one):
-                prompts.append(_plain_prompt(one, number))
-                continue
-            goes_on = continue_final_message
-            goes_on = one[-1].get("role") == "assistant" if goes_on is None else goes_on
-            prompts.append(("begun answer" if goes_on else "chat", template.render(one, goes_on)))
+                prompt, pixels = _plain_prompt(one, number), self._decoded([], shown)[1]
+            else:
+                goes_on = continue_final_message
+                goes_on = one[-1].get("role") == "assistant" if goes_on is None else goes_on
+                messages, pixels = self._decoded(one, shown)
+                prompt = "begun answer" if goes_on else "chat", template.render(messages, goes_on)
+            return ("pictured", (prompt, pixels)) if pixels else prompt
+
+        prompts = (prompt_of(one, number) for number, one in enumerate(given))
+        is_whole = self.task == "generation" or not given
+        parts = [list(prompts)] if is_whole else _in_parts(prompts, options.get("batch_size", 0))
+        own = checked(adapter=adapter)
         if json_schema is None:
-            return Order(len(given), is_one, [prompts], {})
+            return Order(len(given), is_one, parts, own)
         grammar = self._vocabulary.grammar_of(json_schema)
-        return Order(len(given), is_one, [prompts], {"mask": grammar.mask}, grammar.review)
+        return Order(len(given), is_one, parts, own | {"mask": grammar.mask}, grammar.review)
+
+    def _images_in(self, images: Any, prompts: int) -> list[Any]:
+        if images is None:
+            return []
+        if self.task != "image-chat":
+            raise unknown_option("images")
+        if prompts != 1:
+            raise InputError("images: they go with one prompt; put those of a list in its messages")
+        from symtrace._pretrained.images import WHAT, is_image
+
+        return as_list(images, is_image, WHAT)[0]
+
+    def _decoded(self, messages: Any, images: list[Any]) -> tuple[Any, list[Any]]:
+        if not images and not any(isinstance(at.get("content"), list | tuple) for at in messages):
+            return messages, []
+        from symtrace._pretrained.pictures import taken_out
+
+        return taken_out(messages, images, self.task == "image-chat")
 
     def _refuse_variables(self, variables: dict[str, Any]) -> None:
         """No input is a conversation."""
@@ -239,8 +267,9 @@ class Continuer(_Generator):
                 )
 
 
-def _as_message(text: str) -> list[dict[str, str]]:
-    return [{"role": "user", "content": text}]
+def _as_message(text: str, images: int) -> list[dict[str, Any]]:
+    parts = [*[{"type": "image"}] * images, {"type": "text", "text": text}]
+    return [{"role": "user", "content": parts if images else text}]
 
 
 class Transducer(_Generator):
@@ -254,16 +283,22 @@ class Transducer(_Generator):
         language: str | None = None,
         translate: bool | None = None,
         prompt: str | None = None,
+        source_language: str | None = None,
+        target_language: str | None = None,
         **others: Any,
     ) -> Order:
         _refuse_options(others)
         own = checked(language=language, translate=translate, prompt=prompt)
+        own |= checked(source_language=source_language, target_language=target_language)
         if settings := self.description.get("audio"):
             from symtrace._pretrained import audio
 
             given, is_one = audio.recordings_in(inputs)
             own["rate"] = settings["rate"]
-            decoded = (("recording", audio.read_audio(one, settings)) for one in given)
+            decoded = (
+                ("recording", np.ascontiguousarray(audio.read_audio(one, settings)))
+                for one in given
+            )
         elif "image" in self.description:
             from symtrace._pretrained import images
 
@@ -281,8 +316,10 @@ def _in_parts(decoded: Iterable[Prompt], most: int) -> Iterator[list[Prompt]]:
     part: list[Prompt] = []
     size = 0
     for kind, data in decoded:
-        part.append((kind, np.ascontiguousarray(data)))
-        size += data.nbytes
+        part.append((kind, data))
+        size += sum(
+            getattr(each, "nbytes", 0) for each in (data[1] if kind == "pictured" else [data])
+        )
         if len(part) == most or size >= _MOST_DECODED:
             yield part
             part, size = [], 0

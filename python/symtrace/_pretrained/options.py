@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import numbers
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -61,9 +62,15 @@ def _early_stopping(name: str, value: Any) -> bool | str:
 
 
 def _text(name: str, value: Any) -> str:
-    if not isinstance(value, str) or (name == "language" and "\0" in value):
+    if not isinstance(value, str) or (name.endswith("language") and "\0" in value):
         _refuse(name, value, "a string")
     return value
+
+
+def _path(name: str, value: Any) -> bytes:
+    if not isinstance(value, str | os.PathLike) or b"\0" in os.fsencode(value):
+        _refuse(name, value, "the path of a folder")
+    return os.fsencode(os.path.expanduser(value))
 
 
 def _stops(name: str, value: Any) -> list[str]:
@@ -91,7 +98,8 @@ _CONVERSIONS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(["repetition_penalty", "presence_penalty", "frequency_penalty"], _number),
     **dict.fromkeys(["do_sample", "drafts", "translate", "timestamps"], _switch),
     **dict.fromkeys(["stream", "tokens", "details", "chat", "writes_long"], _switch),
-    **dict.fromkeys(["language", "prompt"], _text),
+    **dict.fromkeys(["language", "prompt", "source_language", "target_language"], _text),
+    "adapter": _path,
     "seed": _seed,
     "timeout": _seconds,
     "early_stopping": _early_stopping,

@@ -114,11 +114,19 @@ class Chatter:
         self._templates = Chat(settings)
         self._source = "".join([settings["template"], *settings.get("templates", {}).values()])
         self._options = {*inspect.signature(self._model.generate).parameters, "tools", "chat"}
-        self._options |= {"json_schema", "continue_final_message", "chat_template"}
+        self._options |= {
+            "json_schema",
+            "continue_final_message",
+            "chat_template",
+            "adapter",
+            "images",
+        }
 
     def chat(self, fields: Json, call: Call) -> Json | Events:
         asked = read(_Chatting, fields)
-        conversation = conversation_of(asked.messages, self._source)
+        conversation = conversation_of(
+            asked.messages, self._source, self._model.task == "image-chat"
+        )
         own = self._variables_of(asked) | {"logprobs": asked.top_count()}
         own["continue_final_message"] = asked.continue_final_message
         new_reader = None

@@ -7,14 +7,40 @@ from pydantic import BeforeValidator
 
 from symtrace._serve.calls import Json
 from symtrace._serve.fields import Fields, Lacked, Name, items
-from symtrace._serve.refusals import invalid, unsupported
+from symtrace._serve.refusals import blaming, invalid, unsupported
+
+_MOST_IMAGES = 16  # of a request, which holds them all decoded
+
+
+class _Image(Fields):
+    INERT = frozenset({"detail"})  # the model's own processor chooses the size
+
+    url: str
 
 
 class _Part(Fields):
     INERT = frozenset({"prompt_cache_breakpoint", "cache_control"})
 
-    type: Literal["text"]
-    text: str
+    type: Literal["text", "image_url"]
+    text: str | None = None
+    image_url: _Image | None = None
+
+    def for_template(self, param: str, takes_images: bool) -> Json:
+        if self.type == "image_url" and not takes_images:
+            raise unsupported(f"{param}.type", "this model reads no images")
+        if (self.text is None, self.image_url is None) != (
+            self.type != "text",
+            self.type == "text",
+        ):
+            raise invalid(f"{param}.{self.type}", "a part of this type has it, and nothing else")
+        if self.image_url is None:
+            return {"type": "text", "text": self.text}
+        from symtrace._pretrained.images import rgb_of
+        from symtrace._pretrained.pictures import from_url
+
+        # Only the request's own bytes: a client must not name this machine's files, or others'.
+        with blaming(f"{param}.image_url.url"):
+            return {"type": "image", "image": rgb_of(from_url(self.image_url.url))}
 
 
 def _as_part(part: Any) -> Any:
@@ -73,12 +99,18 @@ class Tool(Fields):
         return self.model_dump(exclude_none=True, exclude={"function": {"strict"}})
 
 
-def conversation_of(messages: list[Message], template: str) -> list[Json]:
+def conversation_of(messages: list[Message], template: str, takes_images: bool) -> list[Json]:
     """`template` is the source. It cannot treat a role or a key that it does not name."""
-    return [_turn_of(each, f"messages[{at}]", template) for at, each in enumerate(messages)]
+    parts = (part for message in messages for part in message.content or ())
+    if (count := sum(part.type == "image_url" for part in parts)) > _MOST_IMAGES:
+        raise invalid("messages", f"got {count} images, expected at most {_MOST_IMAGES}")
+    return [
+        _turn_of(each, f"messages[{at}]", template, takes_images)
+        for at, each in enumerate(messages)
+    ]
 
 
-def _turn_of(message: Message, param: str, template: str) -> Json:
+def _turn_of(message: Message, param: str, template: str, takes_images: bool) -> Json:
     role = message.role
     for name, owner in [
         ("tool_calls", "assistant"),
@@ -95,7 +127,12 @@ def _turn_of(message: Message, param: str, template: str) -> Json:
         raise invalid(f"{param}.tool_call_id", "it is required", "missing_required_parameter")
     if role == "developer" and not any(f"{mark}developer{mark}" in template for mark in "'\""):
         role = "system"
-    content = "".join(part.text for part in message.content or ()) + (message.refusal or "")
+    content: Any = [
+        part.for_template(f"{param}.content[{at}]", takes_images)
+        for at, part in enumerate(message.content or ())
+    ]
+    if all(part["type"] == "text" for part in content):
+        content = "".join(part["text"] for part in content) + (message.refusal or "")
     turn: Json = {"role": role, "content": content}
     turn |= message.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
     if message.tool_calls:

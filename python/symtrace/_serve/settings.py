@@ -11,7 +11,7 @@ from symtrace._pretrained.base import Pretrained, check_count
 
 KEY_VARIABLE = "SYMTRACE_API_KEY"
 MOST_REQUESTS = 128
-_TASKS = ("embedding", "reranking", "generation", "encoder-decoder", "ctc")
+_TASKS = ("embedding", "reranking", "generation", "image-chat", "encoder-decoder", "ctc")
 
 
 class Settings(NamedTuple):
@@ -57,7 +57,9 @@ def _key_digest() -> bytes | None:
 
 def check_folder(folder: Path) -> None:
     description = read_description(folder)
-    if (task := description["task"]) not in _TASKS or "image" in description:
+    if (task := description["task"]) not in _TASKS or (
+        "image" in description and task != "image-chat"
+    ):
         what = "reads images" if task in _TASKS else f"is for {task}"
         raise Error(
             f"'{folder}' {what}, which has no route; "

@@ -86,7 +86,7 @@ class Writer:
         generation = model.description["generation"]
         self._ends = set(generation["end_ids"])
         self._context = None
-        if model.task == "generation":
+        if model.task != "encoder-decoder":
             self._positions = generation["context"] or _ENDLESS_CONTEXT
             self._context = self._room_in(self._positions)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from symtrace import _paged_attention  # noqa: F401, so that a decoder's export loads
+from symtrace import _step_operators  # noqa: F401, so that a decoder's export loads
 from symtrace._errors import Error, InputError
 from symtrace._model import Model
 from symtrace._verify.compare import TOLERANCE, difference, lossy_difference

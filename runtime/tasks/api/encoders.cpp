@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/tasks/api/handle.h"
+#include "runtime/tasks/api/task_options.h"
 #include "runtime/tasks/base/failure.h"
 #include "runtime/tasks/encoders/ctc.h"
 #include "runtime/tasks/encoders/image_encoder.h"
@@ -14,94 +14,22 @@ using enum TaskKind;
 
 namespace {
 
-using Kinds = std::initializer_list<TaskKind>;
-
-bool is_one_of(const symtrace_pretrained& model, Kinds kinds) {
-  return std::ranges::count(kinds, model.folder->task().kind) != 0;
-}
-
 /// The task of a model for which `function` is the one to call.
 template <class Kind>
 const Kind& task_for(const symtrace_pretrained* model, std::string_view function) {
-  if (required(model, "the model").folder->task().function != function) {
+  if (required(model, "the model").folder->task().functions.find(function) == function.npos) {
     refuse_function(*model, function);
   }
   return task_of<Kind>(model, function);
 }
 
-void refuse_idle_options(const symtrace_pretrained& model, const symtrace_task_options& options) {
-  const auto only = [&](std::string_view name, bool is_given, Kinds kinds) {
-    if (is_given && !is_one_of(model, kinds)) {
-      refuse("{} does not apply to a model for {}", name, model.folder->task().name);
-    }
-  };
-  only("normalize", options.normalize != 0, {Embedding});
-  only("prompt", options.prompt.size != 0, {Embedding, Reranking});
-  only("prompt_name", options.prompt_name != nullptr, {Embedding});
-  only("top_k", options.top_k != 0,
-       {TextClassification, TokenClassification, MaskedWords, ImageClassification});
-  only("threshold", options.threshold != 0, {Detection});
-  only("truncate", options.truncate != SYMTRACE_DEFAULT,
-       {Embedding, Reranking, TextClassification, TokenClassification, MaskedWords});
-}
-
-std::optional<size_t> count_of(std::string_view name, int64_t given) {
-  if (given < 0) {
-    refuse("{}: got {}, expected an int of at least 1", name, given);
-  }
-  return given != 0 ? std::optional<size_t>(given) : std::nullopt;
-}
-
-std::optional<bool> switch_of(std::string_view name, int32_t given) {
-  if (given != SYMTRACE_DEFAULT && given != SYMTRACE_YES && given != SYMTRACE_NO) {
-    refuse("{}: got {}, expected SYMTRACE_DEFAULT, SYMTRACE_YES or SYMTRACE_NO", name, given);
-  }
-  return given != SYMTRACE_DEFAULT ? std::optional(given == SYMTRACE_YES) : std::nullopt;
-}
-
-std::optional<double> threshold_of(double given) {
-  if (given == SYMTRACE_ZERO) {
-    return 0;
-  }
-  if (!(given >= 0 && given <= 1)) {
-    refuse("threshold: got {}, expected a number from 0 to 1", given);
-  }
-  return given != 0 ? std::optional(given) : std::nullopt;
-}
-
-EncoderRequest request_of(const symtrace_pretrained& model, const symtrace_task_options* given) {
-  const auto options = options_from(given, "symtrace_task_options");
-  refuse_idle_options(model, options);
-  EncoderRequest request{.batch_size = count_of("batch_size", options.batch_size),
-                         .truncates = switch_of("truncate", options.truncate),
-                         .normalizes = options.normalize != 0,
-                         .top_k = count_of("top_k", options.top_k),
-                         .threshold = threshold_of(options.threshold),
-                         .keeps_values = options.keeps_values != 0,
-                         .stop = Stop(options.canceller, options.timeout)};
-  if (options.prompt.data != nullptr || options.prompt.size != 0) {
-    request.prompt = view_of(options.prompt);
-  }
-  if (options.prompt_name != nullptr) {
-    request.prompt_name = options.prompt_name;
-  }
-  if (options.on_progress != nullptr) {
-    request.on_progress = [hook = options.on_progress, user = options.user](size_t done) {
-      if (const symtrace_status status = hook(user, done); status != SYMTRACE_OK) {
-        fail(status, "on_progress ended the call after {} inputs", done);
-      }
-    };
-  }
-  return request;
-}
-
 std::vector<TextInput> inputs_of(const symtrace_pretrained& model, const symtrace_text* texts,
                                  const symtrace_text* seconds, size_t count) {
-  const bool needs_pairs = is_one_of(model, {Reranking});
+  const bool needs_pairs = is_one_of(model, {Reranking, QuestionAnswering});
   if (seconds == nullptr && needs_pairs && count != 0) {
-    refuse_null("the array of passages");
+    refuse_null(is_one_of(model, {Reranking}) ? "the array of passages" : "the array of contexts");
   }
-  if (seconds != nullptr && !is_one_of(model, {Reranking, TextClassification})) {
+  if (seconds != nullptr && !needs_pairs && !is_one_of(model, {TextClassification})) {
     refuse("a model for {} takes no pairs", model.folder->task().name);
   }
   std::vector<TextInput> inputs;
@@ -140,7 +68,13 @@ symtrace_status run_on_images(std::string_view function, const symtrace_pretrain
                               const symtrace_task_options* options, symtrace_results** results) {
   return giving(results, [&] {
     const auto& task = task_for<ImageEncoder>(model, function);
-    return task.run(span_of(images, count, "the array of images"), request_of(*model, options));
+    const EncoderRequest request = request_of(*model, options);
+    const bool classifies = function == "symtrace_classify_images";
+    if (is_one_of(*model, {ImageText}) && request.labels.empty() == classifies) {
+      refuse("labels: a model for image-text {}",
+             classifies ? "needs them to classify" : "takes none to encode");
+    }
+    return task.run(span_of(images, count, "the array of images"), request);
   });
 }
 
@@ -207,6 +141,18 @@ symtrace_status symtrace_classify_images(const symtrace_pretrained* model,
   return run_on_images(__func__, model, images, count, options, results);
 }
 
+symtrace_status symtrace_answer(const symtrace_pretrained* model, const symtrace_text* questions,
+                                const symtrace_text* contexts, size_t count,
+                                const symtrace_task_options* options, symtrace_results** results) {
+  return run_on_texts(__func__, model, questions, contexts, count, options, results);
+}
+
+symtrace_status symtrace_map_images(const symtrace_pretrained* model, const symtrace_image* images,
+                                    size_t count, const symtrace_task_options* options,
+                                    symtrace_results** results) {
+  return run_on_images(__func__, model, images, count, options, results);
+}
+
 symtrace_status symtrace_spell_recordings(const symtrace_pretrained* model,
                                           const symtrace_recording* recordings, size_t count,
                                           const symtrace_task_options* options,
@@ -270,13 +216,14 @@ symtrace_status symtrace_prepare_image(const char* steps, const symtrace_image* 
   return giving(results, [&] {
     const std::string name = "steps";
     const Json json = parse_json(name, &required(steps, "the text of the steps"));
-    const ImageSteps preparer({name, json});
-    const auto [channels, height, width] = preparer.shape_of(required(image, "the image"));
-    auto made = std::make_unique<Results>(channels, height * width);
-    preparer.prepare(*image, made->row(0).data());
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      (*made)[channel].rows = height;
-      (*made)[channel].columns = width;
+    const std::vector tiles = Tiler({name, json}).tiles_of(required(image, "the image"));
+    const auto [channels, height, width] = tiles.front().shape;
+    auto made = std::make_unique<Results>(tiles.size() * channels, height * width);
+    for (size_t plane = 0; plane < made->count; ++plane) {
+      const float* first = &tiles[plane / channels].values[plane % channels * made->width];
+      std::copy_n(first, made->width, made->row(plane).begin());
+      (*made)[plane].rows = height;
+      (*made)[plane].columns = width;
     }
     return made;
   });

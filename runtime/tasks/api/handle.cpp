@@ -14,7 +14,7 @@ void refuse_null(std::string_view name) {
 void refuse_function(const symtrace_pretrained& model, std::string_view function) {
   const TaskName& task = model.folder->task();
   fail(SYMTRACE_INVALID_ARGUMENT, "a model for {} has no {}; it has {}", task.name, function,
-       task.function);
+       task.functions);
 }
 
 void copy_options(const void* given, void* options, size_t size, std::string_view type) {

@@ -51,11 +51,12 @@ Options options_from(const Options* given, std::string_view type) {
 /// The task of a model, which must be a `Kind` for the C `function` to apply.
 template <class Kind>
 Kind& task_of(const symtrace_pretrained* model, std::string_view function) {
-  auto* task = dynamic_cast<Kind*>(required(model, "the model").task.get());
-  if (task == nullptr) {
-    refuse_function(*model, function);
+  for (Task* part : {required(model, "the model").task.get(), model->task->other_half()}) {
+    if (auto* task = dynamic_cast<Kind*>(part)) {
+      return *task;
+    }
   }
-  return *task;
+  refuse_function(*model, function);
 }
 
 }  // namespace symtrace::tasks

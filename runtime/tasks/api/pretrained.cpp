@@ -25,6 +25,7 @@ std::shared_ptr<Task> open_task(const Folder& folder) {
   switch (folder.task().kind) {
     case TaskKind::Generation:
     case TaskKind::EncoderDecoder:
+    case TaskKind::ImageChat:
       return std::make_shared<Generator>(folder);
 
     case TaskKind::Embedding:
@@ -43,6 +44,14 @@ std::shared_ptr<Task> open_task(const Folder& folder) {
       return open_image_features(folder);
     case TaskKind::Detection:
       return open_detection(folder);
+    case TaskKind::QuestionAnswering:
+      return open_question_answering(folder);
+    case TaskKind::ImageText:
+      return open_image_text(folder);
+    case TaskKind::Depth:
+      return open_depth(folder);
+    case TaskKind::Segmentation:
+      return open_segmentation(folder);
     case TaskKind::Ctc:
       return open_ctc(folder);
   }

@@ -5,7 +5,7 @@
 #include <exception>
 #include <vector>
 
-#include "runtime/tasks/base/token.h"
+#include "runtime/tasks/base/givens.h"
 
 namespace symtrace::tasks {
 
@@ -55,6 +55,8 @@ class Job {
   virtual Search* next_search() = 0;
   /// What the encoder reads for the current search. Null for a model without one.
   virtual const Source* source() const { return nullptr; }
+  /// Of the current search. Only a flat step has any use for them.
+  virtual Givens givens() const { return {}; }
   /// Whether anybody asked for the searches' `most_tokens`. If not, a small cache lets them try.
   virtual bool has_stated_length() const { return true; }
   /// The current search begins, and so many tokens of its line were found in the cache.

@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
 #include "runtime/platform/cpu_count.h"
 #include "runtime/tasks/base/failure.h"
@@ -30,12 +32,13 @@ bool has_shape(const Output& output, std::span<const int64_t> shape) {
 
 }  // namespace
 
-Encoder::Encoder(const Folder& folder)
+Encoder::Encoder(const Folder& folder, std::string program)
     : folder_(folder),
+      program_(std::move(program)),
       threads_(folder.options().threads != 0 ? folder.options().threads : rt::available_cpus()),
       is_on_gpu_(is_for_gpu(folder.library())),
       contexts_(folder.library(), folder.options().threads, most_contexts()) {
-  folder.setting("programs")["forward"].json();
+  folder.setting("programs")[program_].json();
 }
 
 size_t Encoder::stated_width() const {
@@ -48,11 +51,22 @@ BatchValues Encoder::forward(const std::vector<Input>& inputs, std::initializer_
   ContextPool::Lease lease(contexts_, stop);
   const Stop::Watch watch(stop, lease.context().handle());
   stop.check();
-  std::vector<Output> outputs = folder_.run(lease.context(), "forward", inputs);
+  std::vector<Output> outputs = folder_.run(lease.context(), program_, inputs);
   if (outputs.size() != 1 || !has_shape(outputs[0], shape)) {
     folder_.reject_library(fmt::format("it does not give one array of f32{}", shape));
   }
   return BatchValues(std::move(outputs[0]));
+}
+
+void Encoder::keep_row(std::span<const float> found, std::span<float> row,
+                       const EncoderRequest& request) {
+  constexpr double kLeastLength = 1e-12;
+  float length = 1;
+  if (request.normalizes) {
+    const double squares = std::inner_product(found.begin(), found.end(), found.begin(), 0.0);
+    length = static_cast<float>(std::max(std::sqrt(squares), kLeastLength));
+  }
+  std::ranges::transform(found, row.begin(), [&](float each) { return each / length; });
 }
 
 void Encoder::report(const EncoderRequest& request, size_t done) {

@@ -1,4 +1,4 @@
-// What all tasks share that run the program "forward" once for each batch of their inputs.
+// What all tasks share that run one program once for each batch of their inputs.
 #pragma once
 
 #include "runtime/tasks/encoders/contexts.h"
@@ -17,6 +17,7 @@ class BatchValues {
 
   /// All those of one input.
   std::span<const float> operator[](size_t at) const { return values_.subspan(at * each_, each_); }
+  size_t extent(size_t axis) const { return static_cast<size_t>(output_.shape()[axis]); }
   /// The extent of the last axis.
   size_t columns() const { return static_cast<size_t>(output_.shape().back()); }
 
@@ -33,7 +34,7 @@ class Encoder : public Task {
   /// As an extent: any but 0.
   static constexpr int64_t kAny = -1;
 
-  explicit Encoder(const Folder& folder);
+  explicit Encoder(const Folder& folder, std::string program = "forward");
 
   const Folder& folder() const { return folder_; }
   /// How many threads one run may use.
@@ -47,9 +48,13 @@ class Encoder : public Task {
                       const Stop& stop) const;
   /// Before each batch.
   static void report(const EncoderRequest& request, size_t done);
+  /// Copies a row of the library to the results, at a length of 1 if the request says so.
+  static void keep_row(std::span<const float> found, std::span<float> row,
+                       const EncoderRequest& request);
 
  private:
   const Folder& folder_;
+  std::string program_;
   size_t threads_;
   bool is_on_gpu_;
   mutable ContextPool contexts_;

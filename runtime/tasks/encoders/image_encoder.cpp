@@ -39,7 +39,7 @@ void ImageEncoder::fill_rows(const Batch& batch, const EncoderRequest& request,
   const auto width = static_cast<int64_t>(results.width);
   const BatchValues found = forward(batch.pixels, {std::ssize(batch.images), width}, request.stop);
   for (size_t at = 0; at < batch.images.size(); ++at) {
-    std::ranges::copy(found[at], results.row(batch.first + at).begin());
+    keep_row(found[at], results.row(batch.first + at), request);
   }
 }
 

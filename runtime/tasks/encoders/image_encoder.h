@@ -8,8 +8,8 @@ namespace symtrace::tasks {
 
 class ImageEncoder : public Encoder {
  public:
-  std::unique_ptr<Results> run(std::span<const symtrace_image> images,
-                               const EncoderRequest& request) const;
+  virtual std::unique_ptr<Results> run(std::span<const symtrace_image> images,
+                                       const EncoderRequest& request) const;
 
  protected:
   /// Images that follow one another, from the input `first` on, and their prepared `pixels`.

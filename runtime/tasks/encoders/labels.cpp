@@ -20,6 +20,17 @@ std::vector<int32_t> greatest(std::span<const float> values, size_t count) {
   return places;
 }
 
+void softmax(std::span<float> values) {
+  const float most = std::ranges::max(values);
+  double total = 0;
+  for (float& value : values) {
+    total += value = std::exp(value - most);
+  }
+  for (float& value : values) {
+    value = static_cast<float>(value / total);
+  }
+}
+
 std::string DistinctNames::add(std::string name, int32_t number) {
   while (!taken_.insert(name).second) {
     name += fmt::format(" ({})", number);
@@ -27,9 +38,11 @@ std::string DistinctNames::add(std::string name, int32_t number) {
   return name;
 }
 
-Classes::Classes(const Setting& labels)
-    : names_(std::make_shared<std::vector<std::string>>(labels.texts())),
-      are_distinct_(std::unordered_set(names_->begin(), names_->end()).size() == size()) {
+Classes::Classes(std::vector<std::string> names)
+    : names_(std::make_shared<std::vector<std::string>>(std::move(names))),
+      are_distinct_(std::unordered_set(names_->begin(), names_->end()).size() == size()) {}
+
+Classes::Classes(const Setting& labels) : Classes(labels.texts()) {
   if (names_->empty()) {
     labels.reject("the names of the classes");
   }

@@ -11,6 +11,9 @@ namespace symtrace::tasks {
 /// The places of the `count` greatest values. The earlier of equals comes first, and NaN last.
 std::vector<int32_t> greatest(std::span<const float> values, size_t count);
 
+/// Turns logits into probabilities.
+void softmax(std::span<float> values);
+
 /// The names of one list of labels, which may serve as the keys of a mapping.
 class DistinctNames {
  public:
@@ -25,7 +28,9 @@ class DistinctNames {
 class Classes {
  public:
   explicit Classes(const Setting& labels);
+  explicit Classes(std::vector<std::string> names);
 
+  const std::string& name(size_t which) const { return names_->at(which); }
   size_t size() const { return names_->size(); }
   /// Results, to which these may be added.
   std::unique_ptr<Results> new_results(size_t count, size_t width) const;

@@ -20,7 +20,6 @@ class Places {
             .end_character = characters_before(offsets.end)};
   }
 
- private:
   /// Tokens mostly come in order, so this counts on from the last one.
   size_t characters_before(size_t byte) {
     const auto starts_character = [&](size_t at) { return (text_.at(at) & 0xC0) != 0x80 ? 1 : 0; };
@@ -33,6 +32,7 @@ class Places {
     return characters_;
   }
 
+ private:
   std::string_view text_;
   size_t count_ = 0;
   size_t byte_ = 0;

@@ -50,6 +50,12 @@ symtrace_label& Results::add_label(size_t number) {
   return labels.back();
 }
 
+std::vector<symtrace_label> Results::take_labels(size_t number) {
+  items_[number].labels = nullptr;
+  items_[number].label_count = 0;
+  return std::exchange(owned(number).labels, {});
+}
+
 symtrace_text Results::keep(size_t number, std::string text) {
   const std::string& kept = owned(number).texts.emplace_front(std::move(text));
   return {kept.c_str(), kept.size()};

@@ -27,6 +27,8 @@ class Results : public symtrace_results {
   void set_tokens(size_t number, std::vector<Token> tokens);
   /// The label lasts until the input gets another.
   symtrace_label& add_label(size_t number);
+  /// Leaves it none.
+  std::vector<symtrace_label> take_labels(size_t number);
   /// Keeps a text for as long as the results.
   symtrace_text keep(size_t number, std::string text);
   /// And this, to which labels point.

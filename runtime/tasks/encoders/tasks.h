@@ -13,6 +13,10 @@ std::shared_ptr<Task> open_masked_words(const Folder& folder);
 std::shared_ptr<Task> open_image_classification(const Folder& folder);
 std::shared_ptr<Task> open_image_features(const Folder& folder);
 std::shared_ptr<Task> open_detection(const Folder& folder);
+std::shared_ptr<Task> open_question_answering(const Folder& folder);
+std::shared_ptr<Task> open_image_text(const Folder& folder);
+std::shared_ptr<Task> open_depth(const Folder& folder);
+std::shared_ptr<Task> open_segmentation(const Folder& folder);
 std::shared_ptr<Task> open_ctc(const Folder& folder);
 
 }  // namespace symtrace::tasks

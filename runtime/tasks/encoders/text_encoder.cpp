@@ -24,8 +24,8 @@ std::vector<size_t> by_length(std::span<const TextInput> inputs) {
 
 }  // namespace
 
-TextEncoder::TextEncoder(const Folder& folder, Reads reads)
-    : Encoder(folder), text_(folder), reads_(reads) {}
+TextEncoder::TextEncoder(const Folder& folder, Reads reads, std::string program)
+    : Encoder(folder, std::move(program)), text_(folder), reads_(reads) {}
 
 bool TextEncoder::truncates(const EncoderRequest& request) const {
   return request.truncates.value_or(reads_ == Reads::Whole);
@@ -44,6 +44,18 @@ Encoding TextEncoder::tokenize(size_t number, TextInput input, std::string_view 
                    : text_.encode_whole(number, input.first, input.second, options);
 }
 
+Encoding TextEncoder::tokenize_all(size_t number, TextInput input) const {
+  EncodeOptions options = text_.options();
+  options.has_offsets = true;
+  return text_.encode(number, input.first, input.second, options);
+}
+
+std::vector<Encoding> TextEncoder::windows(size_t number, const Call& call) const {
+  std::vector<Encoding> one;
+  one.push_back(tokenize(number, call.inputs[number], call.prompt, truncates(call.request)));
+  return one;
+}
+
 std::unique_ptr<Results> TextEncoder::tokens_read(std::span<const TextInput> inputs,
                                                   const EncoderRequest& request) const {
   const std::string_view before = prompt(request);
@@ -60,14 +72,19 @@ std::unique_ptr<Results> TextEncoder::tokens_read(std::span<const TextInput> inp
 std::unique_ptr<Results> TextEncoder::run(std::span<const TextInput> inputs,
                                           const EncoderRequest& request) const {
   std::unique_ptr<Results> results = new_results(inputs.size());
-  const Call call{inputs, request, prompt(request), *results};
-  const std::vector<size_t> numbers = by_length(inputs);
-  for (size_t done = 0; done < numbers.size();) {
-    const std::vector<Reading> group = read_group(std::span(numbers).subspan(done), call);
-    run_group(group, call, done);
-    done += group.size();
-  }
+  run_into({inputs, request, prompt(request), *results});
   return results;
+}
+
+void TextEncoder::run_into(const Call& call) const {
+  const std::vector<size_t> numbers = by_length(call.inputs);
+  for (size_t done = 0; done < numbers.size();) {
+    const size_t first = done;
+    run_group(read_group(std::span(numbers).subspan(first), call), call, done);
+    for (const size_t number : std::span(numbers).subspan(first, done - first)) {
+      finish(number, call);
+    }
+  }
 }
 
 /// As many of the first as take little memory, the longest first.
@@ -76,19 +93,22 @@ std::vector<TextEncoder::Reading> TextEncoder::read_group(std::span<const size_t
   constexpr size_t kMostTokens = 1 << 18;
   constexpr size_t kTokensOfReading = 16;  // which take as much memory as an empty one
   std::vector<Reading> group;
-  for (size_t tokens = 0; tokens < kMostTokens && group.size() < numbers.size();) {
+  for (size_t tokens = 0, count = 0; tokens < kMostTokens && count < numbers.size(); ++count) {
     call.request.stop.check();
-    const size_t number = numbers[group.size()];
-    group.push_back(
-        {tokenize(number, call.inputs[number], call.prompt, truncates(call.request)), number});
-    const Reading& reading = group.back();
-    check(reading);
-    call.results[number].token_count = reading.ids.size();
-    call.results[number].is_cut = static_cast<int32_t>(reading.is_cut);
-    tokens += reading.ids.size() + kTokensOfReading;
+    const size_t number = numbers[count];
+    size_t window = 0;
+    for (Encoding& each : windows(number, call)) {
+      group.push_back({std::move(each), number, window++});
+      const Reading& reading = group.back();
+      check(reading);
+      call.results[number].token_count += reading.ids.size();
+      call.results[number].is_cut |= static_cast<int32_t>(reading.is_cut);
+      tokens += reading.ids.size() + kTokensOfReading;
+    }
   }
   std::ranges::sort(group, [](const Reading& one, const Reading& other) {
-    return std::pair(other.ids.size(), one.number) < std::pair(one.ids.size(), other.number);
+    return std::tuple(other.ids.size(), one.number, one.window) <
+           std::tuple(one.ids.size(), other.number, other.window);
   });
   return group;
 }
@@ -105,14 +125,14 @@ BatchBounds TextEncoder::bounds(const EncoderRequest& request) const {
           .padding = text_.settings().pads ? tokens / kRunsInBatch : 0};
 }
 
-void TextEncoder::run_group(Batch group, const Call& call, size_t done) const {
+void TextEncoder::run_group(Batch group, const Call& call, size_t& done) const {
   std::vector<size_t> lengths(group.size());
   std::ranges::transform(group, lengths.begin(), [](auto& each) { return each.ids.size(); });
   for (const size_t size : batch_sizes(lengths, bounds(call.request))) {
     report(call.request, done);
     run_batch(group.first(size), call);
+    done += std::ranges::count(group.first(size), 0, &Reading::window);
     group = group.subspan(size);
-    done += size;
   }
 }
 
@@ -153,7 +173,7 @@ void TextEncoder::fill_rows(Batch batch, const Call& call, std::optional<Input> 
   const auto width = static_cast<int64_t>(call.results.width);
   const BatchValues found = forward(batch, call, {std::ssize(batch), width}, std::move(last));
   for (size_t at = 0; at < batch.size(); ++at) {
-    std::ranges::copy(found[at], call.results.row(batch[at].number).begin());
+    keep_row(found[at], call.results.row(batch[at].number), call.request);
   }
 }
 

@@ -24,6 +24,12 @@ constexpr TaskName kTasks[] = {
     {ImageFeatures, "image-features", "encode", "symtrace_encode_images"},
     {Detection, "detection", "classify", "symtrace_classify_images"},
     {Ctc, "ctc", "generate", "symtrace_spell_recordings"},
+    {QuestionAnswering, "question-answering", "answer", "symtrace_answer"},
+    {ImageText, "image-text", "encode",
+     "symtrace_encode_texts, symtrace_encode_images and symtrace_classify_images"},
+    {ImageChat, "image-chat", "generate", "symtrace_generate"},
+    {Depth, "depth", "depth", "symtrace_map_images"},
+    {Segmentation, "segmentation", "segment", "symtrace_map_images"},
 };
 
 [[noreturn]] void cannot_read(const std::string& file, std::string_view why) {

@@ -20,19 +20,24 @@ enum class TaskKind : uint8_t {
   ImageFeatures,
   Detection,
   Ctc,
+  QuestionAnswering,
+  ImageText,
+  ImageChat,
+  Depth,
+  Segmentation,
 };
 
 struct TaskName {
   TaskKind kind;
   const char* name;
-  /// What runs it in Python: encode, rank, classify or generate.
+  /// What runs it in Python: encode, rank, classify, generate, answer, depth or segment.
   const char* method;
-  /// And in C.
-  const char* function;
+  /// And all that run it in C.
+  std::string_view functions;
 };
 
 struct Description {
-  static constexpr int kNewestVersion = 3;
+  static constexpr int kNewestVersion = 4;
 
   /// Reads the folder's file, unless its text is `given`. Refuses a version or task that is newer.
   explicit Description(const std::filesystem::path& folder, const std::string& given = {});

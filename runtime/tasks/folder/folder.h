@@ -64,6 +64,8 @@ class Task {
 
   /// Null for a model without a tokenizer.
   virtual const Text* text() const { return nullptr; }
+  /// Of a model that reads both images and texts, the part for the texts.
+  virtual Task* other_half() { return nullptr; }
 };
 
 }  // namespace symtrace::tasks

@@ -50,6 +50,17 @@ Stretch within(int64_t size, int64_t start, int64_t extent) {
 
 }  // namespace
 
+OwnImage OwnImage::copy_of(const symtrace_image& image) {
+  const Levels given = levels_of(image);
+  OwnImage copy{image.width, image.height};
+  copy.levels.reserve(3 * given.width * given.height);
+  for (size_t row = 0; row < given.height; ++row) {
+    const uint8_t* first = given.data + row * given.row_bytes;
+    copy.levels.insert(copy.levels.end(), first, first + 3 * given.width);
+  }
+  return copy;
+}
+
 std::optional<ImageSteps::Size> ImageSteps::size_in(const Setting& setting) {
   if (!setting.is_set()) {
     return {};
@@ -66,6 +77,8 @@ ImageSteps::ImageSteps(const Setting& steps)
     : size_(size_in(steps["size"])),
       shortest_(steps["shortest"].is_set() ? steps["shortest"].integer(1, kLongestSide) : 0),
       longest_(steps["longest"].is_set() ? steps["longest"].integer(1) : 0),
+      multiple_(steps["multiple"].is_set() ? steps["multiple"].integer(1, kLongestSide) : 0),
+      keeps_ratio_(steps["keeps_ratio"].boolean_or(false)),
       crop_(size_in(steps["crop"])),
       rounds_crop_(steps["rounds_crop"].boolean()),
       filter_(static_cast<Filter>(steps["resample"].integer(0, static_cast<int>(Filter::Hamming)))),
@@ -82,9 +95,62 @@ ImageSteps::ImageSteps(const Setting& steps)
   for (size_t channel = 0; channel < channels_; ++channel) {
     read(steps["colors"].items(channels_)[channel], colors_[channel]);
   }
+  if (const Setting fill = steps["square_fill"]; fill.is_set()) {
+    std::ranges::transform(fill.items(3), square_fill_.emplace().begin(),
+                           [](const Setting& each) { return each.integer(0, UINT8_MAX); });
+  }
+}
+
+ImageSteps::Size ImageSteps::in_multiples(const symtrace_image& image) const {
+  if (!size_) {
+    return {image.height / multiple_ * multiple_, image.width / multiple_ * multiple_};
+  }
+  double down = static_cast<double>(size_->height) / image.height;
+  double across = static_cast<double>(size_->width) / image.width;
+  if (keeps_ratio_) {
+    down = across = std::abs(1 - across) < std::abs(1 - down) ? across : down;
+  }
+  const auto nearest = [&](double side) {
+    return multiple_ * static_cast<int64_t>(std::nearbyint(side / static_cast<double>(multiple_)));
+  };
+  return {nearest(down * image.height), nearest(across * image.width)};
+}
+
+OwnImage ImageSteps::squared(const symtrace_image& image) const {
+  const Levels given = levels_of(image);
+  const size_t side = std::max(given.width, given.height);
+  OwnImage square{static_cast<int32_t>(side), static_cast<int32_t>(side),
+                  std::vector<uint8_t>(3 * side * side)};
+  for (size_t pixel = 0; pixel < side * side; ++pixel) {
+    std::ranges::copy(*square_fill_, &square.levels[3 * pixel]);
+  }
+  const size_t corner = (side - given.height) / 2 * side + (side - given.width) / 2;
+  for (size_t row = 0; row < given.height; ++row) {
+    std::copy_n(given.data + row * given.row_bytes, 3 * given.width,
+                &square.levels[3 * (corner + row * side)]);
+  }
+  return square;
+}
+
+/// Newer Pillows begin with the height if that loses over twice as many pixels as the width.
+bool ImageSteps::is_width_first(const symtrace_image& image, Size size) const {
+  return is_width_always_first_ ||
+         image.height - size.height <= std::max<int64_t>(0, 2 * (image.width - size.width));
+}
+
+OwnImage ImageSteps::resized_to(const symtrace_image& image, Size size) const {
+  if (size.height == image.height && size.width == image.width) {
+    return OwnImage::copy_of(image);
+  }
+  return {static_cast<int32_t>(size.width), static_cast<int32_t>(size.height),
+          resize(levels_of(image), within(size.width, 0, size.width),
+                 within(size.height, 0, size.height), filter_, is_width_first(image, size))};
 }
 
 ImageSteps::Size ImageSteps::resized(const symtrace_image& image) const {
+  if (multiple_ != 0) {
+    return in_multiples(image);
+  }
   if (size_ || shortest_ == 0) {
     return size_.value_or(Size{image.height, image.width});
   }
@@ -110,10 +176,15 @@ int64_t ImageSteps::crop_start(int64_t gap) const {
 
 std::array<int64_t, 3> ImageSteps::shape_of(const symtrace_image& image) const {
   levels_of(image);
-  const Size size = resized(image);
-  if (size.width > kMostPixels / size.height) {
+  const int32_t side = std::max(image.width, image.height);
+  const Size size = resized(square_fill_ ? symtrace_image{nullptr, side, side, 0} : image);
+  if (size.height == 0 || size.width == 0 || size.width > kMostPixels / size.height ||
+      (square_fill_ && side > kMostPixels / side)) {
+    const bool is_kept = !size_ && shortest_ == 0;
     refuse("an image of {} by {} pixels is too {}", image.width, image.height,
-           shortest_ != 0 ? "narrow" : "large");
+           !is_kept                        ? "narrow"
+           : size.height * size.width == 0 ? "small"
+                                           : "large");
   }
   const Size last = crop_.value_or(size);
   return {static_cast<int64_t>(channels_), last.height, last.width};
@@ -128,6 +199,9 @@ Pixels ImageSteps::prepare(const symtrace_image& image) const {
 
 void ImageSteps::prepare(const symtrace_image& image, float* values) const {
   const auto [channels, height, width] = shape_of(image);
+  if (square_fill_ && image.width != image.height) {
+    return prepare(squared(image).view(), values);
+  }
   Levels levels = levels_of(image);
   std::vector<uint8_t> grey;
   if (channels == 1) {
@@ -139,11 +213,8 @@ void ImageSteps::prepare(const symtrace_image& image, float* values) const {
   const int64_t left = crop_start(size.width - width);
   const Stretch down = within(size.height, top, height);
   const Stretch across = within(size.width, left, width);
-  // Newer Pillows begin with the height if that loses over twice as many pixels as the width.
-  const int64_t lost_rows = image.height - size.height;
-  const bool is_height_first = lost_rows > std::max<int64_t>(0, 2 * (image.width - size.width));
   const std::vector<uint8_t> kept =
-      resize(levels, across, down, filter_, is_width_always_first_ || !is_height_first);
+      resize(levels, across, down, filter_, is_width_first(image, size));
 
   const int64_t corner = std::max<int64_t>(-top, 0) * width + std::max<int64_t>(-left, 0);
   for (size_t channel = 0; channel < channels_; ++channel) {

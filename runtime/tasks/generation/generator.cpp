@@ -47,10 +47,10 @@ auto naming_input(size_t number, const Body& body) {
 }  // namespace
 
 Generator::Reads Generator::what_it_reads(const Folder& folder) {
-  return folder.task().kind == TaskKind::Generation ? Reads::Prompt
-         : folder.setting("audio").is_set()         ? Reads::Speech
-         : folder.setting("image").is_set()         ? Reads::Image
-                                                    : Reads::Text;
+  return folder.task().kind != TaskKind::EncoderDecoder ? Reads::Prompt
+         : folder.setting("audio").is_set()             ? Reads::Speech
+         : folder.setting("image").is_set()             ? Reads::Image
+                                                        : Reads::Text;
 }
 
 Generator::Generator(const Folder& folder)
@@ -62,6 +62,7 @@ Generator::Generator(const Folder& folder)
       most_tokens_(reads_ == Reads::Prompt ? own_.context.value_or(kMostPrompt)
                                            : text_.settings().limit.value_or(kMostSource)),
       pads_(!folder.setting("generation")["paged"].is_set()),
+      adapters_(folder.setting("adapters")),
       scheduler_(folder) {
   const Setting generation = folder.setting("generation");
   for (const Setting& id : generation["start"].items()) {
@@ -80,21 +81,29 @@ Generator::Generator(const Folder& folder)
     whisper_.emplace(folder, text_.tokenizer());
   } else if (reads_ == Reads::Image) {
     images_.emplace(folder.setting("image"));
+  } else if (folder.task().kind == TaskKind::ImageChat) {
+    pictures_.emplace(folder);
   }
 }
 
 std::shared_ptr<Shared> Generator::settle(const symtrace_generate_options& options) const {
-  return std::make_shared<Shared>(own_, spelling_, options, vocabulary());
+  auto shared = std::make_shared<Shared>(own_, spelling_, options, vocabulary());
+  shared->adapter = options.adapter != nullptr ? adapters_.open(options.adapter) : nullptr;
+  return shared;
 }
 
-std::shared_ptr<const Prompt> Generator::read(const symtrace_prompt& given, size_t number) const {
+std::shared_ptr<const Prompt> Generator::read(const symtrace_prompt& given, size_t number,
+                                              const Settings& settings) const {
   if (reads_ == Reads::Prompt) {
     return std::make_shared<Prompt>(continuation_of(given, number));
   }
   if (reads_ == Reads::Speech) {
     return std::make_shared<Prompt>(Prompt{.number = number, .samples = samples_of(given, number)});
   }
-  return std::make_shared<Prompt>(Prompt{number, start_, false, source_of(given, number)});
+  const bool starts_with_language = settings.target_language && own_.translation->starts;
+  return std::make_shared<Prompt>(
+      Prompt{number, starts_with_language ? std::vector{*settings.target_language} : start_, false,
+             source_of(given, number, settings)});
 }
 
 std::shared_ptr<TextJob> Generator::new_job(std::shared_ptr<Shared> shared,
@@ -113,23 +122,52 @@ std::string Generator::bytes_of(Token token) const {
   return is_silent ? std::string() : std::string(tokenizer.bytes_of(token));
 }
 
-Prompt Generator::continuation_of(const symtrace_prompt& given, size_t number) const {
+void Generator::read_text(std::string_view text, bool is_conversation,
+                          std::span<const symtrace_image> images, Prompt& prompt) const {
+  const size_t number = prompt.number;
+  if (!pictures_) {  // a template writes the special tokens itself
+    prompt.ids = tokenize(text, number, !is_conversation).ids;
+    return;
+  }
+  const std::string whole =
+      naming_input(number, [&] { return pictures_->spelled_out(text, images); });
+  prompt.ids =
+      tokenize(whole, number, !is_conversation || pictures_->needs_special_tokens(text)).ids;
+  prompt.tiles = naming_input(number, [&] { return pictures_->place(prompt.ids, images); });
+  check_tokens(prompt.ids, number);
+}
+
+Prompt Generator::continuation_of(const symtrace_prompt& outer, size_t number) const {
   Prompt prompt{number, {}, true};
+  const symtrace_prompt* words = &outer;
+  std::span<const symtrace_image> images;
+  if (outer.kind == SYMTRACE_PROMPT_PICTURED && pictures_) {
+    const symtrace_pictured& pictured = items_of(outer.as.pictured, 1, number).front();
+    images = items_of(pictured.images, pictured.image_count, number);
+    words = items_of(pictured.words, 1, number).data();
+  }
+  const symtrace_prompt& given = *words;
   const auto continues = switch_of(given.continues_final_message, "continues_final_message");
+  if (given.kind == SYMTRACE_PROMPT_TOKENS && !images.empty()) {
+    refuse("input {}: got tokens with images, expected a text or messages", number);
+  }
   switch (given.kind) {
     case SYMTRACE_PROMPT_TEXT:
-      prompt.ids = tokenize(text_of(given.as.text, given.count, number), number, false);
+      read_text(text_of(given.as.text, given.count, number), false, images, prompt);
       break;
     case SYMTRACE_PROMPT_RENDERED:
       prompt.is_continued = continues.value_or(false);
-      prompt.ids = tokenize(text_of(given.as.text, given.count, number), number, true);
+      read_text(text_of(given.as.text, given.count, number), true, images, prompt);
       break;
     case SYMTRACE_PROMPT_MESSAGES: {
       const std::vector messages = messages_of(given, number);
       const bool is_answer = !messages.empty() && messages.back().role == "assistant";
       prompt.is_continued = continues.value_or(is_answer);
-      const auto render = [&] { return chat_.render(messages, prompt.is_continued); };
-      prompt.ids = tokenize(naming_input(number, render), number, true);
+      const auto render = [&] {
+        const std::string text = chat_.render(messages, prompt.is_continued);
+        return pictures_ ? pictures_->as_template_would(text) : text;
+      };
+      read_text(naming_input(number, render), true, images, prompt);
       break;
     }
     case SYMTRACE_PROMPT_TOKENS: {
@@ -162,11 +200,21 @@ std::span<const float> Generator::samples_of(const symtrace_prompt& given, size_
   return samples;
 }
 
-Source Generator::source_of(const symtrace_prompt& given, size_t number) const {
+Source Generator::source_of(const symtrace_prompt& given, size_t number,
+                            const Settings& settings) const {
   Source source;
   if (reads_ == Reads::Text && given.kind == SYMTRACE_PROMPT_TEXT) {
-    source.ids = tokenize(text_of(given.as.text, given.count, number), number, false);
+    Encoding read = tokenize(text_of(given.as.text, given.count, number), number, true);
+    for (size_t at = 0; settings.source_language && at < read.ids.size(); ++at) {
+      if (read.segments[at] == Segment::None && read.ids[at] == own_.translation->source) {
+        read.ids[at] = *settings.source_language;
+      }
+    }
+    source.ids = std::move(read.ids);
   } else if (reads_ == Reads::Text && given.kind == SYMTRACE_PROMPT_TOKENS) {
+    if (settings.source_language) {
+      refuse("input {}: got tokens, which hold their language, and source_language too", number);
+    }
     const Tokens ids = items_of(given.as.tokens, given.count, number);
     check_tokens(ids, number);
     source.ids.assign(ids.begin(), ids.end());
@@ -184,14 +232,13 @@ Source Generator::source_of(const symtrace_prompt& given, size_t number) const {
   return source;
 }
 
-std::vector<Token> Generator::tokenize(std::string_view text, size_t number,
-                                       bool is_rendered) const {
+Encoding Generator::tokenize(std::string_view text, size_t number, bool adds_special_tokens) const {
   EncodeOptions options = text_.options();
-  options.adds_special_tokens = !is_rendered;  // a template writes them itself
+  options.adds_special_tokens = adds_special_tokens;
   options.limit = most_tokens_;
-  std::vector<Token> ids = text_.encode_whole(number, text, std::nullopt, options).ids;
-  check_tokens(ids, number);
-  return ids;
+  Encoding read = text_.encode_whole(number, text, std::nullopt, options);
+  check_tokens(read.ids, number);
+  return read;
 }
 
 /// The library would refuse the whole step for one such token, with the texts of other callers.
@@ -208,11 +255,12 @@ void Generator::check_tokens(Tokens ids, size_t number) const {
 }
 
 void Generator::refuse_kind(const symtrace_prompt& given, size_t number) const {
-  constexpr const char* kGiven[] = {"a text",         "tokens",      "messages",
-                                    "a conversation", "a recording", "an image"};
+  constexpr const char* kGiven[] = {
+      "a text",      "tokens",   "messages",          "a conversation",
+      "a recording", "an image", "a text with images"};
   constexpr const char* kRead[] = {"a text, tokens or messages", "a text or tokens", "a recording",
                                    "an image"};
-  if (given.kind < SYMTRACE_PROMPT_TEXT || given.kind > SYMTRACE_PROMPT_IMAGE) {
+  if (given.kind < SYMTRACE_PROMPT_TEXT || given.kind > SYMTRACE_PROMPT_PICTURED) {
     fail(SYMTRACE_INVALID_ARGUMENT, "input {}: its kind {} is no symtrace_prompt_kind", number,
          given.kind);
   }

@@ -4,7 +4,9 @@
 #include "runtime/tasks/base/stop.h"
 #include "runtime/tasks/folder/image.h"
 #include "runtime/tasks/folder/text.h"
+#include "runtime/tasks/generation/adapters.h"
 #include "runtime/tasks/generation/chat_layout.h"
+#include "runtime/tasks/generation/pictures.h"
 #include "runtime/tasks/generation/text_job.h"
 #include "runtime/tasks/scheduler/scheduler.h"
 
@@ -23,7 +25,8 @@ class Generator : public Task {
 
   /// These two refuse what the model cannot do, and take no step.
   std::shared_ptr<Shared> settle(const symtrace_generate_options& options) const;
-  std::shared_ptr<const Prompt> read(const symtrace_prompt& given, size_t number) const;
+  std::shared_ptr<const Prompt> read(const symtrace_prompt& given, size_t number,
+                                     const Settings& settings) const;
   std::shared_ptr<TextJob> new_job(std::shared_ptr<Shared> shared,
                                    std::shared_ptr<const Prompt> prompt, size_t sequence) const;
 
@@ -38,8 +41,10 @@ class Generator : public Task {
   static Reads what_it_reads(const Folder& folder);
   Prompt continuation_of(const symtrace_prompt& given, size_t number) const;
   std::span<const float> samples_of(const symtrace_prompt& given, size_t number) const;
-  Source source_of(const symtrace_prompt& given, size_t number) const;
-  std::vector<Token> tokenize(std::string_view text, size_t number, bool is_rendered) const;
+  Source source_of(const symtrace_prompt& given, size_t number, const Settings& settings) const;
+  Encoding tokenize(std::string_view text, size_t number, bool adds_special_tokens) const;
+  void read_text(std::string_view text, bool is_conversation,
+                 std::span<const symtrace_image> images, Prompt& prompt) const;
   void check_tokens(Tokens ids, size_t number) const;
   [[noreturn]] void refuse_kind(const symtrace_prompt& given, size_t number) const;
 
@@ -56,6 +61,8 @@ class Generator : public Task {
   int64_t rate_ = 0;
   std::optional<Whisper> whisper_;
   std::optional<ImageSteps> images_;
+  std::optional<Pictures> pictures_;
+  Adapters adapters_;
   /// It goes first, since its jobs use the rest.
   Scheduler scheduler_;
 };

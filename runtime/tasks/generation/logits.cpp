@@ -14,6 +14,7 @@ class Reading final : public Job, private Search {
       : ids_(ids), scores_(scores), stop_(stop), line_{ids.first(1)} {}
 
   Search* next_search() override { return done_ == 0 ? this : nullptr; }
+  Givens givens() const override { return {.prompt_length = ids_.size()}; }
   void on_end(std::exception_ptr failure) noexcept override { mailbox.end_job(failure); }
 
   Mailbox mailbox;

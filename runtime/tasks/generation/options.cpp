@@ -1,5 +1,7 @@
 #include "runtime/tasks/generation/options.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <random>
 
@@ -117,13 +119,50 @@ void refuse_asks(const OwnSettings& own, const symtrace_generate_options& option
   }
 }
 
+std::optional<Token> language_of(const OwnSettings& own, const char* code, std::string_view name) {
+  if (code == nullptr) {
+    return std::nullopt;
+  }
+  if (!own.translation) {
+    refuse("generate has no option '{}' for this model", name);
+  }
+  const auto& languages = own.translation->languages;
+  if (const auto found = languages.find(code); found != languages.end()) {
+    return found->second;
+  }
+  std::vector<std::string_view> near;
+  for (const auto& each : languages) {
+    if (each.first.starts_with(std::string_view(code).substr(0, 2)) && near.size() < 8) {
+      near.emplace_back(each.first);
+    }
+  }
+  refuse("{}: got '{}', expected one of the model's {} codes, such as {}", name, code,
+         languages.size(),
+         near.empty() ? languages.begin()->first : fmt::to_string(fmt::join(near, ", ")));
+}
+
+Translation translation_of(const Setting& setting) {
+  Translation translation{
+      {}, static_cast<Token>(setting["source"].integer()), setting["starts"].boolean()};
+  for (const std::string& code : setting["languages"].keys()) {
+    translation.languages[code] = static_cast<Token>(setting["languages"][code].integer());
+  }
+  if (translation.languages.empty()) {
+    setting["languages"].reject("the token of each language");
+  }
+  return translation;
+}
+
 std::shared_ptr<const Policy> policy_of(const OwnSettings& own,
-                                        const symtrace_generate_options& options,
-                                        size_t vocabulary) {
+                                        const symtrace_generate_options& options, size_t vocabulary,
+                                        std::optional<Token> target) {
   refuse_asks(own, options);
   auto policy = std::make_shared<Policy>(*own.policy);
   set_sampling(policy->sampling, options);
   set_rules(policy->rules, options, vocabulary);
+  if (target && !own.translation->starts) {
+    policy->rules.forced_bos_token_id = *target;
+  }
   set_beams(policy->beams, options);
   check_policy(*policy);
   return policy;
@@ -206,6 +245,9 @@ OwnSettings::OwnSettings(const Folder& folder) : is_speech(folder.setting("audio
       languages[static_cast<Token>(generation["languages"][code].integer())] = code;
     }
   }
+  if (generation["translation"].is_set()) {
+    translation = translation_of(generation["translation"]);
+  }
   if (generation["asks"].is_set()) {
     for (const std::string& name : generation["asks"].keys()) {
       asks[name] = generation["asks"][name].text();
@@ -216,7 +258,9 @@ OwnSettings::OwnSettings(const Folder& folder) : is_speech(folder.setting("audio
 Settings::Settings(const OwnSettings& own, const symtrace_generate_options& options,
                    size_t vocabulary)
     : own(own),
-      policy(policy_of(own, options, vocabulary)),
+      source_language(language_of(own, options.source_language, "source_language")),
+      target_language(language_of(own, options.target_language, "target_language")),
+      policy(policy_of(own, options, vocabulary, target_language)),
       max_new_tokens(given_count(options.max_new_tokens, "max_new_tokens")),
       stops(stops_of(options)),
       seed(policy->sampling.is_greedy() ? 0 : seed_of(options.seed)),

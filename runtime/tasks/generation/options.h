@@ -16,6 +16,15 @@ namespace symtrace::tasks {
 
 constexpr size_t kMostSequences = size_t{1} << 16;
 
+/// Of a model whose tokens name the languages that it translates between.
+struct Translation {
+  std::map<std::string, Token, std::less<>> languages;
+  /// The one that its tokenizer adds to a text.
+  Token source = 0;
+  /// Whether the target's token is the decoder's first, and not the one after that.
+  bool starts = false;
+};
+
 /// "generation" of a description, of any version.
 struct OwnSettings {
   explicit OwnSettings(const Folder& folder);
@@ -31,6 +40,7 @@ struct OwnSettings {
   bool is_speech = false;
   /// The code that each of Whisper's tokens for a language stands for.
   std::map<Token, std::string> languages;
+  std::optional<Translation> translation;
 };
 
 struct Settings {
@@ -49,6 +59,8 @@ struct Settings {
   size_t texts_of_a_job() const;
 
   const OwnSettings& own;
+  std::optional<Token> source_language;
+  std::optional<Token> target_language;
   std::shared_ptr<const Policy> policy;
   std::optional<size_t> max_new_tokens;
   /// The caller's, which cut the text. Without them the model's own apply, which do not.

@@ -31,7 +31,7 @@ Request::Request(Generator& generator, std::span<const symtrace_prompt> prompts,
       deadline_(options.timeout > 0 ? time_after(options.timeout) : Time::max()) {
   std::vector<std::shared_ptr<const Prompt>> read;
   for (const symtrace_prompt& prompt : prompts) {
-    read.push_back(generator.read(prompt, options.first_prompt + read.size()));
+    read.push_back(generator.read(prompt, options.first_prompt + read.size(), shared_->settings));
   }
   if (generator.pads()) {
     std::ranges::stable_sort(read, std::greater(), length_of);

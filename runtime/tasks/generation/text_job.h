@@ -19,6 +19,7 @@ struct Shared {
 
   Spelling spelling;
   const Settings settings;
+  std::shared_ptr<const Adapter> adapter;
   Hooks hooks;
   Mailbox mailbox;
 };
@@ -35,6 +36,7 @@ struct Prompt {
   std::optional<Source> source;
   /// The caller's own, which last only until the jobs are made.
   std::span<const float> samples;
+  std::vector<TileRun> tiles;
 };
 
 class TextJob final : public Job, private Guide, private Witness {
@@ -47,6 +49,7 @@ class TextJob final : public Job, private Guide, private Witness {
 
   Search* next_search() override;
   const Source* source() const override;
+  Givens givens() const override { return {prompt_->ids.size(), shared_->adapter, prompt_->tiles}; }
   bool has_stated_length() const override { return length_.is_stated; }
   void on_admitted(size_t cached_tokens) override;
   void on_end(std::exception_ptr failure) noexcept override;

@@ -7,6 +7,41 @@
 #include "runtime/tasks/scheduler/paged/paged_decoder.h"
 
 namespace symtrace::tasks::scheduling {
+namespace {
+
+size_t size(const Setting& setting) {
+  return static_cast<size_t>(setting.integer(1));
+}
+
+std::vector<int64_t> state_shape(const Setting& setting) {
+  std::vector<int64_t> shape;
+  int64_t count = 1;
+  for (const Setting& extent : setting.items()) {
+    count *= shape.emplace_back(extent.integer(1, Setting::kMost / count));
+  }
+  return shape;
+}
+
+PageLayout page_layout(const Setting& paged, const Setting& adapters) {
+  PageLayout layout{size(paged["page_tokens"]), paged["bits"].integer()};
+  for (const Setting& bytes : paged["page_bytes"].items()) {
+    layout.page_bytes.push_back(size(bytes));
+  }
+  if (const Setting stretching = paged["stretching"]; stretching.is_set()) {
+    layout.stretching = {size(stretching["length"]), stretching["is_gradual"].boolean(),
+                         stretching["rereads"].boolean()};
+  }
+  if (const Setting tiles = paged["tiles"]; tiles.is_set()) {
+    layout.tiles = {size(tiles["tokens"]), size(tiles["width"]), tiles["is_seen_whole"].boolean()};
+  }
+  if (paged["states"].is_set()) {
+    std::ranges::transform(paged["states"].items(), std::back_inserter(layout.states), state_shape);
+  }
+  layout.adapted_products = adapters.is_set() ? 2 * adapters["layers"].items().size() : 0;
+  return layout;
+}
+
+}  // namespace
 
 void Request::advance(std::span<const Scores> scores) {
   const size_t length = search->lines().front().ids.size();
@@ -34,18 +69,14 @@ size_t Request::needed_tokens(size_t context, bool is_strict) const {
 
 std::unique_ptr<Decoder> decoder_for(const Folder& folder) {
   const Setting settings = folder.setting("generation");
-  const auto size = [](const Setting& setting) { return static_cast<size_t>(setting.integer(1)); };
   const size_t context = settings["context"].is_set()
                              ? static_cast<size_t>(settings["context"].integer(1, INT64_MAX))
                              : SIZE_MAX;
   std::unique_ptr<Programs> programs = programs_of(folder);
   const Budget budget = Budget::of(folder.options().cache_bytes, programs->memory().gpu());
   if (const Setting paged = settings["paged"]; paged.is_set()) {
-    PageLayout layout{size(paged["page_tokens"]), paged["bits"].integer()};
-    for (const Setting& bytes : paged["page_bytes"].items()) {
-      layout.page_bytes.push_back(size(bytes));
-    }
-    return paged_decoder(std::move(programs), layout, context, budget);
+    return paged_decoder(std::move(programs), page_layout(paged, folder.setting("adapters")),
+                         context, budget);
   }
   DenseLayout layout{.context = context,
                      .pads = settings["pads"].boolean_or(true),

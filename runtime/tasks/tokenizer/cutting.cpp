@@ -192,6 +192,11 @@ bool read_within(const Pipeline& pipeline, std::span<const std::string_view> tex
   if (counts[0] + counts[1] <= room) {
     return false;
   }
+  if (options.spares_second && texts.size() == 2) {
+    readings[0].cut(room - std::min(room, counts[1]), options.cut_side);
+    readings[1].cut(room, options.cut_side);
+    return true;
+  }
   // The shorter of a pair keeps up to half of the room, and the longer has the rest.
   const bool must_count = std::min(counts[0], counts[1]) > room && room % 2 == 1;
   const bool first_is_longer =

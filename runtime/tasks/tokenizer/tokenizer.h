@@ -42,6 +42,8 @@ struct EncodeOptions {
   /// The most tokens, special ones included. A pair loses them from its longer text first. What
   /// lies far beyond the limit is not read.
   std::optional<size_t> limit;
+  /// Whether a pair loses tokens from its first text, for as long as that has any.
+  bool spares_second = false;
   Side cut_side = Side::Right;
 };
 

@@ -4,7 +4,7 @@
 namespace symtrace {
 namespace {
 
-constexpr std::string_view kEveryForm = R"(symtrace trace 4
+constexpr std::string_view kEveryForm = R"(symtrace trace 5
 example n = 4
 
 prologue(x: f32[n, 4*k], j: int, gain: float, on: bool = 1, mode: str = "a\"\012b" as "mode!", gap: none):

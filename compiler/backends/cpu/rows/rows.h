@@ -9,6 +9,7 @@ KernelRows product_rows();
 KernelRows convolution_rows();
 KernelRows attention_rows();
 KernelRows page_rows();
+KernelRows sequence_rows();
 KernelRows resampling_rows();
 KernelRows ordering_rows();
 KernelRows scatter_rows();

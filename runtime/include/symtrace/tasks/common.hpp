@@ -93,6 +93,10 @@ inline const char* c_string(const std::string& text, const char* name) {
   return text.c_str();
 }
 
+inline const char* optional_c_string(const std::optional<std::string>& text, const char* name) {
+  return text ? c_string(*text, name) : nullptr;
+}
+
 inline int32_t switch_of(std::optional<bool> value) {
   return !value ? SYMTRACE_DEFAULT : *value ? SYMTRACE_YES : SYMTRACE_NO;
 }

@@ -1,5 +1,5 @@
-/* The tasks that read each input once: embedding, reranking, classifying, detecting, and speech by
- * CTC. Include <symtrace/tasks.h>.
+/* The tasks that read each input once: embedding, reranking, classifying, answering, detecting,
+ * mapping an image, and speech by CTC. Include <symtrace/tasks.h>.
  *
  *   symtrace_text texts[] = {{"one text", 8}, {"another", 7}};
  *   symtrace_results* made;
@@ -20,6 +20,16 @@ extern "C" {
 
 /* NOLINTBEGIN(modernize-use-using) */
 
+/* How tokens are joined into entities: as by transformers' aggregation_strategy of that name. A
+ * word has the label of its first piece, of its surest, or of their mean. SIMPLE knows no words. */
+typedef enum symtrace_grouping {
+  SYMTRACE_GROUP_NONE = 0,
+  SYMTRACE_GROUP_FIRST = 1,
+  SYMTRACE_GROUP_SIMPLE = 2,
+  SYMTRACE_GROUP_MAX = 3,
+  SYMTRACE_GROUP_AVERAGE = 4
+} symtrace_grouping;
+
 /* Zero the struct, set `struct_size` to its size, then set the fields that you need. One that does
  * not apply to the model's task is refused. */
 typedef struct symtrace_task_options {
@@ -35,7 +45,8 @@ typedef struct symtrace_task_options {
    * model's. If both are NULL it is the model's default. */
   symtrace_text prompt;
   const char* prompt_name;
-  /* The most labels for an input, a token or a mask. By default they are all, 1 and 5. */
+  /* The most labels for an input, a token, a mask or a question. By default they are all, 1, 5
+   * and 1. */
   int64_t top_k;
   /* An object is detected if it is more probable than this. 0 is 0.5, and SYMTRACE_ZERO is 0. */
   double threshold;
@@ -49,9 +60,25 @@ typedef struct symtrace_task_options {
    * SYMTRACE_OK ends the call with that status. */
   symtrace_status (*on_progress)(void* user, size_t done);
   void* user;
+
+  /* Your own classes, for "image-text" and for a "text-classification" by entailment. */
+  const symtrace_text* labels;
+  size_t label_count;
+  /* The sentence that the model reads for a label, which takes the place of "{}". By default it is
+   * "This is a photo of {}." or "This example is {}.". */
+  symtrace_text hypothesis_template;
+  /* For entailment: judges each label alone, so that their probabilities need not add up to 1. */
+  int32_t multi_label;
+  /* A symtrace_grouping. With one, "token-classification" gives entities, of a text of any length.
+   */
+  int32_t group;
+  /* The tokens that two windows of a long text share. The default is 128, or half a window. */
+  int64_t stride;
+  /* The default is 15. */
+  int64_t max_answer_tokens;
 } symtrace_task_options;
 
-/* A class, a word for a mask, or an object. */
+/* A class, a word for a mask, an entity, an answer, or an object. */
 typedef struct symtrace_label {
   /* If a more probable one has the same name, the number is added: "crane (517)". */
   symtrace_text name;
@@ -101,7 +128,7 @@ typedef struct symtrace_results {
 
 /* NOLINTEND(modernize-use-using) */
 
-/* For "embedding" and "image-features". */
+/* For "embedding", "image-features" and "image-text". */
 SYMTRACE_API symtrace_status symtrace_encode_texts(const symtrace_pretrained* model,
                                                    const symtrace_text* texts, size_t count,
                                                    const symtrace_task_options* options,
@@ -124,11 +151,28 @@ SYMTRACE_API symtrace_status symtrace_classify_texts(const symtrace_pretrained* 
                                                      const symtrace_text* seconds, size_t count,
                                                      const symtrace_task_options* options,
                                                      symtrace_results** results);
-/* For "image-classification" and "detection". */
+/* For "image-classification", "detection", and "image-text" with `labels`. */
 SYMTRACE_API symtrace_status symtrace_classify_images(const symtrace_pretrained* model,
                                                       const symtrace_image* images, size_t count,
                                                       const symtrace_task_options* options,
                                                       symtrace_results** results);
+
+/* For "question-answering". A context may have any length. The `text` of each result is the best
+ * answer, and its `labels` are the answers with their places in the context. */
+SYMTRACE_API symtrace_status symtrace_answer(const symtrace_pretrained* model,
+                                             const symtrace_text* questions,
+                                             const symtrace_text* contexts, size_t count,
+                                             const symtrace_task_options* options,
+                                             symtrace_results** results);
+
+/* For "depth" and "segmentation". The `values` of each result have the image's own rows and
+ * columns: a depth, or the number of a class. The `labels` of a segmentation are the classes that
+ * occur, with their shares of the pixels. With `keeps_values` it gives only the scores of the
+ * model's own grid. */
+SYMTRACE_API symtrace_status symtrace_map_images(const symtrace_pretrained* model,
+                                                 const symtrace_image* images, size_t count,
+                                                 const symtrace_task_options* options,
+                                                 symtrace_results** results);
 
 /* For "ctc". Gives the `text` of each. */
 SYMTRACE_API symtrace_status symtrace_spell_recordings(const symtrace_pretrained* model,
@@ -157,7 +201,8 @@ SYMTRACE_API symtrace_status symtrace_pretrained_detokenize(const symtrace_pretr
                                                             symtrace_results** results);
 
 /* What a library takes for an image. `steps` is the JSON of `image` in a description. There is a
- * result for each channel, with the `values` of its rows and columns, and the channels adjoin. */
+ * result for each channel of each tile, with the `values` of its rows and columns, and the channels
+ * adjoin. */
 SYMTRACE_API symtrace_status symtrace_prepare_image(const char* steps, const symtrace_image* image,
                                                     symtrace_results** results);
 

@@ -8,7 +8,7 @@
 namespace symtrace {
 inline namespace v2 {
 
-/// A class, a word for a mask, or an object.
+/// A class, a word for a mask, an entity, an answer, or an object.
 struct Label {
   std::string name;
   int32_t number = 0;
@@ -55,6 +55,17 @@ struct TaskOptions {
   std::optional<Canceller> canceller{};
   /// Gets the number of inputs that are done. What it throws ends the call, which throws it again.
   std::function<void(size_t)> on_progress{};
+
+  /// Your own classes, and the sentence in which each takes the place of "{}".
+  std::vector<std::string> labels{};
+  std::optional<std::string> hypothesis_template{};
+  bool multi_label = false;
+  /// Gives entities in place of tokens, for a text of any length.
+  symtrace_grouping group = SYMTRACE_GROUP_NONE;
+  /// The tokens that two windows of a long text share.
+  std::optional<int64_t> stride{};
+  /// 0 is 15.
+  int64_t max_answer_tokens = 0;
 };
 
 namespace detail {
@@ -97,6 +108,9 @@ class Results {
       Thrown thrown{};
     } progress{given};
     symtrace_task_options options = options_of(given);
+    const auto labels = converted(given.labels, text_of);
+    options.labels = labels.data();
+    options.label_count = labels.size();
     if (given.on_progress) {
       options.user = &progress;
       options.on_progress = [](void* user, size_t done) {
@@ -121,7 +135,7 @@ class Results {
     symtrace_task_options options{};
     options.struct_size = sizeof options;
     options.prompt = optional_text(given.prompt);
-    options.prompt_name = given.prompt_name ? c_string(*given.prompt_name, "prompt_name") : nullptr;
+    options.prompt_name = optional_c_string(given.prompt_name, "prompt_name");
     options.normalize = given.normalize;
     options.truncate = switch_of(given.truncate);
     options.top_k = given.top_k;
@@ -130,6 +144,11 @@ class Results {
     options.batch_size = given.batch_size;
     options.timeout = given.timeout;
     options.canceller = given.canceller ? given.canceller->handle() : nullptr;
+    options.hypothesis_template = optional_text(given.hypothesis_template);
+    options.multi_label = given.multi_label;
+    options.group = given.group;
+    options.stride = number_of(given.stride);
+    options.max_answer_tokens = given.max_answer_tokens;
     return options;
   }
 

@@ -38,8 +38,17 @@ typedef enum symtrace_prompt_kind {
   /* A conversation that the caller has laid out with the template. It gets no special tokens. */
   SYMTRACE_PROMPT_RENDERED = 4,
   SYMTRACE_PROMPT_RECORDING = 5,
-  SYMTRACE_PROMPT_IMAGE = 6
+  SYMTRACE_PROMPT_IMAGE = 6,
+  SYMTRACE_PROMPT_PICTURED = 7
 } symtrace_prompt_kind;
+
+/* For "image-chat". The words are a text, messages or a rendered conversation. They have
+ * `pictures.mark` of the description once for each image; in a message, at its start. */
+typedef struct symtrace_pictured {
+  const struct symtrace_prompt* words;
+  const symtrace_image* images;
+  size_t image_count;
+} symtrace_pictured;
 
 /* Prompts travel in arrays, so this layout never changes. The functions below make one. */
 typedef struct symtrace_prompt {
@@ -53,6 +62,7 @@ typedef struct symtrace_prompt {
     const symtrace_message* messages;
     const symtrace_recording* recording;
     const symtrace_image* image;
+    const symtrace_pictured* pictured;
   } as;
   size_t count; /* of bytes, tokens or messages */
 } symtrace_prompt;
@@ -149,6 +159,12 @@ typedef struct symtrace_generate_options {
   /* Sees the scores after the rules and the temperature, with minus infinity for each token that
    * cannot be drawn. It may name the next token, except with beams. */
   symtrace_token_hook choose;
+
+  /* The folder of a PEFT LoRA, for a model that was exported with --adapters. */
+  const char* adapter;
+  /* For a model that translates between many languages: its own codes, such as "fra_Latn". */
+  const char* source_language;
+  const char* target_language;
 } symtrace_generate_options;
 
 typedef enum symtrace_finish {
@@ -214,6 +230,9 @@ static inline symtrace_prompt symtrace_speech_prompt(const symtrace_recording* r
 }
 static inline symtrace_prompt symtrace_image_prompt(const symtrace_image* image) {
   return symtrace_prompt_of(SYMTRACE_PROMPT_IMAGE, image, 1);
+}
+static inline symtrace_prompt symtrace_pictured_prompt(const symtrace_pictured* pictured) {
+  return symtrace_prompt_of(SYMTRACE_PROMPT_PICTURED, pictured, 1);
 }
 
 /* NOLINTEND(modernize-use-using, modernize-use-nullptr) */

@@ -38,10 +38,18 @@ class Prompt {
     return prompt;
   }
 
+  /// For "image-chat". It borrows the images, and its words have the model's mark for each.
+  Prompt with(std::vector<Image> images) const {
+    Prompt prompt = *this;
+    prompt.images_ = std::move(images);
+    return prompt;
+  }
+
  private:
   friend class Stream;
 
   std::variant<std::string, std::vector<Token>, std::vector<Message>, Recording, Image> data_;
+  std::vector<Image> images_;
   std::optional<bool> continues_;
   bool is_rendered_ = false;
 };
@@ -136,6 +144,12 @@ struct GenerateOptions {
   std::optional<bool> translate{};
   std::optional<bool> timestamps{};
 
+  /// The folder of a PEFT LoRA, for a model that was exported with --adapters.
+  std::optional<std::string> adapter{};
+  /// For a model that translates between many languages: its own codes, such as "fra_Latn".
+  std::optional<std::string> source_language{};
+  std::optional<std::string> target_language{};
+
   // A hook runs on any thread, for several texts at once. It cannot call its own model. What it
   // throws fails the request, whose caller gets that exception.
   /// Token t may come only if it leaves bit t % 32 of allowed[t / 32] set.
@@ -221,7 +235,10 @@ class Settings {
     options.timeout = given_.timeout;
     options.batch_size = given_.batch_size;
     options.first_prompt = given_.first_prompt;
-    options.language = given_.language ? c_string(*given_.language, "language") : nullptr;
+    options.language = optional_c_string(given_.language, "language");
+    options.adapter = optional_c_string(given_.adapter, "adapter");
+    options.source_language = optional_c_string(given_.source_language, "source_language");
+    options.target_language = optional_c_string(given_.target_language, "target_language");
     options.speech_prompt = optional_text(given_.speech_prompt);
     options.translate = switch_of(given_.translate);
     options.timestamps = switch_of(given_.timestamps);
@@ -325,6 +342,8 @@ class Stream {
   struct Parts {
     std::vector<symtrace_message> messages;
     symtrace_recording recording;
+    symtrace_prompt words;
+    symtrace_pictured pictured;
   };
 
   Stream(symtrace_pretrained* model, std::span<const Prompt> prompts, GenerateOptions given,
@@ -333,8 +352,11 @@ class Stream {
     std::vector<Parts> parts(prompts.size());
     std::vector<symtrace_prompt> views;
     for (const Prompt& prompt : prompts) {
-      views.push_back(view_of(prompt, parts[views.size()]));
-      views.back().continues_final_message = detail::switch_of(prompt.continues_);
+      Parts& own = parts[views.size()];
+      own.words = view_of(prompt, own);
+      own.words.continues_final_message = detail::switch_of(prompt.continues_);
+      own.pictured = {&own.words, prompt.images_.data(), prompt.images_.size()};
+      views.push_back(prompt.images_.empty() ? own.words : symtrace_pictured_prompt(&own.pictured));
     }
     symtrace_generate_options& options = open_->settings.options;
     options.stream = in_pieces;

@@ -71,7 +71,8 @@ SYMTRACE_API void symtrace_pretrained_free(symtrace_pretrained* model);
 /* What these give lives as long as the model. */
 /* Such as "embedding" or "text-classification". */
 SYMTRACE_API const char* symtrace_pretrained_task(const symtrace_pretrained* model);
-/* What the task does: "encode", "rank", "classify" or "generate". */
+/* What the task does: "encode", "rank", "classify", "generate", "answer", "depth" or "segment". A
+ * model for "image-text" says "encode", and classifies too. */
 SYMTRACE_API const char* symtrace_pretrained_method(const symtrace_pretrained* model);
 /* The text of symtrace.json, which schemas/folder.schema.json describes. */
 SYMTRACE_API const char* symtrace_pretrained_description(const symtrace_pretrained* model);

@@ -50,7 +50,7 @@ class Pretrained {
 
   /// Such as "embedding" or "text-classification".
   std::string_view task() const { return symtrace_pretrained_task(handle()); }
-  /// "encode", "rank", "classify" or "generate".
+  /// "encode", "rank", "classify", "generate", "answer", "depth" or "segment".
   std::string_view method() const { return symtrace_pretrained_method(handle()); }
   std::string_view description() const { return symtrace_pretrained_description(handle()); }
   Model library() const {
@@ -98,6 +98,22 @@ class Pretrained {
   std::vector<Reading> classify_pairs(const Texts& firsts, const Texts& seconds,
                                       const TaskOptions& options = {}) const {
     return read(symtrace_classify_texts, firsts, &seconds, options);
+  }
+
+  /// The best answer is the `text`, and the `labels` say where each lies in its context.
+  std::vector<Reading> answer_all(const Texts& questions, const Texts& contexts,
+                                  const TaskOptions& options = {}) const {
+    return read(symtrace_answer, questions, &contexts, options);
+  }
+  Reading answer(std::string_view question, std::string_view context,
+                 const TaskOptions& options = {}) const {
+    return std::move(answer_all(Texts{question}, Texts{context}, options).front());
+  }
+
+  /// For "depth" and "segmentation": `values` has a depth or a class for each pixel.
+  std::vector<Reading> map(const Inputs<Image>& images, const TaskOptions& options = {}) const {
+    const auto& given = images.items();
+    return run(options, symtrace_map_images, given.data(), given.size()).readings();
   }
 
   /// For "ctc": the `text` of each recording.

@@ -3,16 +3,46 @@
 #include <algorithm>
 
 namespace symtrace::tasks::scheduling {
+namespace {
 
-PageCache::PageCache(const CacheMemory& memory, const PageLayout& layout, size_t most_pages,
-                     size_t easy_pages)
+std::vector<std::vector<int64_t>> page_shapes(const PageLayout& layout) {
+  std::vector<std::vector<int64_t>> shapes;
+  for (const size_t bytes : layout.page_bytes) {
+    shapes.push_back({static_cast<int64_t>(bytes)});
+  }
+  return shapes;
+}
+
+}  // namespace
+
+PageCache::PageCache(const CacheMemory& memory, const PageLayout& layout, const CacheSizes& sizes)
     : layout_(layout),
-      most_pages_(most_pages),
-      easy_pages_(std::min(easy_pages, most_pages)),
-      pool_(memory, layout, most_pages) {}
+      most_pages_(sizes.most_pages),
+      easy_pages_(std::min(sizes.easy_pages, most_pages_)),
+      pool_(memory, {kDLUInt, 8, 1}, page_shapes(layout), most_pages_),
+      states_(memory, layout, sizes.most_states, sizes.kept_states) {}
 
-PageTable PageCache::open(Tokens ids) {
-  PageTable table;
+/// A state cannot be wound back, so the text goes on from the last one that was remembered.
+PageTable PageCache::open(uint64_t family, Tokens ids) {
+  PageTable table = open_pages(family, ids);
+  if (!has_states()) {
+    return table;
+  }
+  const size_t shared = table.length;
+  StateCache::Memory memory = states_.recall(family, ids.first(shared));
+  if (memory.text.size() < shared) {
+    close(table);
+    table = open_pages(family, memory.text);
+  }
+  table.text = std::move(memory.text);
+  table.state = std::move(memory.state);
+  table.state_length = table.length;
+  table.shared_length = shared;
+  return table;
+}
+
+PageTable PageCache::open_pages(uint64_t family, Tokens ids) {
+  PageTable table{.family = family};
   while (table.tail.empty() && table.length < ids.size()) {
     const Tokens next =
         ids.subspan(table.length, std::min(layout_.page_tokens, ids.size() - table.length));
@@ -32,6 +62,7 @@ PageTable PageCache::open(Tokens ids) {
 
 PageTable PageCache::fork(const PageTable& table) {
   PageTable other = table;
+  other.next_state.reset();
   other.pages.resize(layout_.pages_for(table.length));
   for (const Page page : other.pages) {
     hold(page);
@@ -65,10 +96,16 @@ bool PageCache::make_room(PageTable& table, size_t length) {
   while (table.pages.size() < layout_.pages_for(length)) {
     table.pages.push_back(take());
   }
+  if (has_states() && !table.next_state) {
+    table.next_state = states_.take();
+  }
   return true;
 }
 
 void PageCache::append(PageTable& table, Tokens tokens) {
+  if (has_states()) {
+    table.text.insert(table.text.end(), tokens.begin(), tokens.end());
+  }
   for (const Token token : tokens) {
     table.tail.push_back(token);
     const size_t index = table.length++ / layout_.page_tokens;
@@ -78,6 +115,17 @@ void PageCache::append(PageTable& table, Tokens tokens) {
       release(std::exchange(table.pages[index], known));
       table.tail.clear();
     }
+  }
+}
+
+void PageCache::advance_state(PageTable& table, size_t length) const {
+  table.state = std::move(table.next_state);
+  table.state_length = has_states() ? length : 0;
+}
+
+void PageCache::publish_state(const PageTable& table) {
+  if (table.state && table.state_length == table.length) {
+    states_.remember({table.family, table.text, table.state});
   }
 }
 
@@ -94,7 +142,7 @@ void PageCache::close(PageTable& table) {
 }
 
 Page PageCache::publish(const PageTable& table, size_t index) {
-  const Page parent = parent_at(table, index);
+  const PrefixTree::Parent parent = parent_at(table, index);
   if (const auto match = tree_.find(parent, table.tail); match.common == table.tail.size()) {
     return match.page;
   }

@@ -9,11 +9,14 @@ constexpr size_t kLeastCommitted = 16;
 
 }  // namespace
 
-PagePool::PagePool(const CacheMemory& memory, const PageLayout& layout, size_t most_pages)
-    : memory_(memory), most_pages_(most_pages) {
-  for (const size_t bytes : layout.page_bytes) {
-    arrays_.push_back(
-        {memory.reserve(bytes * most_pages), bytes, {0, static_cast<int64_t>(bytes)}});
+PagePool::PagePool(const CacheMemory& memory, DLDataType type,
+                   const std::vector<std::vector<int64_t>>& shapes, size_t most_pages)
+    : memory_(memory), type_(type), most_pages_(most_pages) {
+  for (std::vector<int64_t> shape : shapes) {
+    const size_t bytes =
+        std::accumulate(shape.begin(), shape.end(), size_t{type.bits} / 8, std::multiplies());
+    shape.insert(shape.begin(), 0);
+    arrays_.push_back({memory.reserve(bytes * most_pages), bytes, std::move(shape)});
   }
 }
 
@@ -43,7 +46,7 @@ void PagePool::copy(Page to, Page from) {
 void PagePool::add_arguments(std::vector<Input>& inputs) {
   for (Array& array : arrays_) {
     array.shape[0] = static_cast<int64_t>(committed_);
-    inputs.push_back(memory_.argument(array.block.get(), {kDLUInt, 8, 1}, array.shape));
+    inputs.push_back(memory_.argument(array.block.get(), type_, array.shape));
   }
 }
 

@@ -1,7 +1,5 @@
-// The memory of the pages, and which of them are free.
+// The memory of pages or of states, and which of them are free.
 #pragma once
-
-#include <array>
 
 #include "runtime/tasks/scheduler/cache_memory.h"
 #include "runtime/tasks/scheduler/paged/layout.h"
@@ -10,7 +8,9 @@ namespace symtrace::tasks::scheduling {
 
 class PagePool {
  public:
-  PagePool(const CacheMemory& memory, const PageLayout& layout, size_t most_pages);
+  /// `shapes` has that of one page in each array.
+  PagePool(const CacheMemory& memory, DLDataType type,
+           const std::vector<std::vector<int64_t>>& shapes, size_t most_pages);
 
   /// How many pages have ever been used. Their numbers are the lowest.
   size_t touched() const { return touched_; }
@@ -27,10 +27,11 @@ class PagePool {
   struct Array {
     CacheMemory::Block block;
     size_t page_bytes;
-    std::array<int64_t, 2> shape;
+    std::vector<int64_t> shape;
   };
 
   const CacheMemory& memory_;
+  DLDataType type_;
   size_t most_pages_;
   std::vector<Array> arrays_;
   std::vector<Page> freed_;

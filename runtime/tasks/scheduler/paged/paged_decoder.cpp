@@ -12,6 +12,23 @@ namespace {
 
 // A prompt waits for another that is being read if that saves it so many tokens.
 constexpr size_t kWorthWaiting = 16;
+constexpr size_t kMostStates = 4096;
+constexpr size_t kMostKeptStates = 64;
+
+/// A model with states gives them half of its budget.
+CacheSizes sizes_within(const Budget& budget, const PageLayout& layout) {
+  if (layout.page_tokens == 0 || layout.bytes_of_page() == 0) {
+    fail(SYMTRACE_INVALID_MODEL, "generation.paged in symtrace.json has empty pages");
+  }
+  const size_t parts = layout.states.empty() ? 1 : 2;
+  const auto count = [&](size_t bytes, size_t each, size_t most) {
+    return each == 0 ? 0 : std::min(bytes / parts / each, most);
+  };
+  return {count(budget.bytes, layout.bytes_of_page(), INT32_MAX),
+          count(budget.easy_bytes, layout.bytes_of_page(), INT32_MAX),
+          count(budget.bytes, layout.bytes_of_state(), kMostStates),
+          count(budget.easy_bytes, layout.bytes_of_state(), kMostKeptStates)};
+}
 
 class PagedDecoder final : public Decoder {
  public:
@@ -21,10 +38,11 @@ class PagedDecoder final : public Decoder {
         layout_(std::move(layout)),
         context_(context),
         budget_(budget),
+        sizes_(sizes_within(budget, layout_)),
         limits_(limits),
         step_(layout_) {
-    if (layout_.page_tokens == 0 || layout_.bytes_of_page() == 0) {
-      fail(SYMTRACE_INVALID_MODEL, "generation.paged in symtrace.json has empty pages");
+    if (!layout_.states.empty()) {  // each line reads one slot and writes another
+      limits_.lines = std::clamp<size_t>(sizes_.most_states / 2, 1, limits_.lines);
     }
   }
 
@@ -38,11 +56,12 @@ class PagedDecoder final : public Decoder {
     const auto own = static_cast<double>(layout_.pages_for(tokens) - shared);
     const double pages =
         static_cast<double>(shared) + own * static_cast<double>(search.most_lines());
-    budget_.check(pages * static_cast<double>(layout_.bytes_of_page()), tokens,
-                  search.most_lines());
+    const double bytes = pages * static_cast<double>(layout_.bytes_of_page());
+    const auto states = static_cast<double>(2 * search.most_lines() * layout_.bytes_of_state());
+    budget_.check(states == 0 ? bytes : 2 * std::max(bytes, states), tokens, search.most_lines());
   }
 
-  void add(Request& request) override { waiting_.emplace_back(request, ++arrivals_); }
+  void add(Request& request) override { waiting_.emplace_back(request, layout_, ++arrivals_); }
 
   void remove(Request& request) override {
     const auto is_it = [&](const Sequence& each) { return &each.request() == &request; };
@@ -57,10 +76,10 @@ class PagedDecoder final : public Decoder {
 
   void step(Requests& done) override {
     if (!cache_) {
-      cache_.emplace(programs_->memory(), layout_, pages_in(budget_.bytes),
-                     pages_in(budget_.easy_bytes));
+      cache_.emplace(programs_->memory(), layout_, sizes_);
     }
     admit(done);
+    encode_a_tile(done);
     plan(done);
     if (planned_.empty()) {
       return;
@@ -84,10 +103,6 @@ class PagedDecoder final : public Decoder {
 
  private:
   using Place = std::list<Sequence>::iterator;
-
-  size_t pages_in(size_t bytes) const {
-    return std::min<size_t>(bytes / layout_.bytes_of_page(), INT32_MAX);
-  }
 
   void close(Sequence& sequence) {
     sequence.close(*cache_);
@@ -120,6 +135,7 @@ class PagedDecoder final : public Decoder {
   bool should_follow(const Sequence& sequence) const {
     return std::ranges::any_of(running_, [&](const Sequence& other) {
       return other.is_reading() && other.lines().size() == 1 &&
+             other.family() == sequence.family() &&
              common_length(other.lines()[0].ids, sequence.lines()[0].ids) >=
                  std::max(sequence.cached(), other.cached()) + kWorthWaiting;
     });
@@ -152,7 +168,7 @@ class PagedDecoder final : public Decoder {
         continue;
       }
       // A spare page for each running line keeps the newcomer from being put out again at once.
-      const bool fits = sequence->lacking(*cache_, layout_) + lines <= cache_->available();
+      const bool fits = sequence->lacking(*cache_) + lines <= cache_->available();
       if (!fits && !running_.empty()) {
         sequence->close(*cache_);
         is_full_ = passed == 0;
@@ -165,6 +181,17 @@ class PagedDecoder final : public Decoder {
       } else {
         retire(sequence, done);
       }
+    }
+  }
+
+  /// One at a step, so that the texts that are being written go on meanwhile.
+  void encode_a_tile(Requests& done) {
+    const Place sequence = std::ranges::find_if(running_, &Sequence::missing_picture);
+    const auto encode = [&] {
+      encode_tile(*programs_, *layout_.tiles, *sequence->missing_picture());
+    };
+    if (sequence != running_.end() && !sequence->request().attempt(encode)) {
+      retire(sequence, done);
     }
   }
 
@@ -187,7 +214,8 @@ class PagedDecoder final : public Decoder {
     const bool has_writers = !std::ranges::all_of(running_, &Sequence::is_reading);
     size_t left = has_writers ? limits_.read_tokens_beside_writers : limits_.read_tokens;
     for (auto sequence = running_.begin(); sequence != running_.end();) {
-      const bool may_run = !has_suspect || (sequence->request().is_suspect && planned_.empty());
+      const bool has_turn = !has_suspect || (sequence->request().is_suspect && planned_.empty());
+      const bool may_run = has_turn && sequence->missing_picture() == nullptr;
       const bool is_reading = sequence->is_reading();
       const size_t most = !may_run ? 0 : is_reading ? share_of(sequence, left) : 1;
       if (most == 0) {
@@ -274,7 +302,8 @@ class PagedDecoder final : public Decoder {
   const PageLayout layout_;
   const size_t context_;
   const Budget budget_;
-  const StepLimits limits_;
+  const CacheSizes sizes_;
+  StepLimits limits_;
   std::optional<PageCache> cache_;
   std::list<Sequence> waiting_;
   std::list<Sequence> running_;

@@ -6,7 +6,7 @@
 
 namespace symtrace::tasks::scheduling {
 
-PrefixTree::Match PrefixTree::find(Page parent, Tokens tokens) const {
+PrefixTree::Match PrefixTree::find(Parent parent, Tokens tokens) const {
   Match best;
   const auto consider = [&](Nodes::const_iterator node) {
     const auto& [its_parent, its_tokens] = node->first;
@@ -25,7 +25,7 @@ PrefixTree::Match PrefixTree::find(Page parent, Tokens tokens) const {
   return best;
 }
 
-std::optional<Page> PrefixTree::insert(Page parent, Tokens tokens, Page page) {
+std::optional<Page> PrefixTree::insert(Parent parent, Tokens tokens, Page page) {
   places_.resize(std::max<size_t>(places_.size(), size_t{page} + 1));
   const auto place = nodes_.emplace(Key{parent, {tokens.begin(), tokens.end()}}, page).first;
   places_[page] = place;

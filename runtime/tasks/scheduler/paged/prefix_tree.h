@@ -16,6 +16,9 @@ class PrefixTree {
   /// The parent of a text's first page.
   static constexpr Page kRoot = UINT32_MAX;
 
+  /// Texts of different families share nothing.
+  using Parent = std::pair<Page, uint64_t>;
+
   struct Match {
     Page page = kRoot;
     /// How many of the tokens it begins with, and how many it has.
@@ -24,17 +27,17 @@ class PrefixTree {
   };
 
   /// The child of `parent` that has the most in common with the tokens.
-  Match find(Page parent, Tokens tokens) const;
+  Match find(Parent parent, Tokens tokens) const;
   bool contains(Page page) const { return page < places_.size() && places_[page]; }
   /// No child of `parent` may begin with all the tokens. If the tokens begin with all of a child's,
   /// that one is erased, and given.
-  std::optional<Page> insert(Page parent, Tokens tokens, Page page);
+  std::optional<Page> insert(Parent parent, Tokens tokens, Page page);
   /// It must have no child.
   void erase(Page page);
 
  private:
   /// In this order siblings lie together, and those most like some tokens lie next to their place.
-  using Key = std::pair<Page, std::vector<Token>>;
+  using Key = std::pair<Parent, std::vector<Token>>;
   using Nodes = std::map<Key, Page>;
 
   Nodes nodes_;

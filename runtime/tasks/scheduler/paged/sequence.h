@@ -9,7 +9,8 @@ namespace symtrace::tasks::scheduling {
 
 class Sequence {
  public:
-  Sequence(Request& request, uint64_t number) : request_(&request), number_(number) {}
+  Sequence(Request& request, const PageLayout& layout, uint64_t number)
+      : request_(&request), layout_(&layout), number_(number), givens_(request.job->givens()) {}
 
   Request& request() const { return *request_; }
   /// Lower for one that came earlier.
@@ -22,10 +23,15 @@ class Sequence {
   /// Whether those are many, as for a prompt.
   bool is_reading() const;
 
+  /// Sequences of different families share nothing in the cache.
+  uint64_t family() const;
+  /// One that must be encoded before it can go on, or null.
+  Picture* missing_picture() const;
+
   /// Holds what the cache knows of its first line.
   void open(PageCache& cache);
   /// How many more pages its lines need, once it is open.
-  size_t lacking(const PageCache& cache, const PageLayout& layout) const;
+  size_t lacking(const PageCache& cache) const;
   /// Takes those of its first line, which must be available.
   void claim(PageCache& cache);
   /// Gives back its pages, which the cache remembers. It may be opened again.
@@ -44,11 +50,20 @@ class Sequence {
 
  private:
   Tokens planned_of(size_t line) const;
+  /// As the cache knows the tokens from `first` on. They last until the next call.
+  Tokens keys_of(size_t first, Tokens ids);
+  PageTable open_line(PageCache& cache, size_t line);
+  size_t part_to_read(size_t most) const;
+  size_t end_of_guesses(size_t context) const;
+  bool must_reread() const;
   void keep_guesses_that_fit(PageCache& cache);
   void follow_lines(PageCache& cache);
 
   Request* request_;
+  const PageLayout* layout_;
   uint64_t number_;
+  Givens givens_;
+  std::vector<Token> keys_;
   /// One for each line. Beams that have lost their pages get them back one after another, so that
   /// each finds what it shares with the earlier ones.
   std::vector<PageTable> tables_;

@@ -19,7 +19,7 @@ TEST_CASE("labels have distinct names, and outlive their classes") {
   std::unique_ptr<Results> results;
   {
     const Json names = {"crane", "crane (2)", "crane"};
-    const Classes classes({file, names});
+    const Classes classes(Setting(file, names));
     results = classes.new_results(2, 0);
     classes.add_best(*results, 0, std::vector<float>{0.5, 0.3, 0.2}, 3);
     classes.add(*results, 1, 1, 0.75);

@@ -1,4 +1,4 @@
-// The attention of a decoder's flat step, which `symtrace export` records. Every layer of a model
+// The operators of a decoder's flat step, which `symtrace export` records. Every layer of a model
 // works out and checks the same places, and the passes keep one copy of that.
 #include "compiler/ops/registry.h"
 #include "runtime/common/pages.h"
@@ -6,9 +6,8 @@
 namespace symtrace {
 namespace {
 
-/// The sequence of each of `rows` rows, of which sequence s has those from starts[s] up to the
-/// next.
-Tensor sequences_of(Tensor starts, Expr count, Expr rows) {
+/// Of `rows` rows, sequence s has those from starts[s] up to the next. Gives the ends.
+Tensor checked_ends(Tensor starts, Expr count, Expr rows) {
   Builder& builder = *starts.builder;
   builder.require(equal(starts.size(0), count + 1), "one start for each sequence, and the end");
   const Tensor ends = slice(starts, 0, 1, count);
@@ -16,7 +15,13 @@ Tensor sequences_of(Tensor starts, Expr count, Expr rows) {
   expect_within(slice(starts, 0, count, 1), rows, rows, "the last start");
   expect_within(starts, 0, rows, "the start");
   expect_within(ends - slice(starts, 0, 0, count), 1, rows, "a sequence of length");
-  return builder.emit(prim::Search{true}, {ends, iota(builder, rows)});
+  return ends;
+}
+
+/// The sequence of each row.
+Tensor sequences_of(Tensor starts, Expr count, Expr rows) {
+  Builder& builder = *starts.builder;
+  return builder.emit(prim::Search{true}, {checked_ends(starts, count, rows), iota(builder, rows)});
 }
 
 Argument attend_in_pages(Invocation& call) {
@@ -51,8 +56,10 @@ Argument attend_in_pages(Invocation& call) {
   const Tensor stored = builder.emit(prim::StoreInPages{bits}, {cache, key, value, slots});
   builder.emit_all(prim::Write{}, {cache, stored});
 
-  Tensors operands = {convert(query, DType::F32), stored,   pages, sequences,
-                      call.tensor("firsts"),      positions};
+  const Tensor lasts = call.optional_tensor("lasts").value_or(positions);
+  expect_within(lasts, 0, pages.size(1) * rt::kPageTokens - 1, "the position");
+  Tensors operands = {convert(query, DType::F32), stored, pages, sequences,
+                      call.tensor("firsts"),      lasts};
   if (const std::optional<Tensor> sinks = call.optional_tensor("sinks")) {
     operands.push_back(convert(*sinks, DType::F32));
   }
@@ -61,10 +68,51 @@ Argument attend_in_pages(Invocation& call) {
   return convert(builder.emit(attention, operands), query.dtype());
 }
 
+Argument recur(Invocation& call) {
+  const Tensor states = call.tensor("states");
+  const Tensor sources = call.tensor("sources");
+  const Tensor values = call.tensor("values");
+  Tensors operands = {states, sources, call.tensor("starts"), call.tensor("queries"),
+                      call.tensor("keys"), values, call.tensor("decays")};
+  for (const char* name : {"rates", "strengths"}) {
+    if (call.has(name)) {
+      operands.push_back(call.tensor(name));
+    }
+  }
+  const Tensor both =
+      call.builder().emit(prim::Recurrence{call.has("rates"), call.has("strengths")}, operands);
+  const Expr rows = values.size(0);
+  checked_ends(operands[2], sources.size(0), rows);
+  expect_within(sources, -1, states.size(0) - 1, "the slot");
+  const Tensor last = slice(both, 0, rows, sources.size(0) * states.size(2));
+  return Tensors{reshape(slice(both, 0, 0, rows), values.shape()),
+                 reshape(last, replaced(states.shape(), 0, sources.size(0)))};
+}
+
+Argument store_rows(Invocation& call) {
+  const Tensor table = call.tensor("table");
+  const Tensor targets = call.tensor("targets");
+  const Tensor stored = call.builder().emit(prim::StoreRows{}, {table, call.tensor("rows"), targets});
+  expect_within(targets, 0, table.size(0) - 1, "the slot");
+  call.builder().emit_all(prim::Write{}, {table, stored});
+  return {};
+}
+
+Argument multiply_picked(Invocation& call) {
+  const Tensors operands = {call.tensor("rows"), call.tensor("pool"), call.tensor("starts"),
+                            call.tensor("picks")};
+  const Tensor result = call.builder().emit(prim::PickedMatMul{call.scalar("columns")}, operands);
+  checked_ends(operands[2], operands[3].size(0), operands[0].size(0));
+  return result;
+}
+
 }  // namespace
 
-void add_paged_attention(Registry& registry) {
+void add_flat_steps(Registry& registry) {
   registry.add("symtrace.paged_attention", attend_in_pages);
+  registry.add("symtrace.recurrence", recur);
+  registry.add("symtrace.store_rows", store_rows);
+  registry.add("symtrace.picked_product", multiply_picked);
 }
 
 }  // namespace symtrace

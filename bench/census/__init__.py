@@ -1,0 +1,1 @@
+"""Exports a tiny random model of every architecture that transformers has for our tasks."""
