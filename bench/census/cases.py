@@ -85,7 +85,10 @@ def _save_and_run(task: str, config: Any, source: Path) -> None:
         if (count := kind.from_config(config).num_parameters()) > _MOST_WEIGHTS:
             raise ValueError(f"it still has {count} weights")
     torch.manual_seed(0)
-    for part in (kind.from_config(config), _tokenizer(task)):
+    model = kind.from_config(config)
+    for weight in model.parameters():  # a router of zeros would tie all its experts
+        weight += 0 if weight.any() else torch.randn_like(weight) / 10
+    for part in (model, _tokenizer(task)):
         part.save_pretrained(source)
     if task == "embedding":
         from sentence_transformers import SentenceTransformer

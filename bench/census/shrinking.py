@@ -43,9 +43,13 @@ _SPECIAL: dict[str, dict[str, Any]] = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "mamba2": {"num_heads": 8},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},
-    "zamba": {"n_mamba_heads": 2, "num_hidden_layers": 6},
+    "zamba": {"n_mamba_heads": 2, "num_hidden_layers": 6, "use_mamba_kernels": False},
+    "recurrent_gemma": {"num_hidden_layers": 3},
+    "moshi": {"sliding_window": 150},
     "xmod": {"default_language": "en_XX"},
     "dots1": {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
+    "t5": {"decoder_start_token_id": 1},
     "funnel": {"block_sizes": [1, 1]},
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local", "local"]},
 }
@@ -84,7 +88,7 @@ def _settings(default: Any, way: int) -> dict[str, Any]:
             settings[name] = 0.12  # so that a wrong mask or position changes the result
         elif _size_for(name) is not None and (type(value) is int or (value is None and way & 4)):
             settings[name] = _size_for(name)
-    if way & 1:  # some want a key for each query
+    if way & 1 or "qk_rope_head_dim" in names:  # some want a key for each query
         settings |= {name: _HEADS for name in settings if re.fullmatch("num_k.*_heads", name)}
     if "qk_rope_head_dim" in settings:
         settings.pop("head_dim", None)

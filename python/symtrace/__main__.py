@@ -161,6 +161,13 @@ def _serve_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (127.0.0.1)")
     parser.add_argument("--port", type=int, default=8000, help="0 takes a free one (8000)")
     parser.add_argument("--name", help="the model's name in requests; the default is the folder's")
+    parser.add_argument(
+        "--adapter",
+        dest="adapters",
+        action="append",
+        metavar="NAME=FOLDER",
+        help="a LoRA, which requests ask for as the model NAME; may be repeated",
+    )
     for flag, meaning in [
         ("--replicas", "how many processes run the model (1)"),
         ("--threads", "of each replica; by default they share out the CPUs"),

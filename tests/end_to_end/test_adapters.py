@@ -12,8 +12,10 @@ from safetensors.torch import load_file, save_file
 
 import symtrace
 from support.compiled import BUILD, succeed
+from support.serving import NAME, client_for, refusal_of
 from support.tiny_models import PROSE, TEXTS
 from symtrace._export.command import export_model
+from symtrace._serve.settings import settings_of
 
 KINDS = {
     "plain": {"r": 16, "target_modules": ["q_proj", "v_proj"]},
@@ -63,6 +65,20 @@ def test_each_request_of_a_batch_has_its_own_adapter(service):
     flags = "--max-new-tokens=10", "--details", f"--adapter={adapters[1]}"
     printed = succeed(BUILD / "bin" / "symtrace-run", folder, PROSE * 5, *flags).stdout
     assert json.loads(printed)["tokens"] == wanted[1]
+
+
+def test_a_client_asks_for_an_adapter_by_its_name(service):
+    _, folder, adapters = service
+    named = settings_of(folder, adapters=[f"ada={adapters[1]}"]).adapters
+    with client_for(folder, adapters=named) as client:
+        assert [each.id for each in client.models.list()] == [NAME, "ada"]
+        for name, adapter in [("ada", adapters[1]), (NAME, None)]:
+            made = client.completions.create(model=name, prompt=PROSE, max_tokens=9)
+            wanted = symtrace.pretrained(folder).generate(PROSE, 9, adapter=adapter)
+            assert (made.model, made.choices[0].text) == (name, wanted)
+        assert refusal_of(client.completions.create, model=str(adapters[1]), prompt="a")[0] == 404
+    with pytest.raises(symtrace.InputError, match="no folder with a file"):
+        settings_of(folder, adapters={"ada": folder}).load()
 
 
 def test_an_adapter_that_is_saved_again_is_read_again(service, tmp_path):

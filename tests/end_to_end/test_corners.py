@@ -119,3 +119,15 @@ def test_what_is_refused(tmp_path):
 
     for model, words in [(lazy_conjugate, "share memory"), (rows_that_differ, "'different'")]:
         assert words in refusal(3, export(tmp_path, model, (randn(3, 2),)), "--emit=trace")
+
+
+def test_a_check_of_all_values_and_a_promoted_type(tmp_path):
+    def model(x, counts):
+        torch._check_tensor_all(counts >= 0)
+        return x.to(torch.promote_types(x.dtype, counts.dtype)) * counts
+
+    counts = torch.arange(4)
+    compiled = compile_model(tmp_path, model, (randn(4), counts), ({0: ANY}, {0: ANY}))
+    assert_matches_eager(compiled, model, randn(7), torch.arange(7))
+    with pytest.raises(symtrace.InputError):
+        compiled(randn(4), counts - 1)

@@ -48,6 +48,25 @@ def detects(ours, name):
     originals.assert_objects(ours, model, name, PICTURES[:1], 0.0005)
 
 
+def infers(ours, name):
+    pairs = [*TEXTS, (TEXTS[0], "Ada was abroad.")]
+    originals.assert_labels(ours, hf.pipeline("text-classification", name), pairs)
+    originals.assert_zero_shot(ours, name, TEXTS, ["history", "cinema", "sport"])
+
+
+def tags(ours, name):
+    originals.assert_tags(ours, name, TEXTS)
+    originals.assert_entities(ours, name, [*TEXTS, f"{TEXTS[0]} {LONG} {TEXTS[0]}"], "first", 128)
+
+
+def chats_about_images(ours, name):
+    parts = [
+        {"type": "image", "image": picture(640, 300)},
+        {"type": "text", "text": "Describe it."},
+    ]
+    originals.assert_image_chats(ours, name, [[{"role": "user", "content": parts}]], 30)
+
+
 MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": embeds,
     "sentence-transformers/all-mpnet-base-v2": embeds,
@@ -57,10 +76,12 @@ MODELS = {
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": lambda ours, name: (
         originals.assert_labels(ours, hf.pipeline("text-classification", name), TEXTS)
     ),
-    "facebook/bart-large-mnli": lambda ours, name: originals.assert_labels(
-        ours, hf.pipeline("text-classification", name), [*TEXTS, (TEXTS[0], "Ada was abroad.")]
+    "facebook/bart-large-mnli": infers,
+    "dslim/bert-base-NER": tags,
+    "distilbert/distilbert-base-cased-distilled-squad": lambda ours, name: originals.assert_answers(
+        ours, name, "Who wrote to Babbage?", [TEXTS[0], f"{LONG} {TEXTS[0]} {LONG}"]
     ),
-    "dslim/bert-base-NER": lambda ours, name: originals.assert_tags(ours, name, TEXTS),
+    "HuggingFaceTB/SmolVLM-256M-Instruct": chats_about_images,
     "distilbert/distilbert-base-uncased": lambda ours, name: originals.assert_words(
         ours, name, ["Paris is the [MASK] of France.", "[MASK] is a [MASK]."]
     ),

@@ -12,6 +12,7 @@ from support.compiled import succeed
 from support.serving import NAME, client_for, refusal_of
 from support.tiny_models import TEXTS, picture
 from symtrace import InputError
+from symtrace._export.command import export_model
 
 PICTURES = [picture(97, 61), picture(40, 130), picture(50, 50)]
 
@@ -35,9 +36,7 @@ def test_a_name_of_a_file_is_not_taken_for_a_text(tiny, tmp_path):
         model.encode(str(file))
     row = model.encode(PICTURES[0])
     mixed = model.encode(["storm", file, "radio"], normalize_embeddings=True)
-    assert mixed[1] == pytest.approx(
-        row / np.linalg.norm(row), abs=1e-6
-    )
+    assert mixed[1] == pytest.approx(row / np.linalg.norm(row), abs=1e-6)
     assert not np.allclose(model.encode(str(file), as_text=True), row)
     assert (
         '"storm"' in succeed("symtrace", "run", folder, file, "--label=storm", "--label=x").stdout
@@ -105,6 +104,8 @@ def test_the_server_reads_only_images_that_the_request_holds(tiny, tmp_path):
         for wrong in (str(file), f"file://{file}", "data:image/png;base64,AAAA", "data:;base64,?"):
             status, param, _ = refusal_of(client.chat.completions.create, messages=talk(wrong))
             assert (status, param) == (400, "messages[0].content[0].image_url.url")
+        refused = refusal_of(client.chat.completions.create, messages=talk(url) * 17)
+        assert refused[:2] == (400, "messages[16].content[0].image_url.url")
 
 
 def test_images_that_do_not_fit_the_text_are_refused(tiny):
@@ -133,3 +134,10 @@ def test_segmentation_at_any_resolution(tiny):
     source, folder = tiny("segmenter")
     pictures = [*PICTURES, picture(1203, 801), picture(9, 5), picture(30, 1)]
     originals.assert_segments(symtrace.pretrained(folder), source, pictures)
+
+
+@pytest.mark.parametrize("name", ["gemma3", "clip", "depth", "answerer"])
+def test_a_lossy_export_is_calibrated_and_checked(tiny, tmp_path, name):
+    export_model(str(tiny(name)[0]), str(tmp_path), flags=["--weights=int8"])
+    checked = symtrace.pretrained(tmp_path).description["checked"].values()
+    assert 1e-4 < max(each["error"] for each in checked) < 0.2

@@ -237,13 +237,13 @@ def assert_answers(ours, source, question, contexts, stride=64):
 
 
 @pillow_processors.found()
-def _image_pipeline(task, source):
+def pillow_pipeline(task, source):
     processor = AutoImageProcessor.from_pretrained(source, backend="pil")
     return hf.pipeline(task, str(source), image_processor=processor, device="cpu")
 
 
 def assert_matches(ours, source, pictures, labels):
-    pipeline = _image_pipeline("zero-shot-image-classification", source)
+    pipeline = pillow_pipeline("zero-shot-image-classification", source)
     for found, one in zip(ours.classify(pictures, labels=labels), pictures, strict=True):
         _close(
             found, {each["label"]: each["score"] for each in pipeline(one, candidate_labels=labels)}
@@ -273,7 +273,7 @@ def assert_image_chats(ours, source, talks, count):
 
 
 def assert_depths(ours, source, pictures):
-    pipeline = _image_pipeline("depth-estimation", source)
+    pipeline = pillow_pipeline("depth-estimation", source)
     for found, one in zip(ours.depth(pictures), pictures, strict=True):
         wanted = pipeline(one)["predicted_depth"].numpy()
         assert wanted.std() > 0
@@ -281,7 +281,7 @@ def assert_depths(ours, source, pictures):
 
 
 def assert_segments(ours, source, pictures):
-    pipeline = _image_pipeline("image-segmentation", source)
+    pipeline = pillow_pipeline("image-segmentation", source)
     for found, one in zip(ours.segment(pictures), pictures, strict=True):
         for each in pipeline(one, subtask="semantic"):
             mine = found == ours.labels.index(each["label"])

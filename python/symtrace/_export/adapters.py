@@ -33,7 +33,7 @@ def attached(model: Any, folder: str) -> Any:
 
     config = peft.PeftConfig.from_pretrained(folder)
     if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
-        raise Unsupported(f"its {config.peft_type.value} adapter cannot be merged into the weights")
+        raise Unsupported(f"an adapter with this {type(config).__name__} cannot be merged")
     config.inference_mode = True
     outer = peft.get_peft_model(model, config)
     report = outer.load_adapter(folder, "default")

@@ -50,16 +50,23 @@ def zeros(layout: list[list[int]], length: int) -> list[torch.Tensor]:
 
 def arrays_in(cache: Any, model: Any) -> list[torch.Tensor]:
     """Refuses a model that carries anything but keys and values from one token to the next."""
+    cache = getattr(cache, "self_attention_cache", cache)  # a decoder may expect an encoder
     layers = getattr(cache, "layers", None)
     kinds = {type(layer) for layer in layers} if layers else {type(cache)}
     if odd := kinds - {DynamicLayer, DynamicSlidingWindowLayer}:
-        what = "its own kind of state" if cache is None else f"a {odd.pop().__name__}"
+        what = "no cache, or its own kind," if cache is None else f"a {odd.pop().__name__}"
         raise Unsupported(
-            f"a {type(model).__name__} keeps {what} between tokens; "
-            "only a cache of keys and values is supported"
+            f"a {type(model).__name__} keeps {what} between tokens; keys and values are "
+            "supported, and the states of Mamba, short convolutions and the delta rule"
         )
     filled = [layer for layer in layers or () if layer.keys is not None]
     return [array for layer in filled for array in (layer.keys, layer.values)]
+
+
+def window_of(cache: Any) -> int | None:
+    """The fewest positions that one of its layers keeps."""
+    layers = getattr(cache, "layers", ())
+    return min((each.sliding_window for each in layers if each.is_sliding), default=None)
 
 
 def needed_steps(context: int | None) -> list[Sizes]:

@@ -29,7 +29,7 @@ class _Head:
     def __init__(self, source: Source, auto_class: str, pipeline: str = "") -> None:
         self._source, self._auto_class, self._pipeline = source, auto_class, pipeline
         self.model, self.tokenizer = source.model(auto_class), source.processor("AutoTokenizer")
-        self.model.config.use_cache = False
+        self.model.config.use_cache = self.model.config.get_text_config().use_cache = False
         self.limit = text.limit_of(self.model, self.tokenizer)
         self.has_types = text.has_types(self.model, self.tokenizer)
         self.settings = text.describe(self.tokenizer, self.limit, self.has_types)

@@ -115,6 +115,17 @@ def _ignores_padding(step: Any, settings: dict[str, Any], ids: list[int], pad: i
     )
 
 
+def _insist_on_causality(model: Any, ids: list[int]) -> None:
+    whole, part = (
+        model(input_ids=torch.tensor([at]), use_cache=True).logits[0] for at in (ids, ids[:-1])
+    )
+    if len(whole) > 1 and not distance(whole[:-1], part, are_logits=False).error <= 10 * _ROUNDING:
+        raise Unsupported(
+            f"a {type(model).__name__} lets each token of a prompt see the later ones, "
+            "so no cache can hold its keys"
+        )
+
+
 def _dense_program(model: Any, tokenizer: Any, settings: dict[str, Any], pad: int) -> Program:
     """Adds to `settings` whether prompts may be padded."""
 
@@ -133,6 +144,7 @@ def _dense_program(model: Any, tokenizer: Any, settings: dict[str, Any], pad: in
         ).logits[:, -1]
 
     probe = tokenizer(SENTENCES[0]).input_ids[:5]
+    _insist_on_causality(model, probe)
     settings["pads"] = text.takes(model, "position_ids") and _ignores_padding(
         step, settings, probe, pad
     )
@@ -169,34 +181,42 @@ def _context_of(model: Any) -> int | None:
 def decoder(
     source: Source, auto_class: str, model: Any, tokenizer: Any, tiles: Part | None = None
 ) -> Recipe:
-    described, arrays = text.describe(tokenizer, None), []
-    if not mixers.mixers_in(model):
+    described, cache, step = text.describe(tokenizer, None), None, None
+    if not (has_states := bool(mixers.mixers_in(model))):
         tried = model(torch.ones(1, 2, dtype=torch.int64), use_cache=True)
-        arrays = caches.arrays_in(getattr(tried, "past_key_values", None), model)
+        cache = getattr(tried, "past_key_values", None)
+    arrays = [] if has_states else caches.arrays_in(cache, model)
     settings = decoders.settings_of(model, arrays, _context_of(model))
-    first, context = model.generation_config.bos_token_id, settings["context"]
+    first = model.generation_config.bos_token_id
     settings["start"] = [first] * (first is not None)
-    original = replay.Original(source, auto_class, _as_its_pipeline)
-    recipe = Recipe(
-        {},
-        {
-            "text": described,
-            "generation": settings,
-            "chat": None if tiles else chat.describe(tokenizer),
-        },
-        _checks(original, tokenizer, context, chats=tiles is None),
-        text.files_of(tokenizer),
-    )
-    ids = tokenizer(flat_trials.PASSAGE, verbose=False).input_ids[:context]
-    recipe.lossy_checks = [_scores_check(original, "each token of a passage", [ids])]
-    vocabulary = model.config.get_text_config().vocab_size
+    talking = None if tiles else chat.describe(tokenizer)
+    recipe = Recipe({}, {"text": described, "generation": settings, "chat": talking}, [])
+    passage = tokenizer(flat_trials.PASSAGE, verbose=False).input_ids
     try:
-        step = _flat_step(model, settings, ids, tiles, source.takes_adapters)
+        step = _flat_step(
+            model, settings, passage[: settings["context"]], tiles, source.takes_adapters
+        )
     except Unsupported as reason:
         _insist_on_dense_step(model, reason, images=tiles, adapters=source.takes_adapters)
         recipe.notes.append(f"each text gets a dense cache, which is slower, since {reason}")
         recipe.programs["step"] = _dense_program(model, tokenizer, settings, described["pad_id"])
-        recipe.feeder = _feeder(original, sampling.Writer(tokenizer, vocabulary, settings, None))
+    if (
+        step
+        and (window := caches.window_of(cache))
+        and not any(at.reach.size for at in step.layers)
+    ):
+        # Past it, the original's result depends on where the prompt ends.
+        settings["context"] = min(settings["context"] or window, window)
+    original, ids = (
+        replay.Original(source, auto_class, _as_its_pipeline),
+        passage[: settings["context"]],
+    )
+    recipe.checks = _checks(original, tokenizer, settings["context"], chats=tiles is None)
+    recipe.lossy_checks = [_scores_check(original, "each token of a passage", [ids])]
+    recipe.files = text.files_of(tokenizer)
+    vocabulary = model.config.get_text_config().vocab_size
+    recipe.feeder = _feeder(original, sampling.Writer(tokenizer, vocabulary, settings, step))
+    if step is None:
         return recipe
 
     def with_narrow_pages(flags: Flags) -> dict[str, Any]:
@@ -207,7 +227,6 @@ def decoder(
     settings["paged"] = step.description(32)
     if isinstance(last := next(reversed(step.parts), None), adapters.Adapters):
         recipe.description["adapters"] = last.settings
-    recipe.feeder = _feeder(original, sampling.Writer(tokenizer, vocabulary, settings, step))
     recipe.programs["step"], recipe.when_lossy = step.program(), with_narrow_pages
     return recipe
 

@@ -11,6 +11,7 @@ one: if the model's Python, or a rule for a shape, asks the same, that gets its 
 
 import contextlib
 import inspect
+import linecache
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -41,11 +42,23 @@ _MESSENGERS = {
 }
 
 
-def _is_about_strides() -> bool:
+def _asker() -> Any:
     frame = inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__") in _MESSENGERS:
         frame = frame.f_back
+    return frame
+
+
+def _is_about_strides() -> bool:
+    frame = _asker()
     return bool(frame and frame.f_code.co_name in _ASKERS.get(frame.f_globals["__name__"], ()))
+
+
+def _is_asserted() -> bool:
+    """By a plain `assert` of one comparison. If that is about data, it can become a check."""
+    frame = _asker()
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno) if frame else ""
+    return line.split()[:1] == ["assert"] and not {"or", "not", "if"} & set(line.split())
 
 
 @contextlib.contextmanager
@@ -54,6 +67,8 @@ def unrecorded() -> Iterator[None]:
 
     def evaluate(environment: ShapeEnv, node: Any, *args: Any, **options: Any) -> Any:
         relation = getattr(node.expr, "rel_op", None)
+        if relation is not None and node.hint is None and _is_asserted():
+            return node.expect_true("", 0)
         # An equality that holds only for the example could make a copy look like a view.
         is_equality = (relation, node.hint) in [("==", True), ("!=", False)]
         if relation is None or node.hint is None or is_equality or not _is_about_strides():

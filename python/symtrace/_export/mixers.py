@@ -71,9 +71,10 @@ class _Kernels:
         result, rows = new * weight[:, reach], torch.arange(new.shape[0])
         for steps in range(1, reach + 1):
             result = result + before(rows, self._sequences, steps) * weight[:, reach - steps]
+        # A slice of the starts would tie two sizes, and PyTorch would then want two sequences.
         every = torch.arange(past.shape[0])[:, None]
         self._held.append(
-            (states, before(self._starts[1:, None], every, reach - torch.arange(reach)))
+            (states, before(self._starts[every + 1], every, reach - torch.arange(reach)))
         )
         result = result if bias is None else result + bias
         result = result if activation is None else functional.silu(result)
@@ -176,6 +177,7 @@ def _running(model: torch.nn.Module, kernels: _Kernels) -> Iterator[None]:
             stack.enter_context(
                 mock.patch.multiple(sys.modules[type(mixer).__module__], create=True, **own)
             )
+        stack.enter_context(mock.patch.object(torch.cuda, "device", contextlib.nullcontext))
         for module in model.modules():
             for name in filter(_MASK_MAKERS.fullmatch, vars(type(module))):
                 replace(module, **{name: lambda *_, **__: None})

@@ -87,7 +87,7 @@ def _masks_by_broadcasting() -> Iterator[None]:
 class _LikeInt(type):
     def __call__(cls, value: Any = 0, *more: Any) -> Any:
         is_size = isinstance(value, torch.SymInt | torch.SymFloat)
-        return torch.sym_int(value) if is_size else int(value, *more)  # type: ignore[no-untyped-call]
+        return torch.sym_int(value) if is_size else int(value, *more)
 
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, int)
@@ -99,7 +99,9 @@ def _sizes_through_int(model: torch.nn.Module) -> Iterator[None]:
     files = {type(each).__module__ for each in model.modules()}
     with contextlib.ExitStack() as stack:
         for name in (each for each in files if each.startswith("transformers.models.")):
-            stack.enter_context(mock.patch.object(sys.modules[name], "int", _LikeInt("int", (), {}), create=True))
+            stack.enter_context(
+                mock.patch.object(sys.modules[name], "int", _LikeInt("int", (), {}), create=True)
+            )
         yield
 
 

@@ -90,13 +90,13 @@ class Stretching(Part):
         kinds = {(each.length, each.is_gradual) for each in self._rotations.values()}
         if len(kinds) > 1:
             raise Unsupported("the rotations of its layers change at different lengths")
-        self.length, self.is_gradual = kinds.pop() if kinds else (0, False)
+        self._kind = kinds.pop() if kinds else (0, False)
         self.inputs = {"lengths": integers("tokens")}
 
     def description(self) -> dict[str, Any]:
-        rereads = _rereads(self._model, self.length)
-        settings = {"length": self.length, "is_gradual": self.is_gradual, "rereads": rereads}
-        return {"stretching": settings}
+        length, is_gradual = self._kind
+        rereads = _rereads(self._model, length)
+        return {"stretching": {"length": length, "is_gradual": is_gradual, "rereads": rereads}}
 
     def for_plain_texts(self, lengths: list[int]) -> Callable[[Rows], list[Any]]:
         return lambda rows: [torch.tensor(lengths)[rows.sequences()]]

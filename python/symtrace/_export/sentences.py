@@ -24,7 +24,7 @@ class _Outer:
         if self.has_template and kind == "CrossEncoder":
             raise Unsupported(f"{source.name} is a reranker with a chat template")
         self.model, self.tokenizer = first.auto_model, first.tokenizer
-        self.model.config.use_cache = False
+        self.model.config.use_cache = self.model.config.get_text_config().use_cache = False
         self.limit = text.limit_of(self.model, self.tokenizer)
         self.has_types = text.has_types(self.model, self.tokenizer)
         self.settings = text.describe(self.tokenizer, self.limit, self.has_types)

@@ -105,7 +105,8 @@ def cut_checks(
 def positions_of(model: Any) -> int | None:
     """How many tokens the model has positions for. RoBERTa's start after its padding index."""
     config = model.config.get_text_config()
-    count = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+    names = "max_position_embeddings", "max_seq_len", "max_target_positions"
+    count = next(filter(None, (getattr(config, name, None) for name in names)), None)
     if not isinstance(count, int) or count <= 0:
         return None
     for name, module in model.named_modules():

@@ -71,8 +71,8 @@ class _Service:
         self.settings = settings
         self.threads = ThreadPoolExecutor(settings.max_requests, "request")
         self.requests = 0  # only the event loop touches it
-        self._about = {"id": settings.name, "object": "model", "owned_by": "symtrace"}
-        self._created = int(time.time())
+        self._adapters = {settings.name: None, **dict(settings.adapters)}
+        self._about = {"object": "model", "owned_by": "symtrace", "created": int(time.time())}
 
     def check_key(self, request: Request) -> None:
         if self.settings.key_digest is None:
@@ -85,14 +85,16 @@ class _Service:
             message = "the API key is wrong or missing; send it as 'Authorization: Bearer KEY'"
             raise Refusal(message, None, "invalid_api_key", 401)
 
-    def check_name(self, name: Any) -> None:
+    def adapter_of(self, name: Any) -> str | None:
+        """It refuses a name that is none of the server's models."""
         if name is None:
             raise invalid("model", "it is required", "missing_required_parameter")
         if not isinstance(name, str):
             raise invalid("model", "expected a string", "invalid_type")
-        if name != self.settings.name:
+        if name not in self._adapters:
             message = f"there is no model {name[:200]!r}; this server has {self.settings.name!r}"
             raise Refusal(message, "model", "model_not_found", 404)
+        return self._adapters[name]
 
     def admit(self) -> None:
         if self.requests >= self.settings.max_requests:
@@ -105,12 +107,14 @@ class _Service:
 
     async def models(self, request: Request) -> Response:
         self.check_key(request)
-        return _json({"object": "list", "data": [self._about | {"created": self._created}]})
+        return _json(
+            {"object": "list", "data": [{"id": name} | self._about for name in self._adapters]}
+        )
 
     async def model(self, request: Request) -> Response:
         self.check_key(request)
-        self.check_name(request.path_params["name"])
-        return _json(self._about | {"created": self._created})
+        self.adapter_of(name := request.path_params["name"])
+        return _json({"id": name} | self._about)
 
     async def health(self, _: Request) -> Response:
         return _json({"status": "ok", "requests": self.requests})
@@ -167,7 +171,8 @@ class _Endpoint:
     def _work(self, body: bytes | Json, call: Call, put: Callable[[_Part], Any]) -> None:
         try:
             fields = fields_in(body) if isinstance(body, bytes) else body
-            self._service.check_name(fields.pop("model", None))
+            call.adapter = self._service.adapter_of(fields.get("model"))
+            call.model_name = fields.pop("model")
             answer = self._route.answer(fields, call)
             if isinstance(answer, Events):
                 for event in _events_of(answer.items):

@@ -25,6 +25,7 @@ class Call:
 
     def __init__(self, model_name: str) -> None:
         self.model_name = model_name
+        self.adapter: str | None = None
         self._lock, self._is_over = threading.Lock(), False
         self._stop: Callable[[], Any] = lambda: None
 

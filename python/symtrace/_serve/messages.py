@@ -1,15 +1,41 @@
 """OpenAI's messages and tools, and what a chat template gets for them."""
 
+import contextlib
+import io
 from typing import Annotated, Any, Literal
 
 import pydantic_core
 from pydantic import BeforeValidator
 
+from symtrace._errors import InputError
 from symtrace._serve.calls import Json
 from symtrace._serve.fields import Fields, Lacked, Name, items
 from symtrace._serve.refusals import blaming, invalid, unsupported
 
-_MOST_IMAGES = 16  # of a request, which holds them all decoded
+# Of a request, which holds them all decoded.
+_MOST_IMAGES, _MOST_PIXELS = 16, 1 << 26
+
+
+class _Images:
+    def __init__(self) -> None:
+        self._count = self._pixels = 0
+
+    def decoded(self, url: str) -> Any:
+        """Only from the request's own bytes: a client must not name files, or other machines."""
+        from PIL import Image
+
+        from symtrace._pretrained.images import rgb_of
+        from symtrace._pretrained.pictures import from_url
+
+        data = from_url(url)
+        with contextlib.suppress(Exception), Image.open(io.BytesIO(data)) as header:  # named below
+            self._pixels += header.width * header.height
+        self._count += 1
+        if self._count > _MOST_IMAGES or self._pixels > _MOST_PIXELS:
+            raise InputError(
+                f"a request may have {_MOST_IMAGES} images, of {_MOST_PIXELS} pixels in all"
+            )
+        return rgb_of(data)
 
 
 class _Image(Fields):
@@ -25,22 +51,18 @@ class _Part(Fields):
     text: str | None = None
     image_url: _Image | None = None
 
-    def for_template(self, param: str, takes_images: bool) -> Json:
-        if self.type == "image_url" and not takes_images:
+    def for_template(self, param: str, images: _Images | None) -> Json:
+        if self.type == "image_url" and images is None:
             raise unsupported(f"{param}.type", "this model reads no images")
         if (self.text is None, self.image_url is None) != (
             self.type != "text",
             self.type == "text",
         ):
             raise invalid(f"{param}.{self.type}", "a part of this type has it, and nothing else")
-        if self.image_url is None:
+        if self.image_url is None or images is None:
             return {"type": "text", "text": self.text}
-        from symtrace._pretrained.images import rgb_of
-        from symtrace._pretrained.pictures import from_url
-
-        # Only the request's own bytes: a client must not name this machine's files, or others'.
         with blaming(f"{param}.image_url.url"):
-            return {"type": "image", "image": rgb_of(from_url(self.image_url.url))}
+            return {"type": "image", "image": images.decoded(self.image_url.url)}
 
 
 def _as_part(part: Any) -> Any:
@@ -101,16 +123,11 @@ class Tool(Fields):
 
 def conversation_of(messages: list[Message], template: str, takes_images: bool) -> list[Json]:
     """`template` is the source. It cannot treat a role or a key that it does not name."""
-    parts = (part for message in messages for part in message.content or ())
-    if (count := sum(part.type == "image_url" for part in parts)) > _MOST_IMAGES:
-        raise invalid("messages", f"got {count} images, expected at most {_MOST_IMAGES}")
-    return [
-        _turn_of(each, f"messages[{at}]", template, takes_images)
-        for at, each in enumerate(messages)
-    ]
+    images = _Images() if takes_images else None
+    return [_turn_of(each, f"messages[{at}]", template, images) for at, each in enumerate(messages)]
 
 
-def _turn_of(message: Message, param: str, template: str, takes_images: bool) -> Json:
+def _turn_of(message: Message, param: str, template: str, images: _Images | None) -> Json:
     role = message.role
     for name, owner in [
         ("tool_calls", "assistant"),
@@ -128,7 +145,7 @@ def _turn_of(message: Message, param: str, template: str, takes_images: bool) ->
     if role == "developer" and not any(f"{mark}developer{mark}" in template for mark in "'\""):
         role = "system"
     content: Any = [
-        part.for_template(f"{param}.content[{at}]", takes_images)
+        part.for_template(f"{param}.content[{at}]", images)
         for at, part in enumerate(message.content or ())
     ]
     if all(part["type"] == "text" for part in content):

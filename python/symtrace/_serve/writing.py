@@ -119,7 +119,7 @@ class Writer:
         **own: Any,
     ) -> "Texts":
         """`own` is for `generate`: the template's variables, a grammar, and logprobs."""
-        options = asked.options()
+        options = asked.options() | ({"adapter": call.adapter} if call.adapter else {})
         with blaming(param, _BLAMED):
             most = self._most_new(prompts, param, length, own)
             repeated = [prompt for prompt in prompts for _ in range(asked.n)]

@@ -29,7 +29,9 @@ Pictures::Pictures(const Folder& folder) : tiler_(folder.setting("image")) {
     pictures["mark"].reject("a text that is not empty");
   }
   token_ = static_cast<Token>(pictures["token"].integer());
-  tile_tokens_ = folder.setting("generation")["paged"]["tiles"]["tokens"].integer(1, 1 << 16);
+  const Setting tiles = folder.setting("generation")["paged"]["tiles"];
+  tile_tokens_ = tiles["tokens"].integer(1, 1 << 16);
+  tile_bytes_ = tile_tokens_ * sizeof(float) * tiles["width"].integer(1);
   for (const Setting& each : pictures["texts"].items()) {
     texts_[{each["rows"].integer(), each["columns"].integer()}] = each["text"].text();
   }
@@ -123,7 +125,7 @@ std::shared_ptr<Picture> Pictures::picture_of(const symtrace_image& image) const
   size_t bytes = 0;
   size_t count = 0;
   known.remove_if([&](const Known& each) {
-    bytes += each.image->levels.size();
+    bytes += each.image->levels.size() + each.picture->tile_count * tile_bytes_;
     return ++count > 1 && (count > kMostRecent || bytes > kMostRecentBytes);
   });
   return picture;

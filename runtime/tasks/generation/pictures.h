@@ -43,6 +43,8 @@ class Pictures {
   std::string mark_;
   Token token_;
   size_t tile_tokens_;
+  /// Of its features.
+  size_t tile_bytes_;
   /// By the rows and columns of the grid.
   std::map<std::pair<int64_t, int64_t>, std::string> texts_;
   std::optional<std::string> first_token_;
