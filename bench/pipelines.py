@@ -188,7 +188,7 @@ _CASES = {
     "segmentation": Case(_segformer, _segments),
     "embedding": Case(_embedder, _embeds),
     "translation": Case(_nllb, _translates),
-    "mamba": Case(_decoder("mamba", num_hidden_layers=24), _writes),
+    "mamba": Case(_decoder("mamba", num_hidden_layers=24, initializer_range=0.02), _writes),
     "lfm2": Case(
         _decoder(
             "lfm2",

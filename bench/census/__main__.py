@@ -1,6 +1,6 @@
 """Exports a tiny random model of every architecture that transformers has for our tasks.
 
-    python -m bench.census                                 # all, in about an hour on two cores
+    python -m bench.census                                 # all, at a few seconds each
     python -m bench.census 'generation/.*mamba' --keep     # some, whose files then stay
 
 Each case is a process of its own, forked from one that has only imported the libraries. Outcomes

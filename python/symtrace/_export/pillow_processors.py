@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from transformers.models.auto import image_processing_auto as auto
 from transformers.models.auto.configuration_auto import model_type_to_module_name
 
+# The package has a stand-in under this name, until the module is imported.
+auto: Any = importlib.import_module("transformers.models.auto.image_processing_auto")
 _by_name = auto.get_image_processor_class_from_name
 
 
