@@ -339,7 +339,7 @@ With no text it reads the lines of standard input. A query or a question comes f
   for (const Flag& flag : kFlags) {
     if (!flag.meaning.empty()) {
       help +=
-          fmt::format("  {:26}{}\n", fmt::format("--{} {}", flag.name, flag.value), flag.meaning);
+          fmt::format("  {:27} {}\n", fmt::format("--{} {}", flag.name, flag.value), flag.meaning);
     }
   }
   return help + R"(

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import openai
 import peft
 import pytest
 import torch
@@ -67,9 +68,10 @@ def test_each_request_of_a_batch_has_its_own_adapter(service):
     assert json.loads(printed)["tokens"] == wanted[1]
 
 
-def test_a_client_asks_for_an_adapter_by_its_name(service):
+def test_a_client_asks_for_an_adapter_by_its_name(service, tmp_path):
     _, folder, adapters = service
-    named = settings_of(folder, adapters=[f"ada={adapters[1]}"]).adapters
+    own = shutil.copytree(adapters[1], tmp_path / "ada")
+    named = settings_of(folder, adapters=[f"ada={own}"]).adapters
     with client_for(folder, adapters=named) as client:
         assert [each.id for each in client.models.list()] == [NAME, "ada"]
         for name, adapter in [("ada", adapters[1]), (NAME, None)]:
@@ -77,6 +79,10 @@ def test_a_client_asks_for_an_adapter_by_its_name(service):
             wanted = symtrace.pretrained(folder).generate(PROSE, 9, adapter=adapter)
             assert (made.model, made.choices[0].text) == (name, wanted)
         assert refusal_of(client.completions.create, model=str(adapters[1]), prompt="a")[0] == 404
+        shutil.rmtree(own)
+        with pytest.raises(openai.InternalServerError) as caught:
+            client.completions.create(model="ada", prompt="a")
+        assert str(own) not in str(caught.value)
     with pytest.raises(symtrace.InputError, match="no folder with a file"):
         settings_of(folder, adapters={"ada": folder}).load()
 

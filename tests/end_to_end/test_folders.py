@@ -111,7 +111,7 @@ def test_any_value_anywhere_runs_or_is_refused(tiny, tmp_path, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 4}, "has version 4 and the task 'embedding'; it needs a newer symtrace"),
+        ({"version": 5}, "has version 5 and the task 'embedding'; it needs a newer symtrace"),
         ({"text": {}}, r"symtrace\.json' lacks 'text\.pad_id'; export the model again"),
         ({"width": "24"}, "has \"24\" for 'width', expected a whole number"),
         ({"width": 25}, r"does not describe the library: it does not give .* f32\[1, 25\]"),

@@ -86,7 +86,7 @@ def test_answers_from_a_context_of_any_length(tiny):
         ("who?", " ", "the context is empty"),
         ("", "storm", "the question is empty"),
         (prose(70), "storm", "leaves none of 64 for the context"),
-        (["a", "b"], ["a", "b", "c"], "got 2 questions and 3 contexts"),
+        (["a", "b"], ["a", "b", "c"], "differ in number: 2 and 3"),
     ]:
         with pytest.raises(InputError, match=message):
             model.answer(question, context)

@@ -77,7 +77,7 @@ class Pretrained:
         """Gives the text that follows a prompt, or that translates or transcribes the input."""
         self._refuse("generate")
 
-    def answer(self, question: Any, context: Any, /, *args: Any, **options: Any) -> Any:
+    def answer(self, question: Any, context: Any, *args: Any, **options: Any) -> Any:
         """Gives the stretch of the context that answers the question."""
         self._refuse("answer")
 

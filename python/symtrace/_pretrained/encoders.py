@@ -183,7 +183,6 @@ class Answerer(Pretrained):
         self,
         question: Any,
         context: Any,
-        /,
         *,
         top_k: int | None = None,
         max_answer_tokens: int | None = None,
@@ -195,13 +194,16 @@ class Answerer(Pretrained):
 
         Either may be a list, and then there is a result for each.
         """
-        (questions, is_one), (contexts, has_one) = _texts(question), _texts(context)
+        questions, is_one = as_list(question, is_text, "a question as a string")
+        contexts, has_one = as_list(context, is_text, "a context as a string")
         questions, contexts = (
             questions * len(contexts) if is_one else questions,
             contexts * len(questions) if has_one and not is_one else contexts,
         )
         if len(questions) != len(contexts):
-            raise InputError(f"got {len(questions)} questions and {len(contexts)} contexts")
+            raise InputError(
+                f"the questions and contexts differ in number: {len(questions)} and {len(contexts)}"
+            )
         options = checked(top_k=top_k, max_answer_tokens=max_answer_tokens, stride=stride)
         options |= checked(batch_size=batch_size, timeout=timeout)
         found = _native.answer(self._handle, list(zip(questions, contexts, strict=True)), options)

@@ -92,7 +92,8 @@ class _Service:
         if not isinstance(name, str):
             raise invalid("model", "expected a string", "invalid_type")
         if name not in self._adapters:
-            message = f"there is no model {name[:200]!r}; this server has {self.settings.name!r}"
+            known = ", ".join(map(repr, self._adapters))
+            message = f"there is no model {name[:200]!r}; this server has {known}"
             raise Refusal(message, "model", "model_not_found", 404)
         return self._adapters[name]
 

@@ -1,6 +1,7 @@
 """Errors, in OpenAI's shape."""
 
 import contextlib
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -50,6 +51,9 @@ def blaming(param: str, options: Mapping[str, str] | None = None) -> Iterator[No
         yield
     except InputError as error:
         option, _, reason = str(error).partition(": ")
+        if option.startswith("adapter '"):  # a client must not see its path
+            logging.getLogger(__name__).error("%s", error)
+            raise Refusal("this model's adapter cannot be read", "model", None, 500) from error
         if options and option in options:
             raise invalid(options[option], reason) from error
         raise (too_long if _TOO_LONG.search(str(error)) else invalid)(param, str(error)) from error

@@ -70,7 +70,8 @@ def _named(adapters: Any, base: str) -> tuple[tuple[str, str], ...]:
     for name, folder in pairs:
         if not (name and name.isprintable() and folder) or names.count(name) > 1:
             raise InputError(
-                f"adapter: got '{name}={folder}', expected NAME=FOLDER, with a name of its own"
+                f"adapter: got the name {name!r} and the folder {folder!r}, "
+                "expected NAME=FOLDER, with a name of its own"
             )
     return tuple((name, os.path.abspath(os.path.expanduser(folder))) for name, folder in pairs)
 

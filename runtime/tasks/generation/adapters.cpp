@@ -138,7 +138,7 @@ Adapter read_adapter(const fs::path& folder, const Adapters::Layers& layers, int
     adapter.picks[2 * layer.number + 1] = pack(*up, scale_of(config, name, rank), adapter.values);
   }
   if (const std::optional<std::string> other = file.any_left()) {
-    refuse("it has {}, for which this model has no place", *other);
+    refuse("it has {}, for which this model has no place; export the adapter merged", *other);
   }
   if (adapter.values.empty()) {
     refuse("it has no weights");

@@ -109,7 +109,7 @@ TEST_CASE("the parser names the line and the fault") {
   CHECK_THROWS_WITH(fault("y: f32[n] = permute(x, order=[1])"), CONTAINS("an axis out of range"));
   CHECK_THROWS_WITH(fault("y: f32[n] = concat(x)"), "line 4: concat needs 'axis'");
   CHECK_THROWS_WITH(fault("require n < 0"), CONTAINS("can never hold"));
-  CHECK_THROWS_WITH(parse_trace("symtrace trace 5\n"), CONTAINS("version 5 of the format"));
+  CHECK_THROWS_WITH(parse_trace("symtrace trace 6\n"), CONTAINS("version 6 of the format"));
 }
 
 TEST_CASE("a symbol must follow from the inputs") {

@@ -27,8 +27,8 @@ TEST_CASE("a description names its version and task") {
   for (const char* text : {"[]", "{}", R"({"version": "1"})", R"({"version": 0})"}) {
     CHECK_THROWS_WITH(Description("folder", text), CONTAINS("is not what symtrace export writes"));
   }
-  CHECK_THROWS_WITH(Description("folder", R"({"version": 4, "task": "ctc"})"),
-                    CONTAINS("has version 4 and the task 'ctc'; it needs a newer symtrace"));
+  CHECK_THROWS_WITH(Description("folder", R"({"version": 5, "task": "ctc"})"),
+                    CONTAINS("has version 5 and the task 'ctc'; it needs a newer symtrace"));
   CHECK_THROWS_WITH(Description("folder", R"({"version": 3, "task": "song"})"),
                     CONTAINS("it needs a newer symtrace"));
 }
