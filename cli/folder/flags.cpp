@@ -191,7 +191,7 @@ const Flag kFlags[] = {
      [](auto& flags, auto& value) { flags.reading.stride = value.count(0); }},
     {"max-answer-tokens", "N", kAnswers, "the default is 15",
      [](auto& flags, auto& value) { flags.reading.max_answer_tokens = value.count(1); }},
-    {"adapter", "FOLDER", kContinuing, "a PEFT LoRA, for a model that was exported with --adapters",
+    {"adapter", "FOLDER", kContinuing, "a PEFT LoRA, for a model that was exported to take one",
      [](auto& flags, auto& value) { flags.writing.adapter = value.word; }},
     {"source-language", "CODE", kTransducing, "the language to translate from, such as eng_Latn",
      set_text<&Writing::source_language>},

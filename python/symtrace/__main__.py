@@ -114,7 +114,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         ("--hypothesis-template", str, "the sentence in which a label replaces {}"),
         ("--stride", int, "the tokens that two windows of a long text share"),
         ("--max-answer-tokens", int, "the default is 15"),
-        ("--adapter", str, "a PEFT LoRA, for a model that was exported with --adapters"),
+        ("--adapter", str, "a PEFT LoRA, for a model that was exported to take one"),
         ("--source-language", str, "the language to translate from, such as eng_Latn"),
         ("--target-language", str, "the language to translate to"),
         ("--threshold", float, "the least probability of a detected object (0.5)"),

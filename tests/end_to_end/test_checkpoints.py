@@ -71,10 +71,10 @@ def test_a_weight_of_another_shape_is_named(tmp_path, name):
     refusal(folder).match(r"intermediate.dense.bias .* has the shape \[48\], but .* \[40\]")
 
 
-def test_an_adapter_alone_is_refused(tmp_path):
-    (folder := tmp_path / "lora").mkdir()
-    FAULTS["an adapter"][0](folder)
-    refusal(folder).match("merge_and_unload")
+def test_an_adapter_without_a_base_model_is_refused(tmp_path):
+    (tmp_path / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    with pytest.raises(symtrace.Error, match="has no base_model_name_or_path"):
+        export_model(str(tmp_path), str(tmp_path / "out"))
 
 
 def test_what_only_another_task_or_training_reads_is_left_out(tmp_path):

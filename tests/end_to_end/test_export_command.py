@@ -81,14 +81,14 @@ def test_quiet_keeps_the_warnings(tiny, command, tmp_path):
 def test_what_is_wrong_is_named_and_nothing_is_lost(tiny, command, tmp_path):
     source, earlier = tiny("tagger")
     hf.BertConfig(architectures=["BertForMultipleChoice"]).save_pretrained(tmp_path / "choices")
-    mamba = hf.MambaConfig(vocab_size=400, hidden_size=16, num_hidden_layers=1)
-    for part in (hf.MambaForCausalLM(mamba), tiny_models.byte_pairs()):
-        part.save_pretrained(tmp_path / "mamba")
+    rwkv = hf.RwkvConfig(vocab_size=400, hidden_size=16, num_hidden_layers=2)
+    for part in (hf.RwkvForCausalLM(rwkv), tiny_models.byte_pairs()):
+        part.save_pretrained(tmp_path / "rwkv")
     shutil.copytree(source, tmp_path / "mute", ignore=shutil.ignore_patterns("tok*", "vocab*"))
     before = {each.name: each.stat().st_mtime_ns for each in earlier.iterdir()}
     for words, code, message in [
         ([tmp_path / "choices"], 3, "there is no task for a BertForMultipleChoice"),
-        ([tmp_path / "mamba"], 3, "only a cache of keys and values is supported"),
+        ([tmp_path / "rwkv"], 3, "keeps no cache, or its own kind"),
         ([tmp_path / "mute"], 3, "its tokenizer has no vocabulary"),
         ([source, "--task", "masked-words"], 3, "of the weights of a BertForMaskedLM"),
         ([tmp_path / "absent"], 2, "there is no folder"),

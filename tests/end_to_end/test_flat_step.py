@@ -65,7 +65,7 @@ def model_of(kind, settings):
 def step_of(model):
     cache = model(torch.ones(1, 2, dtype=torch.int64), use_cache=True).past_key_values
     layout = [[array.shape[1], array.shape[3]] for array in caches.arrays_in(cache, model)]
-    return flat_trials.proven_step(model, CONTEXT, torch.randint(3, 99, [90]).tolist(), layout)
+    return flat_trials.proven_step(model, CONTEXT, torch.randint(3, 99, [90]).tolist(), layout, [])
 
 
 @pytest.fixture(autouse=True)
