@@ -60,7 +60,11 @@ def assert_words(ours, source, texts):
         wanted = pipeline(text)
         pairs = zip(found, wanted, strict=True) if isinstance(found, list) else [(found, wanted)]
         for words, best in pairs:
-            _close(words, {each["token_str"].strip(): each["score"] for each in best})
+            named = {}
+            for each in best:  # two tokens may be spelled alike
+                word = each["token_str"].strip()
+                named[f"{word} ({each['token']})" if word in named else word] = each["score"]
+            _close(words, named)
 
 
 def assert_greedy(ours, source, prompts, count):

@@ -84,6 +84,10 @@ def _masks_by_broadcasting() -> Iterator[None]:
             del ALL_MASK_ATTENTION_FUNCTIONS[kind]
 
 
+# PyTorch takes only Python's own `int` for a dtype.
+_INT_AS_DTYPE = re.compile(r"(dtype=|\.to\(|\.type\()int[,)]")
+
+
 class _LikeInt(type):
     def __call__(cls, value: Any = 0, *more: Any) -> Any:
         is_size = isinstance(value, torch.SymInt | torch.SymFloat)
@@ -99,9 +103,9 @@ def _sizes_through_int(model: torch.nn.Module) -> Iterator[None]:
     files = {type(each).__module__ for each in model.modules()}
     with contextlib.ExitStack() as stack:
         for name in (each for each in files if each.startswith("transformers.models.")):
-            stack.enter_context(
-                mock.patch.object(sys.modules[name], "int", _LikeInt("int", (), {}), create=True)
-            )
+            if not _INT_AS_DTYPE.search(inspect.getsource(file := sys.modules[name])):
+                like_int = _LikeInt("int", (), {})
+                stack.enter_context(mock.patch.object(file, "int", like_int, create=True))
         yield
 
 
