@@ -97,7 +97,12 @@ int operand_axis(const Trace& trace, const Operation& operation, size_t operand,
     return permutation->order[axis];
   }
   if (operation.is<prim::Broadcast>()) {
-    return trace.type(operation.operands[0]).shape[axis] == 1 ? kNoAxis : axis;
+    const Expr size = trace.type(operation.operands[0]).shape[axis];
+    if (size == 1) {
+      return kNoAxis;
+    }
+    // An equal size of another form need not have the rows' factors.
+    return size == trace.type(operation.results[0]).shape[axis] ? axis : kMixed;
   }
   if (operation.is<prim::Gather>()) {
     return gathered_axis(trace, operation, operand, axis);

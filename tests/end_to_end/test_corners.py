@@ -131,3 +131,16 @@ def test_a_check_of_all_values_and_a_promoted_type(tmp_path):
     assert_matches_eager(compiled, model, randn(7), torch.arange(7))
     with pytest.raises(symtrace.InputError):
         compiled(randn(4), counts - 1)
+
+
+def test_one_row_of_a_sum_whose_lengths_are_spelled_differently(tmp_path):
+    first, second = (nn.Linear(64, 64, bias=False).requires_grad_(False) for _ in range(2))
+
+    def model(x):
+        x = F.pad(x, (0, 0, 0, 16 - x.shape[1] % 16))
+        chunks = x.reshape(x.shape[0], x.shape[1] // 16, -1, 64).softmax(2)
+        return second((x + first(chunks.flatten(1, 2))).tanh())[:, 0]
+
+    compiled = compile_model(tmp_path, model, (randn(3, 70, 64),), ({0: ANY, 1: ANY},))
+    for length in (35, 100):
+        assert_matches_eager(compiled, model, randn(2, length, 64))
