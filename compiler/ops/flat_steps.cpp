@@ -72,8 +72,13 @@ Argument recur(Invocation& call) {
   const Tensor states = call.tensor("states");
   const Tensor sources = call.tensor("sources");
   const Tensor values = call.tensor("values");
-  Tensors operands = {states, sources, call.tensor("starts"), call.tensor("queries"),
-                      call.tensor("keys"), values, call.tensor("decays")};
+  Tensors operands = {states,
+                      sources,
+                      call.tensor("starts"),
+                      call.tensor("queries"),
+                      call.tensor("keys"),
+                      values,
+                      call.tensor("decays")};
   for (const char* name : {"rates", "strengths"}) {
     if (call.has(name)) {
       operands.push_back(call.tensor(name));
@@ -92,7 +97,8 @@ Argument recur(Invocation& call) {
 Argument store_rows(Invocation& call) {
   const Tensor table = call.tensor("table");
   const Tensor targets = call.tensor("targets");
-  const Tensor stored = call.builder().emit(prim::StoreRows{}, {table, call.tensor("rows"), targets});
+  const Tensor stored =
+      call.builder().emit(prim::StoreRows{}, {table, call.tensor("rows"), targets});
   expect_within(targets, 0, table.size(0) - 1, "the slot");
   call.builder().emit_all(prim::Write{}, {table, stored});
   return {};
