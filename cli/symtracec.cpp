@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "compiler/driver/pipeline.h"
+#include "compiler/frontend/onnx/importer.h"
 #include "compiler/ops/registry.h"
 #include "compiler/report/summary.h"
 #include "compiler/support/text.h"
@@ -66,6 +67,7 @@ struct Flags {
   std::vector<std::filesystem::path> checkpoints;
   bool quiet = false;
   bool list_operators = false;
+  bool list_onnx_operators = false;
   bool list_kernels = false;
   bool print_stages = false;
 };
@@ -100,6 +102,10 @@ int run(const CLI::App& app, Flags& flags) {
   CompileOptions& options = flags.options;
   if (flags.list_operators) {
     print_result(operators().list());
+    return kDone;
+  }
+  if (flags.list_onnx_operators) {
+    print_result(list_onnx_operators());
     return kDone;
   }
   if (flags.list_kernels) {
@@ -177,10 +183,12 @@ int main(int argc, char** argv) {
   symtrace::CompileOptions& options = flags.options;
   CLI::App app("Compiles an exported PyTorch program into a shared library.", "symtracec");
   app.footer(symtrace::kExamples);
-  app.add_option("MODEL", options.models,
-                 "A .pt2 file from torch.export.save, a TorchScript file, or a text trace. "
-                 "Several, each as FILE or NAME=FILE, become entry points");
+  app.add_option(
+      "MODEL", options.models,
+      "A .pt2 file from torch.export.save, an ONNX or TorchScript file, or a text trace. "
+      "Several, each as FILE or NAME=FILE, become entry points");
   app.add_flag("--list-ops", flags.list_operators, "Print the operators that compile natively");
+  app.add_flag("--list-onnx-ops", flags.list_onnx_operators, "Print those of ONNX");
   app.add_flag("--list-kernels", flags.list_kernels, "Print the kernel table");
   app.add_option("-o,--output", options.output, "The file to write");
   app.add_option("--emit", flags.emit, "Print this, or write it to -o, instead of a shared library")

@@ -2,6 +2,7 @@
 # quick build, not for speed.
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
+include(../cmake/OnnxSchema.cmake)
 symtrace_layer(support USES fmt::fmt Threads::Threads ZLIB::ZLIB "${LIBZIP_LIBRARY}")
 target_include_directories(symtrace_support PRIVATE "${XXHASH_INCLUDE_DIR}" "${LIBZIP_INCLUDE_DIR}")
 symtrace_layer(symbolic USES symtrace_support)
@@ -9,6 +10,7 @@ symtrace_layer(trace USES symtrace_symbolic symtrace_common)
 symtrace_layer(arrays USES symtrace_trace nlohmann_json::nlohmann_json)
 symtrace_layer(ops USES symtrace_trace)
 symtrace_layer(frontend USES symtrace_ops symtrace_reference nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(symtrace_frontend PRIVATE symtrace_onnx_schema)
 symtrace_layer(passes USES symtrace_ops symtrace_loops)
 symtrace_layer(target USES symtrace_support symtrace_common)
 symtrace_layer(loops USES symtrace_trace)
@@ -36,6 +38,7 @@ foreach(layer arrays ops frontend passes loops plan backends weights emit toolch
 endforeach()
 
 get_directory_property(layers BUILDSYSTEM_TARGETS)
+list(REMOVE_ITEM layers symtrace_onnx_schema)
 foreach(layer IN LISTS layers)
   symtrace_unite(${layer})
 endforeach()

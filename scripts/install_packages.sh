@@ -4,8 +4,8 @@ set -euo pipefail
 
 case "$1" in
   build) wanted=(g++ cmake ninja-build ccache catch2 libcli11-dev libdlpack-dev libeigen3-dev
-                 libfmt-dev libonig-dev libutf8proc-dev libxxhash-dev libzip-dev
-                 nlohmann-json3-dev zlib1g-dev) ;;
+                 libfmt-dev libonig-dev libonnx-dev libprotobuf-dev libutf8proc-dev libxxhash-dev
+                 libzip-dev nlohmann-json3-dev protobuf-compiler zlib1g-dev) ;;
   lint) wanted=(clang clang-format clang-tidy) ;;
   ship) wanted=(dpkg-dev file clang g++-aarch64-linux-gnu lld qemu-user) ;;
   fuzz) wanted=(clang libclang-rt-dev) ;;

@@ -266,6 +266,8 @@ Compiled compile(const CompileOptions& options) {
     if (const std::string& path = program.general.metadata->weights_path; !path.empty()) {
       inputs.emplace_back(path);
     }
+    const std::vector<std::string>& others = program.general.metadata->other_files;
+    inputs.insert(inputs.end(), others.begin(), others.end());
   }
   write_artifacts(contents, options, output ? &*output : nullptr, inputs, result);
   return result;

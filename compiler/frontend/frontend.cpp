@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "compiler/frontend/onnx/importer.h"
 #include "compiler/frontend/pt2/archive.h"
 #include "compiler/frontend/pt2/importer.h"
 #include "compiler/frontend/torchscript/importer.h"
@@ -37,8 +38,8 @@ std::string_view identify(std::string_view bytes) {
   if (bytes.size() > 9 && bytes.substr(4, 5) == "\0\0\0\0{"sv) {
     return "a safetensors file, which holds weights but no program";
   }
-  if (bytes.size() > 2 && bytes[0] == '\x08' && (bytes[2] == '\x12' || bytes[2] == ':')) {
-    return "an ONNX model";
+  if (bytes.size() > 8 && bytes.substr(4, 4) == "ORTM") {
+    return "in ONNX Runtime's own format; give the .onnx file that it was made from";
   }
   const bool is_text = bytes.substr(0, 1024).find('\0') == std::string_view::npos;
   return bytes.empty() ? "empty" : (is_text ? "text, but not a trace" : "a file of unknown format");
@@ -58,8 +59,9 @@ ImportedModel import_text(const MappedFile& file, const ImportOptions& options) 
     metadata.weights_path = fs::exists(beside, ignored) ? beside : fs::path(metadata.weights_path);
     if (weights.empty()) {
       const auto source = std::make_shared<const MappedFile>(metadata.weights_path);
-      weights =
-          is_torchscript(source) ? load_script(source).weights : Pt2Archive(source).all_weights();
+      weights = looks_like_onnx(source->bytes()) ? onnx_weights(*source)
+                : is_torchscript(source)         ? load_script(source).weights
+                                                 : Pt2Archive(source).all_weights();
     }
     metadata.weights = weights;
   };
@@ -99,13 +101,17 @@ Importer open_model(const fs::path& path, const ImportOptions& options) {
     };
   }
   const bool is_export = ZipArchive::has_signature(file->bytes());
-  if (!is_export && !looks_like_trace(file->bytes())) {
+  const bool is_onnx = looks_like_onnx(file->bytes());
+  if (!is_export && !is_onnx && !looks_like_trace(file->bytes())) {
     throw not_a_model(path, identify(file->bytes()));
   }
   // These say the same whatever is specialized, so they are read again only for LibTorch's sake.
   const auto general = std::make_shared<std::optional<ImportedModel>>();
   return [=](const ImportRequest& request) {
     const auto read = [&] {
+      if (is_onnx) {
+        return import_onnx(*file, options);
+      }
       return is_export ? import_pt2(file, options, request) : import_text(*file, options);
     };
     if (!*general && request.whole_nodes.empty()) {

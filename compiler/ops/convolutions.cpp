@@ -20,7 +20,9 @@ Tensor plain(Invocation& call, Tensor image, Tensor weight, prim::Convolution ge
       geometry.padding_after.push_back(total - floor_div(total, 2));
     }
   } else {
-    geometry.padding_before = geometry.padding_after = call.per_axis("padding", spatial, {0});
+    geometry.padding_before = call.per_axis("padding", spatial, {0});
+    // Only ONNX pads the two ends differently.
+    geometry.padding_after = call.per_axis("padding_after", spatial, geometry.padding_before);
   }
   call.ignore("output_padding");
   return call.builder().emit(geometry, {image, kernel_first(weight)});

@@ -6,6 +6,11 @@
 namespace symtrace {
 namespace {
 
+/// Only ONNX pads the two ends differently.
+Shape padding_after(Invocation& call, int spatial) {
+  return call.per_axis("padding_after", spatial, call.per_axis("padding", spatial, {0}));
+}
+
 std::vector<WindowAxis> pooling_axes(Invocation& call, int spatial) {
   Builder& builder = call.builder();
   const Shape kernel = call.per_axis("kernel_size", spatial);
@@ -15,13 +20,12 @@ std::vector<WindowAxis> pooling_axes(Invocation& call, int spatial) {
   std::vector<WindowAxis> axes;
   for (int axis = 0; axis < spatial; ++axis) {
     const Expr extent = call.tensor().size(axis - spatial);
-    Expr count =
-        window_count(extent + 2 * padding[axis], kernel[axis], stride[axis], dilation[axis]);
+    const Expr padded = extent + padding[axis] + padding_after(call, spatial)[axis];
+    Expr count = window_count(padded, kernel[axis], stride[axis], dilation[axis]);
     builder.require(less(0, extent));
     if (call.flag("ceil_mode")) {
       // The last window may hang over the end, but must start before the padding does.
-      const Expr reach = extent + 2 * padding[axis] + stride[axis] - 1;
-      count = window_count(reach, kernel[axis], stride[axis], dilation[axis]);
+      count = window_count(padded + stride[axis] - 1, kernel[axis], stride[axis], dilation[axis]);
       count = count - less_equal(extent + padding[axis], (count - 1) * stride[axis]);
     }
     builder.require(less(0, count));
@@ -153,15 +157,21 @@ Tensor window_sizes(Invocation& call, Tensor x, int spatial) {
   Tensor divisor = fill(builder, 1, x.dtype());
   for (int axis = 0; axis < spatial; ++axis) {
     const WindowAxis& window = axes[axis];
-    if (!call.flag("ceil_mode") && (counts_padding || window.padding == 0)) {
+    const Expr after = padding_after(call, spatial)[axis];
+    if (!call.flag("ceil_mode") && (counts_padding || (window.padding == 0 && after == 0))) {
       divisor = divisor * window.kernel;
       continue;
     }
-    const Expr margin = counts_padding ? window.padding : 0;
+
     const Tensor start =
         iota_along(builder, window.count, axis, spatial) * window.stride - window.padding;
-    const Tensor end = minimum(start + window.kernel, x.size(axis - spatial) + margin);
-    divisor = divisor * convert(end - maximum(start, -margin), x.dtype());
+    const auto taps_before = [&](Expr position) {
+      const Tensor ahead = position - start + (window.dilation - 1);
+      return clamp(window.dilation == 1 ? ahead : ahead / window.dilation, 0, window.kernel);
+    };
+    const Tensor inside = taps_before(x.size(axis - spatial) + (counts_padding ? after : 0)) -
+                          taps_before(counts_padding ? -window.padding : 0);
+    divisor = divisor * convert(inside, x.dtype());
   }
   return divisor;
 }

@@ -1,4 +1,6 @@
 // LSTM, GRU and plain recurrent layers, and their cells.
+#include "compiler/ops/recurrent.h"
+
 #include "compiler/ops/formulas.h"
 #include "compiler/ops/packed_sequences.h"
 #include "compiler/ops/regions.h"
@@ -92,32 +94,14 @@ Tensors run_direction(Cell cell, const Arithmetic& arithmetic, Tensor x, const W
                       const Tensors& initial, bool is_reversed,
                       const std::optional<PackedSteps>& packing) {
   const Tensor from_input = arithmetic.linear(x, weights.input, weights.input_bias);
-  const Expr steps = x.size(0);
-  const auto step = [&](Expr trip, const Arguments& now) {
-    const Expr time = is_reversed ? steps - 1 - trip : trip;
-    Tensors state;
-    for (const Argument& part : now) {
-      state.push_back(*part.as<Tensor>());
-    }
+  const auto step = [&](Expr time, const Tensors& state) {
     Tensors next = cell(pick(from_input, 0, time),
                         arithmetic.linear(state[0], weights.hidden, weights.hidden_bias), state);
     next[0] = weights.projection ? arithmetic.linear(next[0], *weights.projection) : next[0];
-    for (size_t part = 0; part < next.size(); ++part) {
-      next[part] = convert(next[part], state[part].dtype());
-      if (packing) {
-        next[part] =
-            where(insert_axis(pick(packing->is_present, 0, time), 1), next[part], state[part]);
-      }
-    }
-    return joined(Arguments(next.begin(), next.end()), {next[0]});
+    return next;
   };
-  Tensors results;
-  for (const Argument& result :
-       emit_for(*x.builder, steps, Arguments(initial.begin(), initial.end()), step)) {
-    results.push_back(*result.as<Tensor>());
-  }
-  results.back() = is_reversed ? flip(results.back(), 0) : results.back();
-  return results;
+  return recur_over_time(x.size(0), initial, is_reversed,
+                         packing ? std::optional(packing->is_present) : std::nullopt, step);
 }
 
 Rule layers_rule(Cell cell) {
@@ -182,6 +166,34 @@ Rule cell_rule(Cell cell) {
 }
 
 }  // namespace
+
+Tensors recur_over_time(Expr steps, const Tensors& initial, bool is_reversed,
+                        const std::optional<Tensor>& is_present,
+                        const std::function<Tensors(Expr time, const Tensors& state)>& step) {
+  const auto tensors_in = [](const Arguments& values) {
+    Tensors tensors;
+    for (const Argument& value : values) {
+      tensors.push_back(*value.as<Tensor>());
+    }
+    return tensors;
+  };
+  const auto body = [&](Expr trip, const Arguments& now) {
+    const Expr time = is_reversed ? steps - 1 - trip : trip;
+    const Tensors state = tensors_in(now);
+    Tensors next = step(time, state);
+    for (size_t part = 0; part < next.size(); ++part) {
+      next[part] = convert(next[part], state[part].dtype());
+      if (is_present) {
+        next[part] = where(insert_axis(pick(*is_present, 0, time), 1), next[part], state[part]);
+      }
+    }
+    return joined(Arguments(next.begin(), next.end()), {next[0]});
+  };
+  Tensors results = tensors_in(
+      emit_for(*initial.at(0).builder, steps, Arguments(initial.begin(), initial.end()), body));
+  results.back() = is_reversed ? flip(results.back(), 0) : results.back();
+  return results;
+}
 
 void add_recurrent(Registry& registry) {
   const std::pair<std::string, Cell> kinds[] = {

@@ -47,6 +47,10 @@ bool is_value_of(DType dtype, Tensor zero, bool is_whole = false) {
          is_bounded(zero.operand(), Function::Maximum);
 }
 
+bool has_own_zero(const AffineForm& form) {
+  return !form.zero || is_value_of(form.integers.dtype(), *form.zero);
+}
+
 /// With an element for each row of a matrix of `rows`, unless one serves all.
 Tensor for_each_row(Tensor parameter, Expr rows) {
   return parameter.size(0) == 1 ? parameter
@@ -193,7 +197,7 @@ class Recognizer {
     const bool is_rounded = left && !left->offset && left->blocks(1) == 1 &&
                             (left->blocks(0) == 1 || left->blocks(0) == x.size(0));
     if (!is_float(x.dtype()) &&
-        (x.dtype() != DType::I32 || !is_rounded || left->zero || weights.form.offset)) {
+        (x.dtype() != DType::I32 || !is_rounded || !has_own_zero(*left) || !has_own_zero(right))) {
       return declined(layer, "its other factor is not of 8 bits");
     }
     const bool rounds = !is_rounded && context_.precision.activations == ActivationFormat::Int8;
@@ -220,8 +224,12 @@ class Recognizer {
     const Expr blocks = weights.offset->size(1);
     const Tensor sums =
         sum(reshape(widen(x), {x.size(0), blocks, floor_div(x.size(1), blocks)}), {2});
-    const Tensor offsets = broadcast_to(for_each_row(*weights.offset, columns), {columns, blocks});
-    return x.builder->emit(prim::MatMul{}, {remove_axes(sums, {2}), transpose(offsets, 0, 1)});
+    const Tensor offsets =
+        transpose(broadcast_to(for_each_row(convert(*weights.offset, sums.dtype()), columns),
+                               {columns, blocks}),
+                  0, 1);
+    return blocks == 1 ? remove_axes(sums, {2}) * offsets
+                       : x.builder->emit(prim::MatMul{}, {remove_axes(sums, {2}), offsets});
   }
 
   Rewritten convolution(const Operation& layer, Tensor x, const AffineForm& filters) const {
@@ -238,7 +246,7 @@ class Recognizer {
         return declined(layer, "it has not one scale for its image and one for each filter");
       }
     }
-    if (image->zero && !is_value_of(image->integers.dtype(), *image->zero)) {
+    if (!has_own_zero(*image)) {
       return declined(layer, "its padding could not hold the zero point");
     }
     AffineForm form = filters.permuted(joined({last}, axis_range(0, last)));
@@ -247,7 +255,7 @@ class Recognizer {
     }
     form.integers = reshape(form.integers, {shape[last], symtrace::product(sublist(shape, 0, -1))});
     Fitted weights = fitted(form);
-    if (weights.form.offset) {
+    if (weights.form.offset && geometry.groups != 1) {
       return declined(layer, "less their zero points they need more than 8 bits");
     }
     weights.bits = 8;
@@ -265,7 +273,18 @@ class Recognizer {
         convert(bytes.sums(model_bytes(image->integers), zero) - convert(zero, DType::I32) * totals,
                 DType::F32);
     result = image->scale ? result * *image->scale : result;
-    return form.scale ? result * flatten(for_each_row(*form.scale, shape[last])) : result;
+    result = form.scale ? result * flatten(for_each_row(*form.scale, shape[last])) : result;
+    return weights.form.offset
+               ? result + window_sums(geometry, x, shape) *
+                              flatten(for_each_row(*weights.form.offset, shape[last]))
+               : result;
+  }
+
+  /// What an offset of the filters meets.
+  static Tensor window_sums(const prim::Convolution& geometry, Tensor x, const Shape& filters) {
+    const Shape kernel = joined(sublist(filters, 0, -2), {1, 1});
+    return x.builder->emit(
+        geometry, {sum(widen(x), {x.rank() - 1}), fill(*x.builder, 1, DType::F32, kernel)});
   }
 
   const Trace& trace_;

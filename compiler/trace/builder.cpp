@@ -25,6 +25,21 @@ size_t hash_of(const Operation& operation) {
   return hash;
 }
 
+/// `min(a, b) == a`, as where a table is cut to a sequence's length, is a bound on `a`.
+Expr as_bound(Expr condition) {
+  for (const Term& term :
+       condition.kind() == ExprKind::Zero ? condition.operands()[0].terms() : std::vector<Term>()) {
+    const Expr least = term.factors.size() == 1 ? term.factors[0] : 0;
+    for (size_t side = 0; least.kind() == ExprKind::Min && least.operands().size() == 2 && side < 2;
+         ++side) {
+      if (condition == equal(least, least.operands()[side])) {
+        return less_equal(least.operands()[side], least.operands()[1 - side]);
+      }
+    }
+  }
+  return condition;
+}
+
 }  // namespace
 
 DType Tensor::dtype() const {
@@ -129,7 +144,7 @@ void Builder::record(Expr expr) {
 }
 
 void Builder::require(Expr condition, std::string source) {
-  const Expr left = simplify(truth(condition));
+  const Expr left = as_bound(simplify(truth(condition)));
   if (left == 1) {
     return;
   }

@@ -136,7 +136,8 @@ struct WeightData {
 /// What every pass leaves as it is.
 struct Metadata {
   std::map<std::string, WeightData> weights;
-  std::string weights_path;  // the file that they come from
+  std::string weights_path;              // the file that they come from
+  std::vector<std::string> other_files;  // those that it points to
   /// The symbols' values at export. They choose among codes that are each right or checked.
   std::unordered_map<Expr, Expr> examples;
   /// JSON for the manifest: how Python arguments and results nest. Empty if they do not.

@@ -22,7 +22,7 @@ EXAMPLES = """examples:
   symtrace verify model.pt2 model.so --input batch.npz
   cmake -B build -DCMAKE_PREFIX_PATH="$(symtrace prefix)"
 
-exit codes: 0 done; 1 the library and PyTorch disagree, or the system failed;
+exit codes: 0 done; 1 the library and its original disagree, or the system failed;
 2 wrong flags, files or inputs; 3 the model has something that is not supported"""
 
 
@@ -178,7 +178,7 @@ def _serve_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _verify_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("export", help="the .pt2 file")
+    parser.add_argument("export", help="the .pt2 or .onnx file")
     parser.add_argument("library", help="what symtracec made of it")
     parser.add_argument(
         "--input",
@@ -207,7 +207,7 @@ _COMMANDS = {
     "export": ("compile a Hugging Face, sentence-transformers or timm model", _export_flags),
     "run": ("run a model that was exported so", _run_flags),
     "serve": ("serve such a model at OpenAI's routes, on Ray Serve", _serve_flags),
-    "verify": ("compare a library with PyTorch, and find the layer that differs", _verify_flags),
+    "verify": ("compare a library with its original, and find the layer that differs", _verify_flags),
     "prefix": ("print the folder for CMAKE_PREFIX_PATH", lambda _: None),
 }
 
@@ -261,12 +261,7 @@ def _act(command: str, options: dict[str, Any]) -> bool:
 
         serve(**options)
     else:
-        try:
-            from symtrace._verify import verify_library
-        except ModuleNotFoundError as error:
-            raise Error(
-                f"verifying needs the package {error.name}: pip install 'symtrace[export]'"
-            ) from error
+        from symtrace._verify import verify_library
 
         return verify_library(**options)
     return True

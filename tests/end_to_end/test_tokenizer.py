@@ -14,6 +14,7 @@ import symtrace
 from support import tiny_tokenizers as tiny
 from support.tiny_tokenizers import assembled, assert_alike, both
 from symtrace._export.recipe import Unsupported
+from symtrace._export.text import files_of
 from symtrace._export.tokenizer import checked_file
 
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
@@ -393,4 +394,4 @@ def test_real_tokenizers(name):
 
     with open(hf_hub_download(name, "tokenizer.json"), encoding="utf-8") as file:
         assert_alike(file.read(), 2000)
-    checked_file(AutoTokenizer.from_pretrained(name).backend_tokenizer)
+    files_of(AutoTokenizer.from_pretrained(name))

@@ -96,8 +96,8 @@ bool fits(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides
 
 BadInput not_a_model(const std::filesystem::path& path, std::string_view what) {
   return BadInput(
-      "'{}' is {}. symtracec compiles what torch.export.save or torch.jit.save writes, or a text "
-      "trace",
+      "'{}' is {}. symtracec compiles what torch.export.save or torch.jit.save writes, an ONNX "
+      "model, or a text trace",
       path.string(), what);
 }
 

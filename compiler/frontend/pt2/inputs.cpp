@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/frontend/pt2/float8.h"
-#include "compiler/frontend/pt2/renaming.h"
+#include "compiler/frontend/renaming.h"
 #include "compiler/support/text.h"
 #include "compiler/trace/bindings.h"
 #include "compiler/trace/names.h"

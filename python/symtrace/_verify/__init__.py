@@ -1,37 +1,47 @@
-"""Compares a library with the export that it was compiled from."""
+"""Compares a library with the export or the ONNX file that it was compiled from."""
 
 import collections
-import contextlib
 import copy
-import importlib
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
-from torch.utils import _pytree as pytree
-
-from symtrace import _step_operators  # noqa: F401, so that a decoder's export loads
 from symtrace._errors import Error, InputError
 from symtrace._model import Model
 from symtrace._verify.compare import TOLERANCE, difference, lossy_difference
-from symtrace._verify.inputs import like, read_calls
+from symtrace._verify.inputs import read_calls
 from symtrace._verify.layers import blame
 from symtrace._verify.sizes import Sizes, draw, evaluate
+
+if TYPE_CHECKING:
+    from symtrace._verify.exports import Export
+    from symtrace._verify.onnx_files import OnnxFile
 
 _USUAL_COSINE = 0.99
 _DIVERGENCE_PER_COSINE = 10  # 0.1 nats at the usual cosine
 _MOST_LISTED = 6
+_NO_STEPS = "the layers of a library for a GPU, or from an older symtracec, cannot be compared"
 
 
-def _load_export(path: str) -> Any:
-    with contextlib.suppress(ImportError):  # registers the classes of its models' results
-        importlib.import_module("transformers.modeling_outputs")
+def _original(path: str, model: Model, ports: list[Any], seed: int) -> "Export | OnnxFile":
     try:
-        return torch.export.load(path)
-    except Exception as error:
-        raise Error(f"PyTorch cannot load {path!r}: {error}") from error
+        with open(path, "rb") as file:
+            is_onnx = file.read(1) == b"\x08"  # the tag of its version
+        if is_onnx:
+            from symtrace._verify.onnx_files import OnnxFile
+
+            return OnnxFile(path, ports, seed)
+        from symtrace._verify.exports import Export
+
+        return Export(path, ports, bool(model.manifest["state"]), seed)
+    except ModuleNotFoundError as error:
+        extra = "onnx" if is_onnx else "export"
+        raise Error(
+            f"verifying needs the package {error.name}: pip install 'symtrace[{extra}]'"
+        ) from error
+    except OSError as error:
+        raise Error(f"cannot read {path!r}: {error.strerror}") from error
 
 
 def _label(sizes: Sizes) -> str:
@@ -46,29 +56,22 @@ class _Lossy(NamedTuple):
 class _Trial:
     def __init__(
         self,
-        program: Any,
+        original: "Export | OnnxFile",
         model: Model,
         entry: dict[str, Any],
         slack: float,
         lossy: _Lossy | None,
     ) -> None:
-        if program.example_inputs is None:
-            raise Error("the export has no example inputs, which give the range of the values")
-        self.program, self.model, self.ports = program, model, entry["inputs"]
+        self.original, self.model, self.ports = original, model, entry["inputs"]
         self.example_sizes = {each["name"]: each["example"] for each in entry["symbols"]}
         self.slack, self.lossy = slack, lossy
-        self.examples, self.structure = pytree.tree_flatten(program.example_inputs)
-        kinds = [port["kind"] == "tensor" for port in self.ports]
-        if kinds != [isinstance(each, torch.Tensor) for each in self.examples]:
-            raise Error("the library has other inputs than the export; was it compiled from it?")
         # By the check that failed: each refusal's sizes, and its message.
         self.refused: dict[str, dict[str, str]] = collections.defaultdict(dict)
         self.restart()
 
     def restart(self) -> None:
         self.model.reset()
-        module = self.program.module()
-        self.reference = copy.deepcopy(module) if self.model.manifest["state"] else module
+        self.original.restart()
 
     def inputs(self, sizes: Sizes, make: Any) -> list[Any]:
         def one(port: dict[str, Any], example: Any) -> Any:
@@ -76,25 +79,25 @@ class _Trial:
                 return make(example, [evaluate(size, sizes) for size in port["shape"]])
             return evaluate(port["value"], sizes) if port["kind"] == "int" else example
 
-        return list(map(one, self.ports, self.examples))
+        return list(map(one, self.ports, self.original.examples))
 
     def nested(self, inputs: list[Any]) -> Any:
-        return pytree.tree_unflatten(copy.deepcopy(inputs), self.structure)
+        return self.original.nested(copy.deepcopy(inputs))
 
     def query(self, inputs: list[Any]) -> None:
-        args, kwargs = pytree.tree_unflatten(inputs, self.structure)
+        args, kwargs = self.original.nested(inputs)
         self.model.query(*args, **kwargs)
 
     def admits(self, sizes: Sizes) -> bool:
         try:
-            self.query(self.inputs(sizes, lambda x, shape: x.new_empty(shape)))
+            self.query(self.inputs(sizes, self.original.blank))
         except InputError as refusal:
             changed = dict(sizes.items() - self.example_sizes.items())
             label = _label({name: size for name, size in sizes.items() if name in changed})
             check = re.sub(r"\d+(?! of the export)", "", str(refusal))
             self.refused[check][label] = str(refusal)
             return False
-        except RuntimeError:  # a negative size
+        except (RuntimeError, ValueError):  # a negative size
             return False
         return True
 
@@ -102,10 +105,10 @@ class _Trial:
         """Gives the outcome, and why."""
         ours, theirs = self.nested(inputs), self.nested(inputs)
         try:
-            expected = self.reference(*theirs[0], **theirs[1])
+            expected = self.original.run(*theirs)
         except Exception as error:
             self.restart()
-            return "skip", f"PyTorch refuses it: {str(error).partition(chr(10))[0]}"
+            return "skip", f"{self.original.name} refuses it: {str(error).partition(chr(10))[0]}"
         try:
             actual = self.model(*ours[0], **ours[1])
         except InputError as error:
@@ -122,9 +125,17 @@ class _Trial:
         self.restart()
         args, kwargs = self.nested(inputs)
         steps = self.model._inspect(*args, **kwargs)
+        if not steps:
+            return [_NO_STEPS]
         lossy_limit = None if self.lossy is None else math.sqrt(2 - 2 * self.lossy.least_cosine)
         limits = {dtype: lossy_limit or each * self.slack for dtype, each in TOLERANCE.items()}
-        return blame(self.reference, copy.deepcopy(inputs), steps, limits, lossy_limit is not None)
+        layers = self.original.layers(copy.deepcopy(inputs))
+        lines = blame(layers, steps, limits, lossy_limit is not None)
+        known = {layer.name for layer in layers}
+        for name, *_ in steps:
+            if name not in known and self.original.is_operator(name):
+                return [*lines, f"the library computes {name}, which the export lacks"]
+        return lines
 
 
 def _refusals(refused: dict[str, dict[str, str]]) -> Iterator[str]:
@@ -161,27 +172,26 @@ def verify_library(
     if cosine is None and (kl is not None or (model.manifest.get("lossy") and slack == 1)):
         cosine = _USUAL_COSINE
     lossy = None if cosine is None else _Lossy(cosine, kl or _DIVERGENCE_PER_COSINE * (1 - cosine))
-    trial = _Trial(_load_export(export), model, description, slack, lossy)
-    torch.manual_seed(seed)
-    own = read_calls(inputs, trial.ports, trial.examples)
+    original = _original(export, model, description["inputs"], seed)
+    trial = _Trial(original, model, description, slack, lossy)
+    own = read_calls(inputs, trial.ports, original.examples, original.framework)
     for _, call in own:
         trial.query(call)
     made_up = (
-        (_label(sizes) or "the static sizes", trial.inputs(sizes, like))
+        (_label(sizes) or "the static sizes", trial.inputs(sizes, original.like))
         for sizes in draw(description["symbols"], trial.admits, count, seed, largest)
     )
     outcomes, failed = [], None
-    with torch.no_grad():
-        for label, call in own or made_up:
-            outcome, why = trial.run(call)
-            outcomes.append(outcome)
-            if outcome == "FAIL" and failed is None and "library refuses" not in why:
-                failed = label, call
-            print(f"{outcome:<5}{label}{': ' if why else ''}{why}", flush=True)
-        for line in _refusals(trial.refused):
-            print(line)
-        if failed is not None:
-            print(f"at {failed[0]}:", *trial.blame(failed[1]), sep="\n  ")
+    for label, call in own or made_up:
+        outcome, why = trial.run(call)
+        outcomes.append(outcome)
+        if outcome == "FAIL" and failed is None and "library refuses" not in why:
+            failed = label, call
+        print(f"{outcome:<5}{label}{': ' if why else ''}{why}", flush=True)
+    for line in _refusals(trial.refused):
+        print(line)
+    if failed is not None:
+        print(f"at {failed[0]}:", *trial.blame(failed[1]), sep="\n  ")
     agree, differ, skipped = map(outcomes.count, ("ok", "FAIL", "skip"))
     refused = sum(map(len, trial.refused.values()))
     print(f"{agree} agree, {differ} differ, {skipped} skipped, {refused} refused")

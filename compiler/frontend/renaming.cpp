@@ -1,4 +1,4 @@
-#include "compiler/frontend/pt2/renaming.h"
+#include "compiler/frontend/renaming.h"
 
 #include <algorithm>
 
