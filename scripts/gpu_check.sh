@@ -11,11 +11,12 @@ jobs=$(nproc)
 
 pack() {
   rm -rf "$kit" && mkdir -p "$kit"
-  dpkg-query --show --showformat='${Package}\n' 'libfmt[0-9]*' 'libzip[0-9]*' |
+  dpkg-query --show --showformat='${Package}\n' 'libfmt[0-9]*' 'libzip[0-9]*' 'libproto[bc]*' |
     cat - <(printf '%s\n' libcli11-dev libdlpack-dev libeigen3-dev libfmt-dev libzip-dev \
-      libonig-dev libonig5 libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev) |
+      libonig-dev libonig5 libutf8proc-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev \
+      libonnx-dev protobuf-compiler) |
     while read -r package; do dpkg-query --listfiles "$package" 2>/dev/null || true; done |
-    grep -E '^/usr/(include|lib|share/cmake)/' | grep -v '/libz\.so$' |
+    grep -E '^/usr/(bin|include|lib|share/cmake)/' | grep -vE '/(libz\.so|libproto(buf|c)\.a)$' |
     tar --create --no-recursion --absolute-names --files-from - | tar --extract --directory "$kit" 2>/dev/null
   # shellcheck source=/dev/null
   . build/activate
@@ -38,7 +39,9 @@ step_build() {
   [[ $(uname -m) != x86_64 ]] || least=x86-64-v2 # the host code of a CUDA model needs no more
   in_time cmake -B "$build" -DCMAKE_PREFIX_PATH="$kit/usr" -DSYMTRACE_PYTHON=ON \
     -DPython_EXECUTABLE="$(command -v python3)" -DSYMTRACE_PREBUILT="$least" \
-    -DSYMTRACE_EMULATOR="$emulates" && in_time cmake --build "$build" --parallel "$jobs"
+    -DSYMTRACE_EMULATOR="$emulates" &&
+    LD_LIBRARY_PATH=$kit/usr/lib/$(uname -m)-linux-gnu${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+      in_time cmake --build "$build" --parallel "$jobs" # the kit's protoc needs its libraries
 }
 
 step_smoke() {

@@ -126,6 +126,10 @@ std::unique_ptr<Calibrator> calibrator_for(const std::vector<ModelSource>& sourc
   return wanted.flags.empty() ? nullptr : make_calibrator(std::move(wanted));
 }
 
+bool convolves_integers(const Trace& trace, const Operation& operation) {
+  return operation.is<prim::Convolution>() && trace.type(operation.results[0]).dtype == DType::I32;
+}
+
 }  // namespace
 
 Trace lower_trace(Trace trace, const Executors& executors,
@@ -159,7 +163,13 @@ Trace lower_trace(Trace trace, const Executors& executors,
   if (!precision.is_strict && optimizes) {
     advance(recognize_attention(trace));
   }
-  advance(decompose_composites(trace, is_claimed));
+  // No executor claims a convolution of integers, but it may turn out to be one of bytes.
+  bool has_integer_convolutions = false;
+  advance(decompose_composites(trace, [&](const Trace& current, const Operation& operation) {
+    const bool waits = convolves_integers(current, operation);
+    has_integer_convolutions = has_integer_convolutions || waits;
+    return waits || is_claimed(current, operation);
+  }));
   advance(simplify(trace));
   if (optimizes) {
     advance_if_changed(narrow_to_demand(trace, remarks));
@@ -177,7 +187,10 @@ Trace lower_trace(Trace trace, const Executors& executors,
   std::set<const Origin*> left_for_bytes;
   const QuantizationContext quantization{precision,
                                          [&](const Trace& current, const Operation& operation) {
-                                           return claimant_traits(executors, current, operation);
+                                           return convolves_integers(current, operation)
+                                                      ? executors.front()->traits()
+                                                      : claimant_traits(executors, current,
+                                                                        operation);
                                          },
                                          range_of_folded,
                                          remarks,
@@ -186,6 +199,9 @@ Trace lower_trace(Trace trace, const Executors& executors,
                                          &left_for_bytes};
   // The model's own integers come first, so that they are not rounded again.
   advance_if_changed(recognize_quantized(trace, quantization));
+  if (has_integer_convolutions) {
+    advance(decompose_composites(trace, is_claimed));
+  }
   advance_if_changed(quantize(trace, quantization));
   if (!precision.is_strict && optimizes) {
     advance_if_changed(convolve_before_enlarging(trace, is_tuned));

@@ -22,7 +22,7 @@ Trace remove_batching(const Trace& trace);
 Trace remove_mutation(const Trace& trace);
 
 /// Turns matmul, softmax, matmul into Attention, which never holds all the scores. A NaN under a
-/// mask may spread differently.
+/// mask, or one that the model turns into 0, may spread differently.
 Trace recognize_attention(const Trace& trace);
 
 /// Replaces the composites that `stays_whole` rejects by their decompositions.

@@ -20,7 +20,8 @@ Tensor without_regrouping(Tensor x) {
 }
 
 /// The softmax, if `x` is one that gives zeros for a row of minus infinities, as PyTorch writes it
-/// when it decomposes attention: where(~(scores == -inf).logical_not().any(-1), 0, softmax).
+/// when it decomposes attention: where(~(scores == -inf).logical_not().any(-1), 0, softmax). For
+/// ONNX it writes where(isnan(softmax), 0, softmax).
 std::optional<Tensor> guarded_softmax(Tensor x) {
   const auto is_filled = [](Tensor y, double number) {
     return filler_of(y) && filler_of(y)->number() == number;
@@ -28,6 +29,10 @@ std::optional<Tensor> guarded_softmax(Tensor x) {
   if (!is_map(x, Function::Where) || !is_filled(x.operand(1), 0) ||
       x.operand(2).from<prim::Softmax>() == nullptr) {
     return std::nullopt;
+  }
+  if (is_map(x.operand(), Function::NotEqual) && x.operand().operand(0) == x.operand(2) &&
+      x.operand().operand(1) == x.operand(2)) {
+    return x.operand(2);
   }
   const Tensor none =
       x.operand().from<prim::Broadcast>() != nullptr ? x.operand().operand() : x.operand();
@@ -57,9 +62,42 @@ struct Scores {
   Tensor product;
   Expr scale = Expr::real(1);
   std::optional<Tensor> mask;
-  /// Whether some are replaced by minus infinity, which the mask then holds there.
+  /// Whether some are replaced by a number that hides them, which the mask then holds there.
   bool are_replaced = false;
 };
+
+/// Adding any score to a number this low leaves it as it is.
+constexpr double kSwallowsScores = -1e35;
+
+struct Scaled {
+  Tensor inner;
+  Expr scale = Expr::real(1);
+};
+
+/// `x` as a tensor times a number other than 0, if it is that.
+std::optional<Scaled> as_scaled(Tensor x) {
+  const bool divides = is_map(x, Function::Divide);
+  const bool multiplies = is_map(x, Function::Multiply);
+  const size_t side = multiplies && filler_of(x.operand(0)) ? 0 : 1;
+  const std::optional<Expr> factor =
+      divides || multiplies ? filler_of(x.operand(side)) : std::nullopt;
+  if (!factor || factor->number() == 0) {
+    return std::nullopt;
+  }
+  return Scaled{x.operand(1 - side), divides ? true_div(1, *factor) : *factor};
+}
+
+/// What `x` is the transpose of. An exporter may join the batch's axes around that.
+Tensor untransposed(Tensor x) {
+  const Tensor inner = without_regrouping(x);
+  const auto swapping_last = [](int rank) {
+    return prim::Permute{joined(axis_range(0, rank - 2), {rank - 1, rank - 2})};
+  };
+  const auto* order = inner.from<prim::Permute>();
+  return order != nullptr && *order == swapping_last(inner.rank())
+             ? inner.operand()
+             : emit_simplified(*x.builder, swapping_last(x.rank()), {x});
+}
 
 std::optional<Scores> scores_in(Tensor x, int depth = 4) {
   x = without_regrouping(x);
@@ -82,7 +120,7 @@ std::optional<Scores> scores_in(Tensor x, int depth = 4) {
   }
   for (const size_t side : {1, 2}) {
     if (is_map(x, Function::Where) &&
-        filler_of(x.operand(side)).value_or(0).number() == -INFINITY) {
+        filler_of(x.operand(side)).value_or(0).number().value_or(0) <= kSwallowsScores) {
       std::optional<Scores> scores = scores_in(x.operand(3 - side), depth - 1);
       if (scores) {
         const Tensor added = scores->mask ? reshape(*scores->mask, x.shape())
@@ -94,16 +132,12 @@ std::optional<Scores> scores_in(Tensor x, int depth = 4) {
       return scores;
     }
   }
-  const bool divides = is_map(x, Function::Divide);
-  const bool multiplies = is_map(x, Function::Multiply);
-  const size_t side = multiplies && filler_of(x.operand(0)) ? 0 : 1;
-  const std::optional<Expr> factor =
-      divides || multiplies ? filler_of(x.operand(side)) : std::nullopt;
-  std::optional<Scores> scores = factor ? scores_in(x.operand(1 - side), depth - 1) : std::nullopt;
-  if (!scores || scores->mask || factor->number() == 0) {
+  const std::optional<Scaled> scaled = as_scaled(x);
+  std::optional<Scores> scores = scaled ? scores_in(scaled->inner, depth - 1) : std::nullopt;
+  if (!scores || scores->mask) {
     return std::nullopt;
   }
-  scores->scale = divides ? true_div(scores->scale, *factor) : scores->scale * *factor;
+  scores->scale = scores->scale * scaled->scale;
   return scores;
 }
 
@@ -137,13 +171,18 @@ std::optional<Tensor> recognize(Builder& builder, const Operation& operation,
                                                 sublist(x.shape(), -2))},
                            {x});
   };
-  const Tensor key =
-      emit_simplified(builder, prim::Permute{{0, 1, 3, 2}}, {by_head(scores->product.operand(1))});
-  Tensors all = {by_head(scores->product.operand(0)), key, by_head(operands[1])};
+  const auto factor = [&](size_t index) {
+    const Tensor x = scores->product.operand(index);
+    return as_scaled(x).value_or(Scaled{x});
+  };
+  const Scaled query = factor(0);
+  const Scaled key = factor(1);
+  Tensors all = {by_head(query.inner), by_head(untransposed(key.inner)), by_head(operands[1])};
   if (scores->mask) {
     all.push_back(by_head(*scores->mask));
   }
-  const prim::Attention attention{.scale = scores->scale, .plain_softmax = !guarded};
+  const prim::Attention attention{.scale = scores->scale * query.scale * key.scale,
+                                  .plain_softmax = !guarded};
   const Tensor result = transpose(builder.emit(attention, all), 1, 2);
   return reshape(result,
                  replaced(operands[0].shape(), operands[0].rank() - 1, operands[1].size(-1)));

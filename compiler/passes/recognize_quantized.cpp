@@ -246,6 +246,9 @@ class Recognizer {
         return declined(layer, "it has not one scale for its image and one for each filter");
       }
     }
+    if (!is_float(x.dtype()) && (x.dtype() != DType::I32 || !has_own_zero(filters))) {
+      return declined(layer, "its sums are not those of bytes");
+    }
     if (!has_own_zero(*image)) {
       return declined(layer, "its padding could not hold the zero point");
     }
@@ -271,20 +274,21 @@ class Recognizer {
     const Tensor totals = convert(flatten(sum(whole, {1})), DType::I32);
     Tensor result =
         convert(bytes.sums(model_bytes(image->integers), zero) - convert(zero, DType::I32) * totals,
-                DType::F32);
+                compute_type(x.dtype()));
     result = image->scale ? result * *image->scale : result;
     result = form.scale ? result * flatten(for_each_row(*form.scale, shape[last])) : result;
     return weights.form.offset
                ? result + window_sums(geometry, x, shape) *
-                              flatten(for_each_row(*weights.form.offset, shape[last]))
+                              flatten(for_each_row(convert(*weights.form.offset, result.dtype()),
+                                                   shape[last]))
                : result;
   }
 
   /// What an offset of the filters meets.
   static Tensor window_sums(const prim::Convolution& geometry, Tensor x, const Shape& filters) {
     const Shape kernel = joined(sublist(filters, 0, -2), {1, 1});
-    return x.builder->emit(
-        geometry, {sum(widen(x), {x.rank() - 1}), fill(*x.builder, 1, DType::F32, kernel)});
+    return x.builder->emit(geometry, {sum(widen(x), {x.rank() - 1}),
+                                      fill(*x.builder, 1, compute_type(x.dtype()), kernel)});
   }
 
   const Trace& trace_;

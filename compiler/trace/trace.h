@@ -131,6 +131,8 @@ struct WeightData {
   std::vector<std::string> aliases;
   /// The type of the elements at `data`, if that is a narrower float than `type` has.
   std::optional<DType> stored;
+  /// Not in ONNX, where nothing tells a parameter from a constant that has shaped the code.
+  bool is_replaceable = true;
 };
 
 /// What every pass leaves as it is.

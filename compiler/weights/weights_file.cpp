@@ -149,7 +149,9 @@ uint64_t write_weights_file(const WeightLayout& weights, const fs::path& path) {
         equals != weights.names().equals.end()) {
       entry["equals"] = equals->second;
     }
-    if (const auto found = state.find(operation.results[0]); found != state.end()) {
+    if (!weight.is_replaceable) {
+      entry["is_fixed"] = true;
+    } else if (const auto found = state.find(operation.results[0]); found != state.end()) {
       entry["kept_at"] = Header::kImageOffset + found->second;
     } else if (!weight.is_in_state_dict) {
       entry["kept_at"] = image_end + rest.size();
@@ -206,6 +208,13 @@ Rebuilt rebuild_weights_file(const fs::path& old, const std::vector<fs::path>& c
     const std::string_view text = bytes.substr(
         header.description_offset, header.version >= 2 ? header.description_bytes : bytes.size());
     const Json description = parse_json<Json>(text);
+    if (std::ranges::any_of(description.at("weights"),
+                            [](const Json& each) { return each.contains("is_fixed"); })) {
+      throw Unsupported(
+          "'{}' was compiled from ONNX, whose constants may be in the code; compile the new model "
+          "instead",
+          old.string());
+    }
     ZeroState zero_state(description, header, bytes);
     const std::vector<WantedWeight> wanted = wanted_weights(description, bytes, zero_state);
     const Checkpoint checkpoint =

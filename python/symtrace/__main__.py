@@ -207,7 +207,10 @@ _COMMANDS = {
     "export": ("compile a Hugging Face, sentence-transformers or timm model", _export_flags),
     "run": ("run a model that was exported so", _run_flags),
     "serve": ("serve such a model at OpenAI's routes, on Ray Serve", _serve_flags),
-    "verify": ("compare a library with its original, and find the layer that differs", _verify_flags),
+    "verify": (
+        "compare a library with its original, and find the layer that differs",
+        _verify_flags,
+    ),
     "prefix": ("print the folder for CMAKE_PREFIX_PATH", lambda _: None),
 }
 

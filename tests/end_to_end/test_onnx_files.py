@@ -5,6 +5,7 @@ import random
 import numpy as np
 import onnx
 import pytest
+import safetensors.numpy
 from onnx import helper, numpy_helper
 
 import symtrace
@@ -30,7 +31,9 @@ def test_inputs_and_outputs_keep_their_names_and_order(tmp_path):
     filled = g.constant([1.0, 2.0])
     g.inputs.append(helper.make_tensor_value_info(filled, F32, [2]))
     model = g.model(g.Neg(y), x, g.Abs(filled), filled)
-    model.graph.output[0].CopyFrom(helper.make_tensor_value_info(model.graph.output[0].name, F32, [7, 7, 7]))
+    model.graph.output[0].CopyFrom(
+        helper.make_tensor_value_info(model.graph.output[0].name, F32, [7, 7, 7])
+    )
     library = compile_file(path := saved(tmp_path, model))
     sizes = [each["name"] for each in library.manifest["entries"][0]["symbols"]]
     assert sizes == ["batch_size", "input_0_1", "y_1_1", "y_1_2"]
@@ -52,9 +55,16 @@ def test_size_arithmetic_stays_symbolic(tmp_path):
     n, m = (g.Cast(g.Slice(shape, [axis], [axis + 1]), to=I64) for axis in (0, 1))
     half = g.Cast(g.Floor(g.Div(g.Cast(m, to=F32), 2.0)), to=I64)
     wanted = g.Concat(g.Neg([1]), n, half, axis=0)
-    sizes = g.Where(g.Equal(wanted, -1), g.ConstantOfShape([3], value=numpy_helper.from_array(np.array([2]))), wanted)
+    sizes = g.Where(
+        g.Equal(wanted, -1),
+        g.ConstantOfShape([3], value=numpy_helper.from_array(np.array([2]))),
+        wanted,
+    )
     part = g.Expand(g.Slice(x, [0], half, [1]), sizes)
-    outputs = [g.Reshape(part, g.Unsqueeze(g.ReduceProd(sizes, keepdims=0), [0])), g.Div(g.Sub(m, 9), 2)]
+    outputs = [
+        g.Reshape(part, g.Unsqueeze(g.ReduceProd(sizes, keepdims=0), [0])),
+        g.Div(g.Sub(m, 9), 2),
+    ]
     check(tmp_path, g, outputs, [{"n": 1, "m": 2}, {"n": 3, "m": 7}, {"n": 2, "m": 14}])
     assert "item(" not in symtracec(tmp_path / "model.onnx", "--emit=trace").stdout
 
@@ -99,6 +109,14 @@ def test_a_rank_that_depends_on_a_size_becomes_a_requirement(tmp_path, use, requ
     assert f"require {required}" in done.stdout
 
 
+@pytest.mark.parametrize(("recorded", "required"), [([], "n == 1"), ([5], "n != 1")])
+def test_the_recorded_rank_chooses_what_is_squeezed(tmp_path, recorded, required):
+    g = Graph()
+    model = g.model(y := g.Squeeze(g.input("x", "n", 1)))
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info(y, F32, recorded))
+    assert f"require {required}" in symtracec(saved(tmp_path, model), "--emit=trace").stdout
+
+
 def test_a_branch_that_sizes_decide_leaves_no_trace(tmp_path):
     g, y = branching(lambda g, x: g.Abs(x), lambda g, x: g.Unheard(x), lambda g, y: y)
     assert "Unheard (1 use)" in refused(tmp_path, 3, g.model(y))
@@ -134,7 +152,10 @@ def test_unsorted_and_dead_nodes_and_every_form_of_constant(tmp_path):
     lists = [(F32, [1.5, 2]), (onnx.TensorProto.FLOAT16, [3, 4]), (onnx.TensorProto.INT8, [-5, 6])]
     listed = [g.Constant(value=helper.make_tensor("", kind, [2], each)) for kind, each in lists]
     model = g.model(y, listed, g.Neg("sparse"))
-    parts = numpy_helper.from_array(np.float32([7]), "sparse"), numpy_helper.from_array(np.array([[1, 0]]))
+    parts = (
+        numpy_helper.from_array(np.float32([7]), "sparse"),
+        numpy_helper.from_array(np.array([[1, 0]])),
+    )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 2]))
     model.graph.node.reverse()
     first, *rest = compile_file(saved(tmp_path, model))(x := g.noise(3, 16)).values()
@@ -222,7 +243,10 @@ def test_what_a_signature_cannot_have(tmp_path):
     assert "no input 'z'; its inputs are x" in refused(tmp_path, 2, model, "--input=z: f32[n]")
     model.graph.input[0].type.tensor_type.ClearField("shape")
     assert 'as in --input "x: f32[' in refused(tmp_path, 3, model)
-    assert "f32[n, 16]" in symtracec(tmp_path / "model.onnx", "--emit=trace", "--input=x: f32[n, 16]").stdout
+    assert (
+        "f32[n, 16]"
+        in symtracec(tmp_path / "model.onnx", "--emit=trace", "--input=x: f32[n, 16]").stdout
+    )
     model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT64
     assert "input 'x': tensors of uint64" in refused(tmp_path, 3, model)
 
@@ -230,11 +254,17 @@ def test_what_a_signature_cannot_have(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda graph: graph.node[0].input.__setitem__(0, "gone"), "nothing gives the tensor 'gone'"),
+        (
+            lambda graph: graph.node[0].input.__setitem__(0, "gone"),
+            "nothing gives the tensor 'gone'",
+        ),
         (lambda graph: graph.node[0].input.__setitem__(0, graph.node[1].output[0]), "a cycle"),
         (lambda graph: graph.node.append(graph.node[0]), "two nodes give"),
         (lambda graph: graph.initializer[0].dims.append(2**62), "its shape is negative, or past"),
-        (lambda graph: graph.initializer[0].dims.__setitem__(slice(None), [8, 32]), "Gemm in v3_Gemm_node"),
+        (
+            lambda graph: graph.initializer[0].dims.__setitem__(slice(None), [8, 32]),
+            "Gemm in v3_Gemm_node",
+        ),
     ],
 )
 def test_an_invalid_graph(tmp_path, spoil, message):
@@ -244,7 +274,11 @@ def test_an_invalid_graph(tmp_path, spoil, message):
 
 
 def test_a_damaged_file_is_never_a_crash(tmp_path):
-    g, y = branching(lambda g, x: g.Softmax(x, axis=0), lambda g, x: g.Tile(x, [1, 2]), lambda g, y: g.Pad(y, [0, 1, 2, 0]))
+    g, y = branching(
+        lambda g, x: g.Softmax(x, axis=0),
+        lambda g, x: g.Tile(x, [1, 2]),
+        lambda g, y: g.Pad(y, [0, 1, 2, 0]),
+    )
     data, generator = g.model(y).SerializeToString(), random.Random(0)
     path = tmp_path / "model.onnx"
     for length in range(3, len(data) // 2, 37):
@@ -258,10 +292,20 @@ def test_a_damaged_file_is_never_a_crash(tmp_path):
         assert done.returncode in (0, 2, 3), done.stderr
 
 
+def test_weights_can_lie_in_a_file_but_not_be_replaced(tmp_path):
+    g, y = layers()
+    check(tmp_path, g, [y], [{"n": 2}], "--weights-file")
+    safetensors.numpy.save_file({"v1": g.noise(16, 16)}, new := tmp_path / "new.safetensors")
+    flags = "--load-weights", new, "-o", tmp_path / "new.weights"
+    assert "compiled from ONNX" in refusal(3, tmp_path / "model.so.weights", *flags)
+
+
 def test_names_stay_text(tmp_path):
     name = '*/ "\\\n#error x\\'
     g = Graph()
-    node = helper.make_node("Mul", [g.input(name, name), g.constant([1.0, 2.0])], [name + "2"], name)
+    node = helper.make_node(
+        "Mul", [g.input(name, name), g.constant([1.0, 2.0])], [name + "2"], name
+    )
     g.nodes.append(node)
     found = compile_file(saved(tmp_path, g.model(name + "2")))(**{name: np.float32([3, 4])})
     assert found[name + "2"].tolist() == [3, 8]

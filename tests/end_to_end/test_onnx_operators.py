@@ -26,10 +26,15 @@ def test_pointwise(tmp_path):
     i, j = (g.input(name, "n", 5, dtype=I32, make=below(9, -9)) for name in "ij")
     odd = g.BitwiseOr(j, np.int32(1))
     half = g.Cast(x, to=F16)
-    plain = "Abs Ceil Erf Floor Gelu HardSigmoid HardSwish Mish Neg Round Selu Sign Softplus Softsign"
+    plain = (
+        "Abs Ceil Erf Floor Gelu HardSigmoid HardSwish Mish Neg Round Selu Sign Softplus Softsign"
+    )
     outputs = [
         *(getattr(g, name)(g.Mul(x, 3.0)) for name in plain.split()),
-        *(getattr(g, name)(x, alpha=0.3) for name in ("Elu", "Celu", "LeakyRelu", "ThresholdedRelu")),
+        *(
+            getattr(g, name)(x, alpha=0.3)
+            for name in ("Elu", "Celu", "LeakyRelu", "ThresholdedRelu")
+        ),
         *(getattr(g, name)(x, y, 0.1) for name in ("Sum", "Mean", "Max", "Min")),
         *(g.Div(i, odd), g.Mod(i, odd), g.Mod(i, odd, fmod=1), g.Mod(x, y, fmod=1)),
         *(g.Pow(x, 3.0), g.Pow(g.Abs(x), y), g.Pow(i, 2.0), g.Pow(x, np.int64(2))),
@@ -45,7 +50,14 @@ def test_moving_and_indexing(tmp_path):
     g = Graph()
     x = g.input("x", "n", 4, "m")
     at = g.input("at", "n", 2, "m", dtype=I64, make=below(4, -4))
-    bounds = [(1, END, 1), (-1, -END, -1), (-3, 2**31 - 1, 2), (9, 0, -2), (2, -1, 1), (0, 10**9, 1)]
+    bounds = [
+        (1, END, 1),
+        (-1, -END, -1),
+        (-3, 2**31 - 1, 2),
+        (9, 0, -2),
+        (2, -1, 1),
+        (0, 10**9, 1),
+    ]
     places = g.Transpose(g.NonZero(g.Greater(x, 0.5)))
     outputs = [
         *(g.Slice(x, [a], [b], [2], [step]) for a, b, step in bounds),
@@ -110,7 +122,9 @@ def test_windows(tmp_path):
         *(g.AveragePool(x, count_include_pad=each, **pooling, **uneven) for each in (0, 1)),
         g.AveragePool(x, dilations=[2, 2], ceil_mode=1, **pooling, **uneven),
         *(g.LpPool(x, p=3, **pooling), g.GlobalAveragePool(x), g.DepthToSpace(x, blocksize=2)),
-        g.ms_FusedConv(x, g.noise(4, 4, 1, 1), None, x, activation="Clip", activation_params=[0.0, 1.0]),
+        g.ms_FusedConv(
+            x, g.noise(4, 4, 1, 1), None, x, activation="Clip", activation_params=[0.0, 1.0]
+        ),
     ]
     check(tmp_path, g, outputs, [{"n": 1, "h": 5, "w": 6}, {"n": 2, "h": 12, "w": 17}])
 
@@ -148,9 +162,26 @@ def test_recurrent_layers(tmp_path):
         g.LSTM(x, *weights(4, 1), hidden_size=4, input_forget=1, clip=0.4, outputs=3),
         g.GRU(x, *weights(3), None, start, linear_before_reset=1, outputs=2, **both),
         g.GRU(x, *weights(3, 1), lengths, hidden_size=4, direction="reverse", outputs=2),
-        g.RNN(x, *weights(1), activations=["Relu", "Elu"], activation_alpha=[0.5], outputs=2, **both),
+        g.RNN(
+            x, *weights(1), activations=["Relu", "Elu"], activation_alpha=[0.5], outputs=2, **both
+        ),
     ]
     check(tmp_path, g, outputs, [{"t": 2, "n": 1}, {"t": 9, "n": 5}])
+
+
+def test_quantized_layers(tmp_path):
+    g = Graph()
+    weights = g.whole(np.int8, 2, 3, 16) // 2, g.whole(np.int8, 2, 4, 16) // 2, g.noise(2, 32)
+    scales = np.abs(g.noise(2, 16)) / 50, np.zeros((2, 16), np.int8), [0.01, 0.02], np.int8([0, 0])
+    inputs = g.input("x", "t", 1, 3), *weights, *[None] * 4, *scales
+    outputs = g.ms_DynamicQuantizeLSTM(*inputs, direction="bidirectional", hidden_size=4, outputs=3)
+    ids, mask = (g.input(name, 1, "t", dtype=I32, make=below(2)) for name in ("ids", "mask"))
+    tables = [g.whole(np.uint8, *shape) for shape in [(4, 8)] * 3 + [(8,)] * 2]
+    zeros = map(np.uint8, (120, 130, 100, 90, 128))
+    rows, _ = g.ms_QEmbedLayerNormalization(ids, ids, *tables, mask, *[0.01] * 5, *zeros, outputs=2)
+    layer = g.whole(np.int8, 8, 24) // 2, g.noise(24), 0.02, 0.003, None, np.uint8(128), np.int8(0)
+    attended = g.ms_QAttention(g.QuantizeLinear(rows, 0.02, np.uint8(128)), *layer, num_heads=2)
+    check(tmp_path, g, [outputs, rows, attended], [{"t": 1}, {"t": 4}])
 
 
 def test_signals_and_boxes(tmp_path):
@@ -190,7 +221,9 @@ def test_attention(tmp_path):
         *(g.ms_Attention(*layer, each, num_heads=4) for each in (mask, lengths)),
         g.ms_Attention(*layer, num_heads=2, unidirectional=1, scale=0.2, outputs=2),
         g.ms_MultiHeadAttention(x, g.Abs(x), x, layer[2], mask, num_heads=4),
-        g.ms_MultiHeadAttention(keys, keys, keys, None, None, None, past, past, num_heads=2, outputs=3),
+        g.ms_MultiHeadAttention(
+            keys, keys, keys, None, None, None, past, past, num_heads=2, outputs=3
+        ),
         g.ms_EmbedLayerNormalization(ids, mask, *embeddings, mask, outputs=2),
     ]
     check(tmp_path, g, outputs, [{"n": 1, "t": 1, "p": 3}, {"n": 3, "t": 9, "p": 5}])
@@ -200,7 +233,9 @@ def test_grouped_query_attention(tmp_path):
     g = Graph()
     x, past = g.input("x", "n", "t", 128), g.input("past", "n", 2, "p", 16)
     total = g.input("total", dtype=I32, make=lambda _, sizes: sizes["t"] + sizes["p"])
-    last = g.input("last", "n", dtype=I32, make=lambda shape, s: np.full(shape, s["t"] + s["p"] - 1))
+    last = g.input(
+        "last", "n", dtype=I32, make=lambda shape, s: np.full(shape, s["t"] + s["p"] - 1)
+    )
     apart = g.Split(x, [64, 32, 32], axis=2, outputs=3)
     rest = past, g.Neg(past), last, total
     heads = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3}
@@ -231,18 +266,25 @@ def test_quantized(tmp_path):
         g.DequantizeLinear(g.QuantizeLinear(x, 0.001, np.uint16(300)), 0.001, np.uint16(300)),
         g.MatMul(g.DequantizeLinear(rounded, *given), g.DequantizeLinear(signed, columns)),
         g.MatMul(x, g.DequantizeLinear(nibbles, blocks, axis=0, block_size=32)),
-        *(g.MatMulInteger(dynamic, signed, zero), g.MatMulInteger(dynamic, unsigned, zero, np.uint8(97))),
-        g.Cast(g.ConvInteger(image, g.whole(np.uint8, 24, 8, 3, 3), given[1], np.uint8(128), pads=[1] * 4), to=F32),
-        g.Cast(g.ConvInteger(image, g.whole(np.uint8, 24, 8, 3, 3), given[1], np.uint8(141), pads=[1] * 4), to=F32),
+        *(
+            g.MatMulInteger(dynamic, signed, zero),
+            g.MatMulInteger(dynamic, unsigned, zero, np.uint8(97)),
+        ),
+        g.ConvInteger(image, g.whole(np.uint8, 24, 8, 3, 3), given[1], np.uint8(128), pads=[1] * 4),
+        g.ConvInteger(image, g.whole(np.uint8, 24, 8, 3, 3), given[1], np.uint8(141), pads=[1] * 4),
         g.QLinearMatMul(rounded, *given, signed, columns, no_zeros, *result),
         g.QLinearConv(image, *given, filters, columns, no_zeros, *result, bias, pads=[1] * 4),
         g.ms_QGemm(rounded, *given, signed, columns, no_zeros, bias, *result),
         g.ms_DynamicQuantizeMatMul(x, signed, columns, None, g.noise(24)),
         g.ms_MatMulIntegerToFloat(dynamic, signed, scale, columns, zero),
         g.ms_MatMulNBits(x, g.whole(np.uint8, 24, 2, 16), blocks.ravel(), **packed),
-        g.ms_MatMulNBits(x, g.whole(np.uint8, 24, 2, 16), blocks.ravel(), g.whole(np.uint8, 24), **packed),
+        g.ms_MatMulNBits(
+            x, g.whole(np.uint8, 24, 2, 16), blocks.ravel(), g.whole(np.uint8, 24), **packed
+        ),
         g.ms_GatherBlockQuantized(nibbles, [3, -1], g.noise(64, 2), block_size=16),
-        g.ms_GatherBlockQuantized(unsigned, [5], g.noise(64, 3), g.whole(np.uint8, 64, 2), block_size=16),
+        g.ms_GatherBlockQuantized(
+            unsigned, [5], g.noise(64, 3), g.whole(np.uint8, 64, 2), block_size=16
+        ),
         g.ms_QLinearAdd(rounded, *given, rounded, 0.013, np.uint8(7), *result),
         g.ms_QLinearSigmoid(rounded, *given, 1 / 256, np.uint8(0)),
         g.ms_QLinearGlobalAveragePool(image, *given, *result),
@@ -277,18 +319,44 @@ def test_branches_and_loops(tmp_path):
     listed, number, flag = body((I64,), (BOOL,))
     listed.inputs.append(onnx.helper.make_tensor_sequence_value_info("items", F32, None))
     longer = listed.SequenceInsert("items", listed.Add(x, listed.Cast(number, to=F32)))
-    items = g.Loop(3, True, g.SequenceEmpty(), body=listed.graph(listed.Identity(flag), longer))
+    listing = listed.graph(listed.Identity(flag), longer)
+    items, many = (g.Loop(trips, True, g.SequenceEmpty(), body=listing) for trips in (3, count))
     outputs = [
         g.If(g.Greater(g.ReduceSum(x, keepdims=0), 0.0), **sides),
-        g.Loop(count, True, g.noise(3), outputs=2,
-               body=counted.graph(counted.Identity(goes_on), summed, counted.Neg(summed))),
+        g.Loop(
+            count,
+            True,
+            g.noise(3),
+            outputs=2,
+            body=counted.graph(counted.Identity(goes_on), summed, counted.Neg(summed)),
+        ),
         g.Loop(9, True, x, outputs=2, body=growing.graph(is_short, more, growing.Neg(step))),
-        g.Scan(g.noise(3), x, num_scan_inputs=1, scan_input_directions=[1], scan_output_axes=[1],
-               body=scanned.graph(mixed, scanned.Neg(mixed)), outputs=2),
+        g.Scan(
+            g.noise(3),
+            x,
+            num_scan_inputs=1,
+            scan_input_directions=[1],
+            scan_output_axes=[1],
+            body=scanned.graph(mixed, scanned.Neg(mixed)),
+            outputs=2,
+        ),
         g.ConcatFromSequence(items, axis=1, new_axis=1),
+        *(g.ConcatFromSequence(many, axis=1), g.SequenceAt(many, -1), g.SequenceLength(many)),
         g.SequenceAt(g.SplitToSequence(x, axis=1, keepdims=0), -1),
     ]
     check(tmp_path, g, outputs, [{"n": n} for n in (1, 2, 3, 4, 20)])
+
+
+def test_the_angle_that_pytorch_writes_is_zero_at_the_origin(tmp_path):
+    g = Graph()
+    y, x = g.input("y", "n"), g.input("x", "n")
+    slope = g.Atan(g.Div(y, x))
+    behind = g.Where(g.Greater(y, 0.0), g.Add(slope, np.pi), g.Sub(slope, np.pi))
+    library = compile_file(saved(tmp_path, g.model(g.Where(g.Less(x, 0.0), behind, slope), slope)))
+    points = np.float32([[0, 1, -2, 3], [0, 0, -1, 2]])
+    angles, slopes = library(*points).values()
+    np.testing.assert_allclose(angles, np.arctan2(*points), rtol=1e-6)
+    assert np.isnan(slopes[0])
 
 
 def test_random_numbers(tmp_path):
@@ -313,7 +381,9 @@ def test_the_cases_of_onnx_itself(tmp_path):
     passed, wrong = 0, []
     for case in collect_testcases(None):
         given, expected = case.data_sets[0]
-        if "_expanded" in case.name or not all(isinstance(each, np.ndarray) for each in (*given, *expected)):
+        if "_expanded" in case.name or not all(
+            isinstance(each, np.ndarray) for each in (*given, *expected)
+        ):
             continue
         (folder := tmp_path / case.name).mkdir()
         path = saved(folder, case.model)
@@ -321,7 +391,8 @@ def test_the_cases_of_onnx_itself(tmp_path):
 
         def agrees(model, case=case, inputs=inputs, expected=expected):
             return all(
-                found.shape == wanted.shape and np.allclose(found, wanted, case.rtol, 1e-5, equal_nan=True)
+                found.shape == wanted.shape
+                and np.allclose(found, wanted, case.rtol, 1e-5, equal_nan=True)
                 for found, wanted in zip(model(**inputs).values(), expected, strict=True)
             )
 

@@ -75,8 +75,8 @@ def test_what_is_no_finished_export_is_named(tmp_path):
     with zipfile.ZipFile(package := tmp_path / "package.pt2", "w") as archive:
         archive.writestr("model/data/aotinductor/model/a.so", b"")
     assert "an AOTInductor package" in refusal(2, package, "--emit=trace")
-    (onnx := tmp_path / "a.onnx").write_bytes(b"\x08\x0a\x12\x07pytorch")
-    assert "an ONNX model" in refusal(2, onnx, "--emit=trace")
+    (onnx := tmp_path / "a.ort").write_bytes(b"\x14\0\0\0ORTM\0\0")
+    assert "ONNX Runtime's own format" in refusal(2, onnx, "--emit=trace")
     path = export(tmp_path, nn.Linear(2, 2, device="meta"), (randn(3, 2, device="meta"),))
     assert "on the meta device" in refusal(2, path, "--emit=trace")
     for layer in (nn.BatchNorm1d(2), nn.Dropout()):

@@ -82,6 +82,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       {"expression", read_expression},
       {"pickle", [](std::string_view code) { describe_pickled_tensors(code); }},
       {"trace", import_file},
+      {"onnx", import_file},
       {"arrays", read_array}};
   static const auto target = kTargets.at(environment("FUZZ_TARGET"));
   try {

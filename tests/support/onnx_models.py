@@ -57,7 +57,9 @@ class Graph:
             results = [stem + "_" * index for index in range(outputs)]
             domain = "com.microsoft" if operator.startswith("ms_") else ""
             kind = operator.removeprefix("ms_")
-            node = helper.make_node(kind, names, results, f"{stem}_node", None, domain, **attributes)
+            node = helper.make_node(
+                kind, names, results, f"{stem}_node", None, domain, **attributes
+            )
             self.nodes.append(node)
             return results[0] if outputs == 1 else results
 
@@ -101,7 +103,9 @@ def assert_alike(found, wanted, steps=0):
     for name, expected in wanted.items():
         actual = found[name]
         if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-            faults.append(f"{name}: {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}")
+            faults.append(
+                f"{name}: {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+            )
             continue
         gaps = np.abs(actual.astype(np.float64) - expected)
         if expected.dtype.kind == "f":

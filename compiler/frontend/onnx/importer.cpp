@@ -72,16 +72,31 @@ Trace import_once(const Model& model, const std::vector<Input>& inputs, Settleme
   return trace;
 }
 
-/// Where a fault follows a settlement, the latest one that has not been reversed yet is.
+bool has_recorded_ranks(const Trace& trace, const onnx::GraphProto& graph) {
+  return std::ranges::all_of(graph.output(), [&](const onnx::ValueInfoProto& output) {
+    const auto& recorded = output.type().tensor_type();
+    const Port& port = *std::ranges::find(trace.outputs, output.name(), &Port::name);
+    return !recorded.has_shape() || recorded.shape().dim_size() == trace.type(port.tensor).rank();
+  });
+}
+
+/// After a fault, reverses the latest settlement that has not been reversed yet. Any that passes is
+/// right, so the ranks that the file records only choose which calls are refused.
 ImportedModel import_settled(const Model& model, const std::vector<Input>& inputs) {
   constexpr int kMostAttempts = 16;
   std::exception_ptr first_fault;
+  std::optional<ImportedModel> first_found;
   Settlements settlements;
   for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
     try {
       settlements.notes.clear();
       Trace trace = import_once(model, inputs, settlements);
-      return {std::move(trace), settlements.notes};
+      if (has_recorded_ranks(trace, model.graph())) {
+        return {std::move(trace), settlements.notes};
+      }
+      if (!first_found) {
+        first_found = {std::move(trace), settlements.notes};
+      }
     } catch (const InvalidTrace&) {
       first_fault = first_fault ? first_fault : std::current_exception();
     }
@@ -95,7 +110,10 @@ ImportedModel import_settled(const Model& model, const std::vector<Input>& input
     }
     answers.back() = false;
   }
-  std::rethrow_exception(first_fault);
+  if (!first_found) {
+    std::rethrow_exception(first_fault);
+  }
+  return *first_found;
 }
 
 template <class Read>

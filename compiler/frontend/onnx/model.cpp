@@ -81,6 +81,7 @@ void Model::add_constant(const void* proto, const std::string& name, int64_t typ
   try {
     constant.type = element_type(type);
     constant.data = read();
+    constant.data.is_replaceable = false;
   } catch (const Unsupported& error) {
     constant.problem = error.what();
   } catch (const BadInput& error) {

@@ -67,8 +67,11 @@ Tensors Node::tensors(size_t first) {
 }
 
 const Tensors& Node::sequence(size_t input) {
-  if (wire(input).kind != Wire::Kind::Sequence) {
+  if (wire(input).kind == Wire::Kind::Tensor) {
     throw InvalidTrace("its input {} is no sequence", input);
+  }
+  if (wire(input).kind != Wire::Kind::Sequence) {
+    throw Unsupported("a sequence whose length is known only at run time is not supported here");
   }
   return *wire(input).items;
 }

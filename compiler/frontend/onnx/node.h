@@ -19,6 +19,8 @@ struct Wire {
     Absent,
     Tensor,
     Sequence,  // of a length that is known when compiling
+    Appended,  // in a loop: the `items` that this trip has added to a sequence
+    Stacked,   // after that loop: the sequence, along the first axis of `tensor`
     Unknown,   // since it follows from an operator that is not supported
   };
 

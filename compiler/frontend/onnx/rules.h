@@ -77,6 +77,8 @@ Tensor softmax_of(Tensor x, int axis, int64_t version, std::string_view name = "
 /// One of those that RNN and FusedConv name. It takes what parameters it needs from the fronts.
 std::function<Tensor(Tensor)> activation(const std::string& name, std::deque<double>& alphas,
                                          std::deque<double>& betas);
+/// What is left of `x` once DynamicQuantizeLinear has rounded it.
+Tensor through_bytes(Tensor x);
 /// (x - zero) * scale, in f32, of the node's three inputs at those places. The last may be absent.
 /// Both parameters may have an element for each position along `axis`.
 Tensor dequantized(Node& node, size_t x, size_t scale, size_t zero, int axis);

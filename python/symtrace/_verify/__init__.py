@@ -169,10 +169,11 @@ def verify_library(
     name = entry or model.entries[0]
     model = model.entry(name)
     description = model.manifest["entries"][model.entries.index(name)]
-    if cosine is None and (kl is not None or (model.manifest.get("lossy") and slack == 1)):
+    original = _original(export, model, description["inputs"], seed)
+    is_lossy = model.manifest.get("lossy") or original.is_lossy
+    if cosine is None and (kl is not None or (is_lossy and slack == 1)):
         cosine = _USUAL_COSINE
     lossy = None if cosine is None else _Lossy(cosine, kl or _DIVERGENCE_PER_COSINE * (1 - cosine))
-    original = _original(export, model, description["inputs"], seed)
     trial = _Trial(original, model, description, slack, lossy)
     own = read_calls(inputs, trial.ports, original.examples, original.framework)
     for _, call in own:

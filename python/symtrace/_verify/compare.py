@@ -20,7 +20,9 @@ _WIDEST_LEAD = 20  # of the best logit over the next: a probability of 1 - 2e-9
 
 
 def _kind(value: Any) -> str:
-    return f"{type_name(value)}{list(value.shape)}" if is_array(value) else type(value).__name__
+    if is_array(value):
+        return f"{type_name(value)} of shape {list(value.shape)}"
+    return type(value).__name__
 
 
 def _array_fault(got: Any, wanted: Any, relative: float) -> str | None:

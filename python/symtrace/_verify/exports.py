@@ -41,6 +41,7 @@ def _is_weight(node: Node) -> bool:
 class Export:
     name = "PyTorch"
     framework = "torch"
+    is_lossy = False
 
     def __init__(self, path: str, ports: list[dict[str, Any]], has_state: bool, seed: int) -> None:
         with contextlib.suppress(ImportError):  # registers the classes of its models' results

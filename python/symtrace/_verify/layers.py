@@ -122,7 +122,9 @@ def blame(
     lines = []
     # A result may be out by more than its tolerance in a few elements, and not yet in its norm.
     for share in (1, 0.1):
-        if wrong := [layer for layer in compared if found.errors[layer] > share * own_limits[layer]]:
+        if wrong := [
+            layer for layer in compared if found.errors[layer] > share * own_limits[layer]
+        ]:
             first = wrong[0]
             lines.append(f"the first layer that diverges is {found.name(first)}")
             lines.append(

@@ -1,5 +1,7 @@
 """ONNX Runtime, running the file that a library was compiled from."""
 
+import copy
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from symtrace._verify.layers import Layer
 from symtrace._verify.values import is_real
 
 _FATAL_ONLY = 4
+_ROUNDS = re.compile("QuantizeLinear|DynamicQuantize|QLinear")
 
 
 def _reads(node: Any) -> Iterator[str]:
@@ -51,6 +54,9 @@ class OnnxFile:
             raise Error("the library has other inputs than the model; was it compiled from it?")
         codes = [onnx.TensorProto.DataType.Value(types[name][7:-1].upper()) for name in self.names]
         self.examples = [onnx.helper.tensor_dtype_to_np_dtype(code) for code in codes]
+        self.proto = onnx.load(path, format="protobuf", load_external_data=False)
+        # A value near a tie can round either way, and later layers then round others differently.
+        self.is_lossy = any(_ROUNDS.match(node.op_type) for node in self.proto.graph.node)
         self.generator = np.random.default_rng(seed)
 
     def restart(self) -> None:
@@ -76,7 +82,7 @@ class OnnxFile:
 
     def layers(self, inputs: list[Any]) -> list[Layer]:
         """The nodes of the main graph. It makes an output of every result."""
-        model = onnx.load(self.path, format="protobuf", load_external_data=False)
+        model = copy.deepcopy(self.proto)
         graph = model.graph
         outputs = [each.name for each in graph.output]
         names = [name for node in graph.node for name in node.output if name]

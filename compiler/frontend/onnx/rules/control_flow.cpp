@@ -84,9 +84,9 @@ class Loop {
   }
 
   Wires run() {
-    if (std::ranges::any_of(initial_,
-                            [](const Wire& each) { return each.kind != Wire::Kind::Tensor; })) {
-      return unrolled();
+    if (std::ranges::any_of(initial_, is_no_tensor)) {
+      const std::optional<Wires> written_out = unrolled();
+      return written_out ? *written_out : appending();
     }
     if (most_ && is_surely_true(goes_on_)) {
       try {
@@ -103,6 +103,7 @@ class Loop {
  private:
   struct MayStop {};
 
+  static bool is_no_tensor(const Wire& wire) { return wire.kind != Wire::Kind::Tensor; }
   bool is_surely_true(Tensor flag) const { return node_.elements().known(flag) == Shape{1}; }
 
   /// Gives whether to go on, what is carried, and then the rows. A trip begins only if it goes on.
@@ -178,20 +179,49 @@ class Loop {
     return part_of(as_wires(emit_while(builder_, joined(start, stacks), test, step)), 2);
   }
 
-  Wires unrolled() const {
+  std::optional<Wires> unrolled() const {
     const int64_t trips = most_.value_or(-1).constant().value_or(-1);
     Wires carried = initial_;
-    bool is_certain = is_surely_true(goes_on_) && trips >= 0 && trips <= kMostUnrolledTrips;
+    bool is_certain = is_surely_true(goes_on_) && trips >= 0 && trips <= kMostUnrolledTrips &&
+                      node_.output_count() <= carried.size();
     for (int64_t number = 0; is_certain && number < trips; ++number) {
       const Wires outputs = trip(fill(builder_, number, DType::I64), carried);
       is_certain = filler_of(outputs[0].tensor) == Expr(1);
       carried = part_of(outputs, 1, 1 + carried.size());
     }
-    if (!is_certain) {
-      throw Unsupported("a loop that carries a sequence needs a constant number of trips, up to {}",
-                        kMostUnrolledTrips);
-    }
-    return carried;
+    return is_certain ? std::optional(carried) : std::nullopt;
+  }
+
+  /// The first sequence starts empty and gains a tensor in each trip, so it is one more stack: the
+  /// first of a loop that does not carry it.
+  Wires appending() const {
+    const auto place = std::ranges::find_if(initial_, is_no_tensor) - initial_.begin();
+    const auto insist = [](bool holds) {
+      if (!holds) {
+        throw Unsupported(
+            "with no constant number of trips up to {}, a sequence must start empty and gain one "
+            "tensor in each",
+            kMostUnrolledTrips);
+      }
+    };
+    insist(initial_[place].kind == Wire::Kind::Sequence && initial_[place].items->empty());
+    Loop rest = *this;
+    rest.initial_.erase(rest.initial_.begin() + place);
+    const auto carried = std::ssize(rest.initial_);
+    rest.body_ = [&](Wires inputs) {
+      inputs.insert(inputs.begin() + 2 + place, initial_[place])->kind = Wire::Kind::Appended;
+      Wires outputs = body_(inputs);
+      part_of(outputs, 0, 2 + carried);
+      const auto own = outputs.begin() + 1 + place;
+      insist(own->kind == Wire::Kind::Appended && own->items->size() == 1);
+      *own = Wire(Tensor(own->items->front()));
+      std::rotate(own, own + 1, outputs.begin() + 2 + carried);
+      return outputs;
+    };
+    Wires results = rest.run();
+    results.at(carried).kind = Wire::Kind::Stacked;
+    std::rotate(results.begin() + place, results.begin() + carried, results.begin() + carried + 1);
+    return results;
   }
 
   Node& node_;

@@ -61,22 +61,31 @@ Rule skip_rule(bool is_simplified) {
   };
 }
 
-Wires embed_and_normalize(Node& node) {
+/// Quantised parameters are followed by all their scales, and then by all their zero points.
+Wires embed_and_normalize(Node& node, bool is_quantized) {
+  const auto parameter = [&](size_t input) {
+    return is_quantized ? dequantized(node, input, input + 6, input + 11, 0) : node.tensor(input);
+  };
   const Tensor ids = ranked(node.tensor(), 2);
   const auto rows = [&](size_t table, Tensor indices) {
     return widen(
-        invoke("embedding", indices, {{"weight", node.tensor(table)}, {"indices", indices}}));
+        invoke("embedding", indices, {{"weight", parameter(table)}, {"indices", indices}}));
   };
   Tensor x =
-      rows(2, ids) + rows(3, node.has(8) ? node.tensor(8) : iota(node.builder(), ids.size(1)));
+      rows(2, ids) +
+      rows(3, node.has(8) && !is_quantized ? node.tensor(8) : iota(node.builder(), ids.size(1)));
   x = node.has(1) ? x + rows(4, node.tensor(1)) : x;
   node.ignore("mask_index_type");
   const Tensor lengths = node.has(7)
                              ? flatten(sum(convert(equals(node.tensor(7), 1), DType::I32), {1}))
                              : fill(node.builder(), 0, DType::I32, {ids.size(0)});
-  const DType dtype = node.tensor(2).dtype();
-  return {convert(layer_norm(node, x, -1, epsilon_of(node, 1e-12), 5)[0], dtype), lengths,
-          convert(x, dtype)};
+  const DType dtype = parameter(2).dtype();
+  const Tensor result = invoke("layer_norm", x,
+                               {{"normalized_shape", x.size(-1)},
+                                {"weight", parameter(5)},
+                                {"bias", parameter(6)},
+                                {"eps", epsilon_of(node, 1e-12)}});
+  return {convert(result, dtype), lengths, convert(x, dtype)};
 }
 
 Wires batch_norm(Node& node) {
@@ -157,7 +166,10 @@ void add_norms(Rules& table) {
             });
   table.add("ms.SkipLayerNormalization", skip_rule(false));
   table.add("ms.SkipSimplifiedLayerNormalization", skip_rule(true));
-  table.add("ms.EmbedLayerNormalization", embed_and_normalize);
+  table.add("ms.EmbedLayerNormalization",
+            [](Node& node) { return embed_and_normalize(node, false); });
+  table.add("ms.QEmbedLayerNormalization",
+            [](Node& node) { return embed_and_normalize(node, true); });
   table.add("BatchNormalization", batch_norm);
   table.add("InstanceNormalization", [](Node& node) {
     return invoke("instance_norm", ranked(node.tensor(), 3, rt::kMaxRank),

@@ -139,28 +139,27 @@ Wires clip(Node& node) {
   return x;
 }
 
-/// The kernels for bytes stand in for convolutions of floats, so the Cast that follows a
-/// ConvInteger goes before it.
-std::optional<Tensor> as_convolution_of_floats(Tensor x) {
-  const auto* order = x.from<prim::Permute>();
-  if (x.dtype() != DType::I32 || order == nullptr ||
-      x.operand().from<prim::Convolution>() == nullptr) {
-    return std::nullopt;
-  }
-  const Tensor sums = x.operand();
-  return permute(
-      x.builder->emit(sums.producer()->primitive,
-                      {convert(sums.operand(0), DType::F32), convert(sums.operand(1), DType::F32)}),
-      order->order);
-}
-
 Wires cast(Node& node, DType dtype) {
   node.ignore("saturate round_mode");  // they concern float8
   const Wire& x = node.wire(0);
-  const Tensor held = x.kind == Wire::Kind::Tensor ? x.tensor : x.plain();
-  return convert(
-      is_float(dtype) && dtype != DType::F64 ? as_convolution_of_floats(held).value_or(held) : held,
-      dtype);
+  return convert(x.kind == Wire::Kind::Tensor ? x.tensor : x.plain(), dtype);
+}
+
+bool is_made_by(Tensor x, Function function) {
+  return x.from<prim::Map>() != nullptr && x.from<prim::Map>()->function == function;
+}
+
+/// PyTorch writes atan2(y, x) as Where(x < 0, Where(...), Atan(y / x)), which loses its 0 at the
+/// origin. The spectrum of silence is rounding noise, and can be exactly that in any engine.
+Wires choose(Node& node) {
+  const Tensors all = aligned({node.tensor(0), node.tensor(1), node.tensor(2)});
+  const Tensor chosen = where(all[0], all[1], all[2]);
+  if (!is_made_by(all[0], Function::Less) || !is_made_by(all[1], Function::Where) ||
+      !is_made_by(all[2], Function::Atan) || !is_made_by(all[2].operand(), Function::Divide) ||
+      all[2].operand().operand(1) != all[0].operand()) {
+    return chosen;
+  }
+  return where(equals(all[2].operand().operand(), 0) & equals(all[0].operand(), 0), 0, chosen);
 }
 
 Wires dropout(Node& node) {
@@ -301,10 +300,7 @@ void add_pointwise(Rules& table) {
     };
     return finds("detect_positive", INFINITY) | finds("detect_negative", -INFINITY);
   });
-  table.add("Where", [](Node& node) {
-    const Tensors all = aligned({node.tensor(0), node.tensor(1), node.tensor(2)});
-    return where(all[0], all[1], all[2]);
-  });
+  table.add("Where", choose);
   table.add("Clip", clip);
   table.add("Identity", [](Node& node) { return node.has(0) ? node.wire(0) : Wire(); });
   table.add("Dropout", dropout);

@@ -243,6 +243,11 @@ Tensor dequantized(Node& node, size_t x, size_t scale, size_t zero, int axis) {
   return whole * beside(node.tensor(scale), whole, axis, DType::F32);
 }
 
+Tensor through_bytes(Tensor x) {
+  const Tensors bytes = fitted_to_bytes(x);
+  return from_integers(bytes[0], {bytes[1], convert(bytes[2], DType::F32)});
+}
+
 void add_quantized(Rules& table) {
   table.add("QuantizeLinear ms.QuantizeLinear", quantize);
   table.add("DequantizeLinear ms.DequantizeLinear", [](Node& node) {
@@ -271,8 +276,7 @@ void add_quantized(Rules& table) {
         6);
   });
   table.add("ms.DynamicQuantizeMatMul", [](Node& node) {
-    const Tensors bytes = fitted_to_bytes(node.tensor());
-    const Tensor left = from_integers(bytes[0], {bytes[1], convert(bytes[2], DType::F32)});
+    const Tensor left = through_bytes(node.tensor());
     return plus_input(node, matrix_product(left, dequantized(node, 1, 2, 3, -1)), 4);
   });
   table.add("ms.MatMulNBits", narrow_product);

@@ -16,6 +16,7 @@ struct Direction {
   std::vector<Activate> activations;
   /// input_forget of an LSTM, or linear_before_reset of a GRU.
   bool has_option = false;
+  bool is_quantized = false;
 
   Expr width() const { return hidden.size(1); }
   Tensor gates(Tensor all, int first, int count = 1) const {
@@ -23,7 +24,7 @@ struct Direction {
   }
   Tensor from_hidden(Tensor state, int first, int count) const {
     return invoke(
-        "linear", state,
+        "linear", is_quantized ? through_bytes(state) : state,
         {{"weight", slice(hidden, 0, first * width(), count * width())},
          {"bias", hidden_bias ? Argument(gates(*hidden_bias, first, count)) : Argument()}});
   }
@@ -61,6 +62,7 @@ struct LayerKind {
   std::vector<std::string> activations;
   size_t states = 1;
   std::string_view option;
+  bool is_quantized = false;
 };
 
 /// For each direction in turn. The limit applies to the gates, and not to an LSTM's cell.
@@ -83,6 +85,19 @@ std::vector<Activate> activations_of(Node& node, const LayerKind& kind, int dire
   return all;
 }
 
+/// Input 1 or 2 of one direction, as [gates * width, depth]. Integers are stored the other way
+/// round.
+Tensor matrix_of(Node& node, const LayerKind& kind, size_t input, int direction) {
+  const auto own = [&](size_t index) { return pick(node.tensor(index), 0, direction); };
+  ranked(node.tensor(input), 3);
+  if (!kind.is_quantized) {
+    return widen(own(input));
+  }
+  const size_t scale = 6 + 2 * input;
+  return transpose(
+      (convert(own(input), DType::F32) - convert(own(scale + 1), DType::F32)) * own(scale), 0, 1);
+}
+
 Wires layer(Node& node, const LayerKind& kind) {
   Builder& builder = node.builder();
   const int is_batch_first = node.flag("layout") ? 1 : 0;
@@ -93,7 +108,7 @@ Wires layer(Node& node, const LayerKind& kind) {
   const int way = node.choice("direction", "forward reverse bidirectional");
   const int directions = way == 2 ? 2 : 1;
   const std::vector<Activate> activations = activations_of(node, kind, directions);
-  const Expr width = ranked(node.tensor(2), 3).size(2);
+  const Expr width = matrix_of(node, kind, 2, 0).size(1);
   node.ignore("hidden_size");  // the weights say it
   std::optional<Tensor> is_present;
   if (node.has(4)) {
@@ -107,14 +122,18 @@ Wires layer(Node& node, const LayerKind& kind) {
       return node.has(input) ? std::optional(pick(widen(node.tensor(input)), 0, direction))
                              : std::nullopt;
     };
-    const Expr rows = node.tensor(1).size(1);
+    const Tensor matrix = matrix_of(node, kind, 1, direction);
+    const Expr rows = matrix.size(0);
     const auto half = [&](int which) {
       return own(3) ? std::optional(slice(*own(3), 0, which * rows, rows)) : std::nullopt;
     };
     const Direction weights{
-        *own(2), half(1), kind.states == 2 ? own(7) : std::nullopt,
+        matrix_of(node, kind, 2, direction),
+        half(1),
+        kind.states == 2 ? own(7) : std::nullopt,
         sublist(activations, direction * static_cast<int>(kind.activations.size())),
-        !kind.option.empty() && node.flag(kind.option)};
+        !kind.option.empty() && node.flag(kind.option),
+        kind.is_quantized};
     Tensors state;
     for (size_t input = 5; input < 5 + kind.states; ++input) {
       state.push_back(node.has(input) ? pick(by_time(input), 0, direction)
@@ -122,8 +141,9 @@ Wires layer(Node& node, const LayerKind& kind) {
       node.require(
           both(equal(state.back().size(0), x.size(1)), equal(state.back().size(1), width)));
     }
-    const Tensor from_input = invoke(
-        "linear", x, {{"weight", *own(1)}, {"bias", half(0) ? Argument(*half(0)) : Argument()}});
+    const Tensor from_input =
+        invoke("linear", kind.is_quantized ? through_bytes(x) : x,
+               {{"weight", matrix}, {"bias", half(0) ? Argument(*half(0)) : Argument()}});
     state = recur_over_time(x.size(0), state, way == 1 || direction == 1, is_present,
                             [&](Expr time, const Tensors& now) {
                               return kind.step(weights, pick(from_input, 0, time), now);
@@ -194,9 +214,11 @@ void add_recurrent(Rules& table) {
   table.add("GRU", [](Node& node) {
     return layer(node, {gru_step, {"Sigmoid", "Tanh"}, 1, "linear_before_reset"});
   });
-  table.add("LSTM", [](Node& node) {
-    return layer(node, {lstm_step, {"Sigmoid", "Tanh", "Tanh"}, 2, "input_forget"});
-  });
+  for (const bool is_quantized : {false, true}) {
+    table.add(is_quantized ? "ms.DynamicQuantizeLSTM" : "LSTM", [=](Node& node) {
+      return layer(node, {lstm_step, {"Sigmoid", "Tanh", "Tanh"}, 2, "input_forget", is_quantized});
+    });
+  }
   table.add("LinearAttention", linear_attention);
 }
 

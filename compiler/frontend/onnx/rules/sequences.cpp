@@ -24,7 +24,42 @@ Tensor joined_up(Node& node, int axis, bool stacks) {
                      {{"tensors", node.sequence()}, {"dim", Expr(axis)}})[0];
 }
 
+std::optional<Tensor> stack_in(Node& node) {
+  return node.wire(0).kind == Wire::Kind::Stacked ? std::optional(node.wire(0).tensor)
+                                                  : std::nullopt;
+}
+
+Wires concatenate(Node& node) {
+  const bool stacks = node.flag("new_axis");
+  const std::optional<Tensor> stack = stack_in(node);
+  const int axis =
+      node.axis("axis", (stack ? stack->rank() - 1 : node.sequence().at(0).rank()) + stacks);
+  if (!stack) {
+    return joined_up(node, axis, stacks);
+  }
+  const Tensor moved = move_axis(*stack, 0, axis);
+  return stacks
+             ? moved
+             : invoke("flatten", moved, {{"start_dim", Expr(axis)}, {"end_dim", Expr(axis + 1)}});
+}
+
+Wires insert_item(Node& node) {
+  Wire result = node.wire(0);
+  Tensors items =
+      result.kind == Wire::Kind::Appended && !node.has(2) ? *result.items : node.sequence();
+  if (std::ssize(items) >= kLongestSequence) {
+    throw Unsupported("a sequence of over {} tensors is not supported", kLongestSequence);
+  }
+  items.insert(node.has(2) ? items.begin() + position_in(node, 2, items.size() + 1) : items.end(),
+               node.tensor(1));
+  result.items = std::make_shared<const Tensors>(items);
+  return result;
+}
+
 Wires item_at(Node& node) {
+  if (const std::optional<Tensor> stack = stack_in(node)) {
+    return gathered(node, *stack, 0, reshape(node.tensor(1), {}));
+  }
   const Tensors& items = node.sequence();
   if (node.size(1).is_static()) {
     return items[position_in(node, 1, items.size())];
@@ -69,18 +104,12 @@ void add_sequences(Rules& table) {
     return Wire::sequence({});
   });
   table.add("SequenceConstruct", [](Node& node) { return Wire::sequence(node.tensors()); });
-  table.add("SequenceLength",
-            [](Node& node) { return fill(node.builder(), node.sequence().size(), DType::I64); });
-  table.add("SequenceAt", item_at);
-  table.add("SequenceInsert", [](Node& node) {
-    Tensors items = node.sequence();
-    if (std::ssize(items) >= kLongestSequence) {
-      throw Unsupported("a sequence of over {} tensors is not supported", kLongestSequence);
-    }
-    items.insert(node.has(2) ? items.begin() + position_in(node, 2, items.size() + 1) : items.end(),
-                 node.tensor(1));
-    return Wire::sequence(items);
+  table.add("SequenceLength", [](Node& node) {
+    return fill(node.builder(), stack_in(node) ? stack_in(node)->size(0) : node.sequence().size(),
+                DType::I64);
   });
+  table.add("SequenceAt", item_at);
+  table.add("SequenceInsert", insert_item);
   table.add("SequenceErase", [](Node& node) {
     Tensors items = node.sequence();
     node.require(Expr(!items.empty()));
@@ -88,10 +117,7 @@ void add_sequences(Rules& table) {
     return Wire::sequence(items);
   });
   table.add("SplitToSequence", split_to_sequence);
-  table.add("ConcatFromSequence", [](Node& node) {
-    const bool stacks = node.flag("new_axis");
-    return joined_up(node, node.axis("axis", node.sequence().at(0).rank() + stacks), stacks);
-  });
+  table.add("ConcatFromSequence", concatenate);
   table.add("Optional", [](Node& node) {
     node.ignore("type");  // an empty one needs none
     return node.has(0) ? node.wire(0) : Wire();

@@ -112,9 +112,16 @@ Tensor sliced(Tensor x, int axis, Expr start, Expr end, Expr step) {
 
 Wires slice_up(Node& node) {
   Tensor x = node.tensor();
-  const Shape starts = node.listed("starts", 1);
-  const Shape ends = node.listed("ends", 2);
   const Shape given = node.listed("axes", 3);
+  // A bound may itself be a slice, whose length cannot be proved. It is then checked.
+  const auto bounds = [&](std::string_view name, size_t input) {
+    return node.has(input) && !node.tensor(input).count().is_static()
+               ? node.elements().scalars(
+                     reshape(as_index(node.tensor(input)), {max(given.size(), 1)}))
+               : node.listed(name, input);
+  };
+  const Shape starts = bounds("starts", 1);
+  const Shape ends = bounds("ends", 2);
   const Shape steps = node.has(4) ? node.sizes(4) : Shape(starts.size(), 1);
   const Axes axes =
       given.empty() ? axis_range(0, static_cast<int>(starts.size())) : axes_from(given, x.rank());
