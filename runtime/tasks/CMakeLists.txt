@@ -20,9 +20,10 @@ task_layer(encoders symtrace_folder symtrace_platform)
 set_source_files_properties(folder/resize.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 task_layer(scheduler symtrace_folder ${CMAKE_DL_LIBS})
 task_layer(sampling symtrace_base)
+string(LENGTH "${SYMTRACE_SANITIZE}" is_sanitized)  # its commas would split an expression
 set_source_files_properties(sampling/passes.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math"
-  COMPILE_DEFINITIONS "$<$<BOOL:${SYMTRACE_SANITIZE}>:SYMTRACE_NO_CLONES>")
+  COMPILE_DEFINITIONS "$<$<BOOL:${is_sanitized}>:SYMTRACE_NO_CLONES>")
 task_layer(generation symtrace_sampling symtrace_scheduler symtrace_tokenizer)
 task_layer(api symtrace_encoders symtrace_generation)
 
