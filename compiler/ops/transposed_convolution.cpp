@@ -207,6 +207,9 @@ Tensor transposed_convolution(Tensor image, Tensor weight, const prim::Convoluti
                               const Shape& crop, const Shape& extra) {
   const Shape kernel = sublist(weight.shape(), 2);
   const Expr groups = geometry.groups;
+  for (const Expr taps : kernel) {
+    image.builder->require(less(0, taps));
+  }
   const Tensor by_group = reshape(
       weight, joined({groups, floor_div(weight.size(0), groups), 1, weight.size(1)}, kernel));
   return Transposer(image, kernel, geometry, crop, extra)

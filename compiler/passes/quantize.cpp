@@ -14,7 +14,10 @@ namespace symtrace {
 namespace {
 
 /// Whether the pattern matches some whole parts of a dotted path, as "attention" or "layer.1*" do.
-bool names(const std::string& pattern, const std::string& path) {
+/// The names of ONNX's nodes have slashes for some of the dots.
+bool names(std::string pattern, std::string path) {
+  std::ranges::replace(pattern, '/', '.');
+  std::ranges::replace(path, '/', '.');
   return std::ranges::any_of(std::array{"{}", "{}.*", "*.{}", "*.{}.*"}, [&](const char* form) {
     return fnmatch(fmt::format(fmt::runtime(form), trim(pattern)).c_str(), path.c_str(), 0) == 0;
   });

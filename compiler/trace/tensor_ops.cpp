@@ -238,6 +238,7 @@ Tensor concat(const Tensors& pieces, int axis) {
 }
 
 Tensor pad(Tensor x, int axis, Expr before, Expr after, Expr value) {
+  x.size(axis);  // throws if it does not exist
   const auto border = [&](Expr length) {
     return x.builder->simplify(length) == 0
                ? Tensors()
@@ -315,9 +316,9 @@ Tensor mean(Tensor x, const Axes& axes) {
   return total / product(permuted(x.shape(), axes));
 }
 
-Expr item(Tensor x) {
+Expr item(Tensor x, std::string_view stem) {
   const bool real = is_float(x.dtype());
-  const Expr symbol = x.builder->fresh_symbol("item", real);
+  const Expr symbol = x.builder->fresh_symbol(stem, real);
   x.builder->emit_all(prim::Item{symbol},
                       {convert(reshape(x, {}), real ? DType::F64 : DType::I64)});
   return x.dtype() == DType::B8 ? truth(symbol) : symbol;

@@ -123,7 +123,7 @@ Tensor sum(Tensor x, const Axes& axes);
 Tensor mean(Tensor x, const Axes& axes);
 
 /// The one element of `x` as a scalar: an integer, a real or a condition.
-Expr item(Tensor x);
+Expr item(Tensor x, std::string_view stem = "item");
 
 /// The least and greatest value that the elements of an integer tensor can have, if that is known.
 std::optional<std::pair<Expr, Expr>> element_bounds(Tensor x);

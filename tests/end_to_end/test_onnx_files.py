@@ -80,6 +80,30 @@ def test_sizes_that_floats_round_or_that_data_gives(tmp_path):
     check(tmp_path, g, outputs, [{"n": n, "given": shape} for n, shape in shapes.items()])
 
 
+def test_bounds_and_shapes_that_are_inputs(tmp_path):
+    g = Graph()
+    x = g.input("x", "n", 3)
+    names = ["start", "end", "step"]
+    start, end, step = (
+        g.input(at, 1, dtype=I64, make=lambda _, given, at=at: [given[at]]) for at in names
+    )
+    shape = g.input("shape", 3, dtype=I64, make=lambda _, given: [2, 1, given["last"]])
+    outputs = [g.Slice(x, start, end, [0], step), g.Slice(x, start, end), g.Expand(x, shape)]
+    calls = [
+        (1, 2**63 - 1, 2, 1),
+        (-1, -(2**63), -1, 3),
+        (9, 1, -2, 1),
+        (-(2**63), -1, 1, 3),
+        (2, 4, -1, 1),
+    ]
+    check(
+        tmp_path,
+        g,
+        outputs,
+        [dict(zip([*names, "last"], call, strict=True), n=6) for call in calls],
+    )
+
+
 def test_dynamic_sizes_that_broadcast_are_right_or_refused(tmp_path):
     g = Graph()
     x, y = g.input("x", "n", 4), g.input("y", "m", "k")
@@ -298,6 +322,15 @@ def test_weights_can_lie_in_a_file_but_not_be_replaced(tmp_path):
     safetensors.numpy.save_file({"v1": g.noise(16, 16)}, new := tmp_path / "new.safetensors")
     flags = "--load-weights", new, "-o", tmp_path / "new.weights"
     assert "compiled from ONNX" in refusal(3, tmp_path / "model.so.weights", *flags)
+
+
+def test_keep_float_takes_parts_of_the_names_of_nodes(tmp_path):
+    g = Graph()
+    y = g.MatMul(g.MatMul(g.input("x", "n", 256), g.noise(256, 256)), g.noise(256, 256))
+    g.nodes[0].name = "/encoder/layer.0/MatMul"
+    flags = "--emit=plan", "--weights=int8", "--keep-float=encoder.layer.0"
+    plan = symtracec(saved(tmp_path, g.model(y)), *flags).stdout
+    assert (plan.count("= gemm.f32("), plan.count("= gemm.i8")) == (1, 1)
 
 
 def test_names_stay_text(tmp_path):

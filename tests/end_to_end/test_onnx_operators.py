@@ -57,6 +57,7 @@ def test_moving_and_indexing(tmp_path):
         (9, 0, -2),
         (2, -1, 1),
         (0, 10**9, 1),
+        (-1, END, -1),
     ]
     places = g.Transpose(g.NonZero(g.Greater(x, 0.5)))
     outputs = [

@@ -14,13 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnx
 import safetensors.numpy
 import torch
 import torch.nn.functional as F
-from onnx.backend.test.case.node import collect_testcases
 
-from fuzz import tokenizer_seeds
+from fuzz import onnx_seeds, tokenizer_seeds
 from support.compiled import export, symtracec
 from support.old_exports import pickled
 
@@ -44,18 +42,6 @@ def entry(archive, ending):
 def written(save, *arguments, **named):
     save(buffer := io.BytesIO(), *arguments, **named)
     return buffer.getvalue()
-
-
-def onnx_seeds():
-    """ONNX's own cases. Their lists of integers become constants, which rules read and act on."""
-    seeds = []
-    for case in collect_testcases(None):
-        graph = case.model.graph
-        for declared, value in zip(graph.input, case.data_sets[0][0], strict=False):
-            if isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.size <= 8:
-                graph.initializer.append(onnx.numpy_helper.from_array(value, declared.name))
-        seeds.append(case.model.SerializeToString())
-    return [seed for seed in seeds if len(seed) < 4096]
 
 
 def make_seeds(build):
@@ -90,7 +76,7 @@ def make_seeds(build):
             for each in (torch.nn.BatchNorm1d(2).state_dict(keep_vars=True), {"w": WEIGHT.T})
         ],
         "trace": traces,
-        "onnx": onnx_seeds(),
+        "onnx": onnx_seeds.seeds(),
         "tokenizer": tokenizer_seeds.seeds(),
         "arrays": [
             written(np.save, array.T),

@@ -2,6 +2,7 @@
 
 #include "compiler/frontend/onnx/constants.h"
 #include "compiler/frontend/onnx/element_arithmetic.h"
+#include "compiler/support/text.h"
 #include "compiler/trace/tensor_ops.h"
 
 namespace symtrace::from_onnx {
@@ -46,6 +47,14 @@ std::optional<Function> function_of(Combiner how) {
   return kFunctions.contains(how) ? std::optional(kFunctions.at(how)) : std::nullopt;
 }
 
+/// Its symbol ends like the tensor's name, since summaries and refusals show it.
+Expr read_when_running(Tensor x, int64_t index) {
+  constexpr size_t kLongest = 32;
+  const std::string& name = x.builder->trace()[x.value].name;
+  const std::string stem = identifier(name.substr(name.size() - std::min(name.size(), kLongest)));
+  return item(pick(reshape(x, {x.count()}), 0, index), stem + "_item");
+}
+
 }  // namespace
 
 Expr is_true(Expr element) {
@@ -76,7 +85,7 @@ Shape Elements::scalars(Tensor x) {
   for (int64_t index = 0; index < *x.count().constant(); ++index) {
     const Found found = at(x, index, {.reads_data = true});
     if (!found || !std::has_single_bit(static_cast<uint64_t>(found->divisor))) {
-      all.push_back(item(pick(reshape(x, {x.count()}), 0, index)));
+      all.push_back(read_when_running(x, index));
       continue;
     }
     builder_.require(found->proviso, "the model holds a size in a type with no room for more");
@@ -114,7 +123,7 @@ Elements::Found Elements::at(Tensor x, int64_t index, Request request) {
     found.reset();
   }
   if (!found && may_read) {
-    found = Element{item(pick(reshape(x, {x.count()}), 0, index))};
+    found = Element{read_when_running(x, index)};
   }
   return scopes_.back()[{x.value, index}] = found;
 }

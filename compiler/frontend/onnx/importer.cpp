@@ -151,7 +151,10 @@ ImportedModel import_onnx(const MappedFile& file, const ImportOptions& options) 
   std::vector<std::string> notes;
   const std::vector<Input> inputs = read_inputs(model->graph(), options, notes);
   ImportedModel imported = naming_faults(file, [&] { return import_settled(*model, inputs); });
-  imported.notes = joined(notes, imported.notes);
+  for (const std::string& note : imported.notes) {  // a loop's body is emitted more than once
+    notes = std::ranges::count(notes, note) == 0 ? joined(std::move(notes), {note}) : notes;
+  }
+  imported.notes = notes;
   return imported;
 }
 

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 _USUAL_COSINE = 0.99
 _DIVERGENCE_PER_COSINE = 10  # 0.1 nats at the usual cosine
 _MOST_LISTED = 6
-_NO_STEPS = "the layers of a library for a GPU, or from an older symtracec, cannot be compared"
+_NO_STEPS = (
+    "no layer can be compared: they lie in a loop, on a GPU, or in an older symtracec's library"
+)
 
 
 def _original(path: str, model: Model, ports: list[Any], seed: int) -> "Export | OnnxFile":

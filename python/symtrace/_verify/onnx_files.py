@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+from google.protobuf.message import DecodeError
 
 from symtrace._errors import Error
 from symtrace._verify.layers import Layer
@@ -25,11 +26,11 @@ def _reads(node: Any) -> Iterator[str]:
             yield from _reads(inner)
 
 
-def _session(model: Any, path: str) -> Any:
-    """It runs the graph as it is written. Some of the optimiser's rewrites round otherwise."""
+def _session(model: Any, path: str, optimizes: bool) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     folder = str(Path(path).absolute().parent)
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     # Without this, products of bytes can saturate on a CPU that lacks VNNI.
@@ -45,7 +46,14 @@ class OnnxFile:
     framework = "numpy"
 
     def __init__(self, path: str, ports: list[dict[str, Any]], seed: int) -> None:
-        self.path, self.session = path, _session(path, path)
+        try:
+            self.proto = onnx.load(path, format="protobuf", load_external_data=False)
+        except DecodeError as error:
+            raise Error(f"{path!r} is not a valid ONNX model: {error}") from error
+        # A value near a tie can round either way, and later layers then round others differently.
+        self.is_lossy = any(_ROUNDS.match(node.op_type) for node in self.proto.graph.node)
+        # The optimiser would move those roundings.
+        self.path, self.session = path, _session(path, path, optimizes=not self.is_lossy)
         self.names = [port["name"] for port in ports]
         needed = self.session.get_inputs()
         optional = self.session.get_overridable_initializers()
@@ -54,9 +62,6 @@ class OnnxFile:
             raise Error("the library has other inputs than the model; was it compiled from it?")
         codes = [onnx.TensorProto.DataType.Value(types[name][7:-1].upper()) for name in self.names]
         self.examples = [onnx.helper.tensor_dtype_to_np_dtype(code) for code in codes]
-        self.proto = onnx.load(path, format="protobuf", load_external_data=False)
-        # A value near a tie can round either way, and later layers then round others differently.
-        self.is_lossy = any(_ROUNDS.match(node.op_type) for node in self.proto.graph.node)
         self.generator = np.random.default_rng(seed)
 
     def restart(self) -> None:
@@ -87,7 +92,7 @@ class OnnxFile:
         outputs = [each.name for each in graph.output]
         names = [name for node in graph.node for name in node.output if name]
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in set(names) - set(outputs))
-        session = _session(model.SerializeToString(), self.path)
+        session = _session(model.SerializeToString(), self.path, optimizes=False)
         results = session.run(names, dict(zip(self.names, inputs, strict=True)))
         values = dict(zip(names, results, strict=True))
         weights = {each.name for each in graph.initializer if np.prod(each.dims) > 1}

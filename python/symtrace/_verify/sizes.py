@@ -20,6 +20,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     "min": min,
     "max": max,
 }
+_NO_REAL_LIMIT = 2**22  # a maximum above it only keeps a size within some type
 _SEARCH = 64  # how far from a wanted size to look for one that the model's checks admit
 
 
@@ -61,7 +62,8 @@ def draw(
     for each in symbols:
         if isinstance(each["example"], int):
             low = min(each["example"], 0) if each["min"] is None else each["min"]
-            high = max(8 * each["example"], 100) if each["max"] is None else each["max"]
+            is_open = each["max"] is None or each["max"] > _NO_REAL_LIMIT
+            high = max(8 * each["example"], 100) if is_open else each["max"]
             ranges[each["name"]] = low, max(low, min(high, largest))
 
     def nearest(name: str, start: int, step: int) -> Sizes | None:

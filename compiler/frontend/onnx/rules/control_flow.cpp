@@ -152,7 +152,8 @@ class Loop {
   Tensor with_row(Tensor stack, Tensor row) const {
     for (int axis = 0; axis < row.rank(); ++axis) {
       builder_.require(
-          either(equal(stack.size(0), 0), equal(stack.size(axis + 1), row.size(axis))));
+          either(equal(stack.size(0), 0), equal(stack.size(axis + 1), row.size(axis))),
+          "what a Loop stacks, or adds to a sequence, must have one shape in all its trips");
     }
     return concat({reshape(stack, joined({stack.size(0)}, row.shape())), insert_axis(row, 0)}, 0);
   }

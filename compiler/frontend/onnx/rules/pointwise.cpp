@@ -1,4 +1,6 @@
 // Arithmetic, logic, activations and conversions.
+#include <cfloat>
+
 #include "compiler/frontend/onnx/rules.h"
 #include "compiler/ops/bits.h"
 
@@ -130,10 +132,13 @@ Wires clip(Node& node) {
   Tensor x = node.tensor();
   for (const size_t input : {1, 2}) {
     const char* const name = input == 1 ? "min" : "max";
-    if (node.has(input) || node.has(name)) {
-      x = binary(input == 1 ? "maximum" : "minimum", x,
-                 node.has(input) ? reshape(node.tensor(input), {})
-                                 : fill(node.builder(), Expr::real(node.real(name, 0)), x.dtype()));
+    if (node.has(input) || node.version() < 11) {
+      x = binary(
+          input == 1 ? "maximum" : "minimum", x,
+          node.has(input)
+              ? reshape(node.tensor(input), {})
+              : fill(node.builder(), Expr::real(node.real(name, input == 1 ? -FLT_MAX : FLT_MAX)),
+                     x.dtype()));
     }
   }
   return x;
@@ -255,10 +260,13 @@ void add_pointwise(Rules& table) {
   add_activations(table);
   for (const std::string& name : split(
            "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish IsNaN "
-           "Log Log1p Mish Neg Reciprocal Round Sign Sin Sinh Sqrt Tan",
+           "Log Log1p Mish Neg Reciprocal Round Sin Sinh Sqrt Tan",
            ' ')) {
     table.add(name, [own = lowercase(name)](Node& node) { return invoke(own, node.tensor()); });
   }
+  table.add("Sign", [](Node& node) {
+    return where(is_nan(node.tensor()), node.tensor(), invoke("sign", node.tensor()));
+  });
   table.add("Not", [](Node& node) { return invoke("logical_not", node.tensor()); });
   table.add("BitwiseNot", [](Node& node) { return invoke("bitwise_not", node.tensor()); });
   const std::pair<std::string_view, std::string_view> binaries[] = {{"Add", "add"},

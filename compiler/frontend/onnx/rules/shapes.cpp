@@ -50,10 +50,19 @@ Wires flatten_at(Node& node) {
   return reshape(node.tensor(), {product(sublist(shape, 0, axis)), product(sublist(shape, axis))});
 }
 
+/// A size that data gives may be 1, and then leaves the tensor's own.
 Wires expand(Node& node) {
-  const Tensor sizes = fill(node.builder(), 0, DType::B8, node.sizes(1));
-  return broadcast_together(
-      {aligned({node.tensor(), sizes})[0], aligned({sizes, node.tensor()})[0]})[0];
+  const Tensor x = node.tensor();
+  Shape sizes = node.sizes(1);
+  for (int back = 1; back <= std::min<int64_t>(x.rank(), std::ssize(sizes)); ++back) {
+    Expr& size = sizes[sizes.size() - back];
+    if (x.size(-back) != 1 && !size.is_static() &&
+        !is_known_from_inputs(node.builder().trace(), size)) {
+      node.require(either(equal(size, x.size(-back)), equal(size, 1)));
+      size = 1;
+    }
+  }
+  return broadcast_together(aligned({x, fill(node.builder(), 0, DType::B8, sizes)}))[0];
 }
 
 Wires join_along(Node& node) {
@@ -82,32 +91,46 @@ Wires split_up(Node& node) {
                      {{"self", x}, {"split_sizes", numbers(lengths)}, {"dim", Expr(axis)}});
 }
 
+/// A start or an end, in a range where sums with it do not overflow.
+Expr tamed(Builder& builder, Expr bound, Expr extent) {
+  constexpr int64_t kBeyondAnySize = int64_t{1} << 60;
+  if (!bound.is_static()) {
+    const bool is_a_size =
+        is_known_from_inputs(builder.trace(), bound) || builder.proves(less_equal(0, bound));
+    return is_a_size || !bound.is_symbol() ? bound
+                                           : min(max(bound, -kBeyondAnySize), kBeyondAnySize);
+  }
+  const int64_t given = std::clamp(*bound.constant(), -kBeyondAnySize, kBeyondAnySize);
+  if (std::abs(given) < kMeansTheEnd || extent.is_static()) {
+    return given;
+  }
+  builder.require(std::abs(given) == kBeyondAnySize ? 1 : less(extent, std::abs(given)));
+  return given > 0 ? extent : -extent - 1;
+}
+
 Tensor sliced(Tensor x, int axis, Expr start, Expr end, Expr step) {
   Builder& builder = *x.builder;
   const Expr extent = x.size(axis);
-  for (Expr* bound : {&start, &end}) {
-    const int64_t given = bound->constant().value_or(0);
-    if ((given >= kMeansTheEnd || given <= -kMeansTheEnd) && !extent.is_static()) {
-      constexpr int64_t kBeyondAnySize = int64_t{1} << 62;
-      const int64_t reach = std::abs(std::clamp(given, -kBeyondAnySize, kBeyondAnySize));
-      builder.require(reach == kBeyondAnySize ? 1 : less(extent, reach));
-      *bound = given > 0 ? extent : -extent - 1;
-    } else if (bound->is_static()) {
-      *bound = std::clamp(given, -(int64_t{1} << 60), int64_t{1} << 60);
-    }
-  }
-  if (!builder.proves(less(step, 0))) {
+  const bool has_open_end = end == INT64_MAX || end == INT32_MAX;
+  start = tamed(builder, start, extent);
+  end = tamed(builder, end, extent);
+  if (builder.proves(less(0, step))) {
     return invoke("slice", x,
                   {{"dim", Expr(axis)}, {"start", start}, {"end", end}, {"step", step}});
   }
-  const auto inside = [&](Expr position, int least) {
+  builder.require(not_equal(step, 0));
+  step = min(max(step, -INT32_MAX), INT32_MAX);
+  const Expr is_back = builder.simplify(less(step, 0));
+  const auto inside = [&](Expr position, Expr least) {
     const Expr from_front = position + builder.simplify(less(position, 0)) * extent;
-    return builder.simplify(min(max(from_front, least), extent - 1));
+    return builder.simplify(min(max(from_front, least), extent - is_back));
   };
   const Expr first = inside(start, 0);
-  const Expr stride = -max(step, -(int64_t{1} << 60));
-  const Expr count = builder.simplify(ceil_div(max(first - inside(end, -1), 0), stride));
-  return gather(x, axis, {first - iota(builder, count) * stride});
+  // ONNX Runtime takes those two for "to the end" in either direction.
+  const Expr last = has_open_end ? select(is_back, -1, extent) : inside(end, -is_back);
+  const Expr span = select(is_back, first - last, last - first);
+  const Expr count = builder.simplify(ceil_div(max(span, 0), max(abs(step), 1)));
+  return gather(x, axis, {iota(builder, count) * step + first});
 }
 
 Wires slice_up(Node& node) {
