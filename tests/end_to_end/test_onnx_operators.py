@@ -353,11 +353,13 @@ def test_the_angle_that_pytorch_writes_is_zero_at_the_origin(tmp_path):
     y, x = g.input("y", "n"), g.input("x", "n")
     slope = g.Atan(g.Div(y, x))
     behind = g.Where(g.Greater(y, 0.0), g.Add(slope, np.pi), g.Sub(slope, np.pi))
-    library = compile_file(saved(tmp_path, g.model(g.Where(g.Less(x, 0.0), behind, slope), slope)))
+    alike = g.Where(g.Less(x, 1.0), g.Where(g.Greater(y, 0.0), y, 7.0), slope)
+    model = g.model(g.Where(g.Less(x, 0.0), behind, slope), slope, alike)
+    library = compile_file(saved(tmp_path, model))
     points = np.float32([[0, 1, -2, 3], [0, 0, -1, 2]])
-    angles, slopes = library(*points).values()
+    angles, slopes, others = library(*points).values()
     np.testing.assert_allclose(angles, np.arctan2(*points), rtol=1e-6)
-    assert np.isnan(slopes[0])
+    assert np.isnan(slopes[0]) and others[0] == 7
 
 
 def test_random_numbers(tmp_path):

@@ -154,6 +154,13 @@ bool is_made_by(Tensor x, Function function) {
   return x.from<prim::Map>() != nullptr && x.from<prim::Map>()->function == function;
 }
 
+bool is_zero(Tensor x) {
+  const Tensor distinct = x.from<prim::Broadcast>() != nullptr ? x.operand() : x;
+  return filler_of(distinct.from<prim::Reshape>() != nullptr ? distinct.operand() : distinct)
+             .value_or(1)
+             .number() == 0;
+}
+
 /// PyTorch writes atan2(y, x) as Where(x < 0, Where(...), Atan(y / x)), which loses its 0 at the
 /// origin. The spectrum of silence is rounding noise, and can be exactly that in any engine.
 Wires choose(Node& node) {
@@ -161,7 +168,7 @@ Wires choose(Node& node) {
   const Tensor chosen = where(all[0], all[1], all[2]);
   if (!is_made_by(all[0], Function::Less) || !is_made_by(all[1], Function::Where) ||
       !is_made_by(all[2], Function::Atan) || !is_made_by(all[2].operand(), Function::Divide) ||
-      all[2].operand().operand(1) != all[0].operand()) {
+      all[2].operand().operand(1) != all[0].operand() || !is_zero(all[0].operand(1))) {
     return chosen;
   }
   return where(equals(all[2].operand().operand(), 0) & equals(all[0].operand(), 0), 0, chosen);
