@@ -62,12 +62,9 @@ struct Scores {
   Tensor product;
   Expr scale = Expr::real(1);
   std::optional<Tensor> mask;
-  /// Whether some are replaced by a number that hides them, which the mask then holds there.
+  /// Whether some are replaced by minus infinity, which the mask then holds there.
   bool are_replaced = false;
 };
-
-/// Adding any score to a number this low leaves it as it is.
-constexpr double kSwallowsScores = -1e35;
 
 struct Scaled {
   Tensor inner;
@@ -120,7 +117,7 @@ std::optional<Scores> scores_in(Tensor x, int depth = 4) {
   }
   for (const size_t side : {1, 2}) {
     if (is_map(x, Function::Where) &&
-        filler_of(x.operand(side)).value_or(0).number().value_or(0) <= kSwallowsScores) {
+        filler_of(x.operand(side)).value_or(0).number() == -INFINITY) {
       std::optional<Scores> scores = scores_in(x.operand(3 - side), depth - 1);
       if (scores) {
         const Tensor added = scores->mask ? reshape(*scores->mask, x.shape())

@@ -51,17 +51,16 @@ def test_transformers_reach_the_fused_attention_and_skip_padding(tmp_path, kind,
     assert "ragged_attention(" in trace
 
 
-def test_scores_that_are_replaced_by_the_least_float(tmp_path):
+def test_a_score_that_the_least_float_replaces_may_be_nan(tmp_path):
     def attend(x, mask):
         heads = x.unflatten(2, (2, 8)).transpose(1, 2)
-        scores = (heads / 3) @ heads.transpose(2, 3)
+        scores = (heads / 3) @ (heads / mask[:, None, :, None]).transpose(2, 3)
         hidden = scores.masked_fill(mask[:, None, None] == 0, torch.finfo(torch.float32).min)
         return hidden.softmax(-1) @ heads
 
     example = torch.randn(3, 6, 16), torch.ones(3, 6).tril(-1)  # the first has no key at all
-    library = compile_file(path := exported(tmp_path, as_module(attend), example, False, 14))
+    library = compile_file(exported(tmp_path, as_module(attend), example, False, 14))
     assert_same(*library(*example).values(), attend(*example))
-    assert "attention(" in symtracec(path, "--emit=trace").stdout
 
 
 def test_random_arithmetic_on_sizes(tmp_path):
